@@ -1,0 +1,80 @@
+// Package record defines what is known about one user, apart from usage. It is
+// the value that the file readers, the store, the fleet and the API pass around.
+package record
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"mmgate/gateway/internal/mtproto"
+)
+
+// MaxNameLen is the longest name, in bytes.
+const MaxNameLen = 256
+
+// User is one customer. The zero value of every setting means "no limit".
+// Users are comparable.
+type User struct {
+	Name     string
+	Secret   mtproto.Secret
+	Disabled bool
+	Period   Period // how often Quota starts afresh
+	Expires  int64  // Unix second at which access ends; 0 for never
+	MaxConns Limit  // open connections
+	MaxAddrs Limit  // distinct client addresses among them
+	Quota    Limit  // bytes, both directions together
+	RateUp   int64  // bytes a second from the client, over all connections
+	RateDown int64  // bytes a second to the client
+	AdTag    AdTag  // zero for the gateway's own
+	Source   string // the file that owns the user; "" for the store
+}
+
+// Expired reports whether access has ended at now.
+func (u *User) Expired(now time.Time) bool {
+	return u.Expires != 0 && now.Unix() >= u.Expires
+}
+
+// Validate reports the first setting that no source may hold.
+func (u *User) Validate() error {
+	if err := ValidateName(u.Name); err != nil {
+		return err
+	}
+	switch {
+	case u.RateUp < 0 || u.RateDown < 0:
+		return errors.New("a rate cannot be negative; leave it out for no limit")
+	case u.Period > Monthly:
+		return fmt.Errorf("unknown quota period %d", u.Period)
+	case u.Expires > maxExpiry:
+		return errors.New("the expiry is past the year 9999; leave it out for no expiry")
+	}
+	return nil
+}
+
+// maxExpiry is the last second that RFC 3339 can write.
+const maxExpiry = 253402300799
+
+// ValidateName accepts any text of 1 to MaxNameLen bytes. Whoever prints a name escapes it.
+func ValidateName(name string) error {
+	switch {
+	case name == "":
+		return errors.New("the name is empty")
+	case len(name) > MaxNameLen:
+		return fmt.Errorf("the name has %d bytes; the most is %d", len(name), MaxNameLen)
+	case !utf8.ValidString(name):
+		return errors.New("the name is not valid UTF-8")
+	}
+	return nil
+}
+
+// ExpiresAt converts t to a value for User.Expires. The zero time is "never".
+func ExpiresAt(t time.Time) int64 {
+	switch {
+	case t.IsZero():
+		return 0
+	case t.Unix() <= 0:
+		return 1 // long past, where 0 would read as "never"
+	}
+	return t.Unix()
+}
