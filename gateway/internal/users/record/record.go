@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"time"
 	"unicode/utf8"
-
-	"mmgate/gateway/internal/mtproto"
 )
 
 // MaxNameLen is the longest name, in bytes.
@@ -18,7 +16,7 @@ const MaxNameLen = 256
 // Users are comparable.
 type User struct {
 	Name     string
-	Secret   mtproto.Secret
+	Secret   [16]byte
 	Disabled bool
 	Period   Period // how often Quota starts afresh
 	Expires  int64  // Unix second at which access ends; 0 for never
