@@ -1,0 +1,198 @@
+package relay
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// flowState: open -(read 0, with nothing held)-> ended -(FIN sent)-> closed.
+// A flow reads only while it holds nothing, so its end never overtakes its bytes.
+type flowState uint8
+
+const (
+	open flowState = iota
+	ended
+	closed
+)
+
+const (
+	// A flow's reads double while they come back full and are passed on whole, and shrink again
+	// when the receiver falls behind. So a slow receiver makes us hold little, and never over maxRead.
+	minReadLog = 14
+	maxReadLog = 18
+	maxRead    = 1 << maxReadLog
+	scratchLen = maxRead + 1024 // with room for frame headers
+
+	spliceFrom   = 1 << 15 // below this, copying is cheaper than a pipe
+	readsPerTurn = 4       // then other connections get theirs
+)
+
+// flow is one direction of a Pipe: it reads from fd and writes to the other flow's.
+type flow struct {
+	codec   Codec
+	framing *Framing
+	held    *Buffer     // read, and not yet written
+	spliced *kernelPipe // likewise; never both
+
+	fd        int32
+	state     flowState
+	readLog   uint8
+	up        bool
+	readable  bool // fd may have something; an edge comes only once
+	ending    bool // fd's peer sends no more, so read on to the end
+	failed    bool // fd was reset: what it has queued can be read, but nothing written
+	blocked   bool // the receiver is full until its next edge
+	throttled bool // the meter said to wait for the timer
+}
+
+func (f *flow) init(s *Side, up bool) {
+	*f = flow{fd: int32(s.FD), codec: s.Codec, framing: s.Framing, held: s.Backlog, readLog: minReadLog, up: up}
+	f.notice(s.Seen)
+}
+
+func (f *flow) notice(ev Events) {
+	f.readable = f.readable || ev.Readable()
+	f.ending = f.ending || ev.Ending()
+	f.failed = f.failed || ev.Failed()
+}
+
+func (f *flow) holding() bool { return f.held != nil || f.spliced != nil }
+
+func (f *flow) discard(l *Loop) {
+	f.held.Free()
+	l.pipes.put(f.spliced)
+	f.held, f.spliced = nil, nil
+}
+
+// pump moves what it can from f's socket to that of to. False: the codec refused the bytes.
+func (p *Pipe) pump(f, to *flow) bool {
+	for turn := 0; !f.blocked && !to.failed; turn++ {
+		if f.holding() {
+			p.flush(f, to)
+			continue
+		}
+		if !f.readable || f.throttled || f.state != open {
+			break
+		}
+		if turn >= readsPerTurn {
+			p.loop.Again(int(f.fd))
+			break
+		}
+		want := p.ration(f)
+		if want == 0 {
+			break
+		}
+		if want >= spliceFrom && f.codec == nil && p.splice(f, to, want) {
+			continue
+		}
+		if !p.copy(f, to, want) {
+			return false
+		}
+	}
+	return true
+}
+
+// ration is how much f may read now.
+func (p *Pipe) ration(f *flow) int {
+	want := 1 << f.readLog
+	if p.meter == nil {
+		return want
+	}
+	n, wait := p.meter.Allow(f.up, want)
+	if n == 0 {
+		f.throttled = true
+		p.wake(max(wait, time.Millisecond))
+	}
+	return n
+}
+
+// copy moves one read's worth through the loop's buffer.
+func (p *Pipe) copy(f, to *flow, want int) bool {
+	b, n, errno := p.loop.read(f, want)
+	if !f.got(n, want, errno) {
+		return true
+	}
+	if n < want && !f.ending {
+		f.readable = false // a short read emptied the socket, which saves the call that would say EAGAIN
+	}
+	if f.codec != nil {
+		var ok bool
+		if b, ok = f.recode(b); !ok {
+			return false
+		}
+	}
+	if f.up {
+		p.moved(f, n)
+	} else {
+		p.moved(f, len(b))
+	}
+	if len(b) > 0 {
+		sent, errno := Send(int(to.fd), b)
+		f.held = f.held.Append(b[sent:])
+		f.sent(to, sent, len(b), errno)
+	}
+	return true
+}
+
+func (l *Loop) read(f *flow, want int) (b []byte, n int, errno unix.Errno) {
+	if f.framing != nil {
+		return l.readFramed(int(f.fd), f.framing, want)
+	}
+	n, errno = Recv(int(f.fd), l.scratch[:want])
+	return l.scratch[:n], n, errno
+}
+
+func (f *flow) recode(b []byte) ([]byte, bool) {
+	if f.framing != nil {
+		return b, f.framing.recode(b, f.codec)
+	}
+	return f.codec.Recode(b)
+}
+
+// got takes a read's result, and reports whether it brought bytes.
+func (f *flow) got(n, want int, errno unix.Errno) bool {
+	switch {
+	case errno == unix.EAGAIN:
+		f.readable = false
+	case n == 0:
+		f.state, f.failed = ended, f.failed || errno != 0
+	case n == want:
+		f.readLog = min(f.readLog+1, maxReadLog)
+	case n < spliceFrom/8:
+		f.readLog = max(f.readLog-1, minReadLog)
+	}
+	return n > 0
+}
+
+// sent takes a write's result. After a short write the kernel owes us an edge.
+func (f *flow) sent(to *flow, n, of int, errno unix.Errno) {
+	switch {
+	case errno != 0 && errno != unix.EAGAIN:
+		to.notice(unix.EPOLLERR)
+	case n < of:
+		f.blocked = true
+		f.readLog = max(f.readLog-1, minReadLog)
+	}
+}
+
+func (p *Pipe) moved(f *flow, n int) {
+	p.active = p.loop.now
+	if p.meter != nil {
+		p.meter.Spend(f.up, n)
+	}
+}
+
+func (p *Pipe) flush(f, to *flow) {
+	if f.spliced != nil {
+		p.flushSpliced(f, to)
+		return
+	}
+	b := f.held.Bytes()
+	n, errno := Send(int(to.fd), b)
+	f.held = f.held.Consume(n)
+	f.sent(to, n, len(b), errno)
+	if n > 0 {
+		p.active = p.loop.now
+	}
+}

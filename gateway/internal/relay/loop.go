@@ -1,0 +1,248 @@
+// Package relay runs the event loops and moves bytes between sockets. It knows no protocol.
+//
+// A descriptor belongs to one loop from Watch to Close, and only that loop's goroutine touches it
+// or its Handler. Other goroutines reach a loop through Post.
+package relay
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Events says what became possible on a descriptor. It is zero in a call that Again asked for.
+type Events uint32
+
+// Readable reports bytes, an end or an error. HUP can arrive with bytes still queued; only read 0 is the end.
+func (e Events) Readable() bool { return e&unix.EPOLLIN != 0 || e.Ending() }
+
+// Writable reports room to write, or an error that a write would return.
+func (e Events) Writable() bool { return e&(unix.EPOLLOUT|unix.EPOLLHUP|unix.EPOLLERR) != 0 }
+
+// Ending reports that the peer sends no more. No further edge comes, so a short read does not mean drained.
+func (e Events) Ending() bool { return e&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0 }
+
+// Failed reports a pending socket error, such as a reset or a refused dial.
+func (e Events) Failed() bool { return e&unix.EPOLLERR != 0 }
+
+// Aborter can be ended at any point, and more than once.
+type Aborter interface {
+	// Abort closes everything that the receiver holds: after a panic in it, or when the loop stops.
+	Abort()
+}
+
+// Handler serves one or more descriptors.
+type Handler interface {
+	Aborter
+	Ready(fd int, ev Events)
+}
+
+// Options configures a loop.
+type Options struct {
+	Index   int
+	OnPanic func(value any, stack []byte) // nil: a panic ends the process
+}
+
+const (
+	eventsPerWait = 256
+
+	// A goroutine that stays off the scheduler for 10 ms is preempted by a signal or loses its P,
+	// and the runtime's monitor then polls every 20 µs for a while. Yielding first is cheaper.
+	yieldEvery = 8 * time.Millisecond
+)
+
+type slot struct {
+	handler Handler
+	serial  int32 // tells this descriptor from an earlier one of the same number, in events already fetched
+	again   bool
+}
+
+// Loop is one epoll instance and everything that it owns.
+type Loop struct {
+	opts    Options
+	epoll   int
+	slots   []slot // by descriptor
+	again   []int32
+	spare   []int32
+	timers  timerHeap
+	inbox   inbox
+	now     time.Duration
+	stopped bool
+	done    chan struct{}
+
+	scratch []byte
+	scatter []unix.Iovec
+	pipes   pipePool
+}
+
+var epoch = time.Now()
+
+// NewLoop returns a loop that does nothing until Run.
+func NewLoop(opts Options) (*Loop, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("create an epoll instance: %w", err)
+	}
+	l := &Loop{opts: opts, epoll: epoll, now: time.Since(epoch), done: make(chan struct{}), scratch: make([]byte, scratchLen)}
+	if err := l.inbox.open(l); err != nil {
+		closeFD(epoll)
+		return nil, err
+	}
+	return l, nil
+}
+
+// Index is the loop's number, from zero.
+func (l *Loop) Index() int { return l.opts.Index }
+
+// Now is a monotonic time, the same on all loops, read once for each batch of events.
+func (l *Loop) Now() time.Duration { return l.now }
+
+// Scratch is the loop's buffer, of at least 256 KiB. Its content is lost at the next call into this package.
+func (l *Loop) Scratch() []byte { return l.scratch }
+
+// Watch gives fd to the loop, edge-triggered for reading and writing. On failure the caller still closes it.
+func (l *Loop) Watch(fd int, h Handler) error {
+	return l.watch(fd, h, unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP|unix.EPOLLET)
+}
+
+// WatchLevel is Watch for listeners and datagram sockets: h is called for as long as there is something to read.
+func (l *Loop) WatchLevel(fd int, h Handler) error { return l.watch(fd, h, unix.EPOLLIN) }
+
+func (l *Loop) watch(fd int, h Handler, events uint32) error {
+	for fd >= len(l.slots) {
+		l.slots = append(l.slots, slot{})
+	}
+	s := &l.slots[fd]
+	s.serial++
+	if errno := epollAdd(l.epoll, fd, events, s.serial); errno != 0 {
+		return fmt.Errorf("watch a socket (see fs.epoll.max_user_watches): %w", errno)
+	}
+	s.handler = h
+	return nil
+}
+
+// Rebind sends a watched descriptor's events to h from now on. Edges already delivered are not repeated.
+func (l *Loop) Rebind(fd int, h Handler) { l.slots[fd].handler = h }
+
+// Unwatch takes fd back, still open. A descriptor that is shared with another process needs this before it is closed.
+func (l *Loop) Unwatch(fd int) {
+	_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, fd, nil) // fails only if it was not watched
+	l.forget(fd)
+}
+
+// Close closes fd, watched or not.
+func (l *Loop) Close(fd int) {
+	l.forget(fd)
+	closeFD(fd)
+}
+
+// Reset closes fd so that its peer sees a reset. Unsent bytes are dropped.
+func (l *Loop) Reset(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // else a plain close
+	l.Close(fd)
+}
+
+func (l *Loop) forget(fd int) {
+	if fd < len(l.slots) {
+		l.slots[fd].handler, l.slots[fd].again = nil, false
+	}
+}
+
+// Again calls fd's handler once more after the current batch of events, however often it is asked.
+func (l *Loop) Again(fd int) {
+	if s := &l.slots[fd]; !s.again {
+		s.again = true
+		l.again = append(l.again, int32(fd))
+	}
+}
+
+// Run serves until Stop, then aborts every handler.
+func (l *Loop) Run() {
+	defer close(l.done)
+	events := make([]unix.EpollEvent, eventsPerWait)
+	yielded := l.now
+	for !l.stopped {
+		n := epollWait(l.epoll, events, l.patience())
+		l.now = time.Since(epoch)
+		for _, e := range events[:n] {
+			if s := &l.slots[e.Fd]; s.handler != nil && s.serial == e.Pad {
+				l.ready(s.handler, int(e.Fd), Events(e.Events))
+			}
+		}
+		l.expire()
+		l.runAgain()
+		if l.now-yielded > yieldEvery {
+			yielded = l.now
+			runtime.Gosched()
+		}
+	}
+	l.release()
+}
+
+// Stop ends a running loop and waits for it. Any goroutine but the loop's may call it.
+func (l *Loop) Stop() {
+	l.Post(func() { l.stopped = true })
+	<-l.done
+}
+
+// patience is how many milliseconds the next wait may take; -1 is for ever.
+func (l *Loop) patience() int {
+	switch {
+	case len(l.again) > 0:
+		return 0
+	case len(l.timers) == 0:
+		return -1
+	}
+	return int(min(max(l.timers[0].when-l.now+time.Millisecond-1, 0), time.Hour) / time.Millisecond)
+}
+
+func (l *Loop) runAgain() {
+	batch := l.again
+	l.again = l.spare[:0]
+	for _, fd := range batch {
+		if s := &l.slots[fd]; s.again {
+			s.again = false
+			if s.handler != nil {
+				l.ready(s.handler, int(fd), 0)
+			}
+		}
+	}
+	l.spare = batch
+}
+
+func (l *Loop) ready(h Handler, fd int, ev Events) {
+	defer l.contain(h)
+	h.Ready(fd, ev)
+}
+
+// contain, when deferred, stops a panic and aborts the culprit if it is an Aborter.
+func (l *Loop) contain(culprit any) {
+	if l.opts.OnPanic == nil {
+		return
+	}
+	value := recover()
+	if value == nil {
+		return
+	}
+	l.opts.OnPanic(value, debug.Stack())
+	if a, ok := culprit.(Aborter); ok {
+		defer l.contain(nil)
+		a.Abort()
+	}
+}
+
+// Stopping tells an Abort that comes from Stop from one that follows a panic.
+func (l *Loop) Stopping() bool { return l.stopped }
+
+func (l *Loop) release() {
+	for fd := range l.slots {
+		if h := l.slots[fd].handler; h != nil {
+			l.call(nil, h.Abort)
+		}
+	}
+	l.pipes.drop()
+	closeFD(l.epoll)
+}
