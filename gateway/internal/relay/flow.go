@@ -110,6 +110,11 @@ func (p *Pipe) ration(f *flow) int {
 // copy moves one read's worth through the loop's buffer.
 func (p *Pipe) copy(f, to *flow, want int) bool {
 	b, n, errno := p.loop.read(f, want)
+	if f.up {
+		p.moved(f, n)
+	} else {
+		p.moved(f, len(b))
+	}
 	if !f.got(n, want, errno) {
 		return true
 	}
@@ -121,11 +126,6 @@ func (p *Pipe) copy(f, to *flow, want int) bool {
 		if b, ok = f.recode(b); !ok {
 			return false
 		}
-	}
-	if f.up {
-		p.moved(f, n)
-	} else {
-		p.moved(f, len(b))
 	}
 	if len(b) > 0 {
 		sent, errno := Send(int(to.fd), b)
@@ -177,7 +177,9 @@ func (f *flow) sent(to *flow, n, of int, errno unix.Errno) {
 }
 
 func (p *Pipe) moved(f *flow, n int) {
-	p.active = p.loop.now
+	if n > 0 {
+		p.active = p.loop.now
+	}
 	if p.meter != nil {
 		p.meter.Spend(f.up, n)
 	}

@@ -9,7 +9,7 @@ import (
 // Meter rations and counts the bytes that cross the client's socket. Up is from the client.
 type Meter interface {
 	// Allow says how many of want bytes may move now. If none, the caller asks again after wait.
-	// It reserves nothing: Spend follows at once with what really moved, unless nothing did.
+	// It reserves them: Spend follows at once with what really moved, even if that is nothing.
 	Allow(up bool, want int) (n int, wait time.Duration)
 	Spend(up bool, n int)
 }

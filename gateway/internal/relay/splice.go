@@ -25,12 +25,12 @@ func (p *Pipe) splice(f, to *flow, want int) bool {
 		}
 		pool.put(in)
 	}
+	p.moved(f, out.queued)
 	if !f.got(n, want, errno) || f.state != open {
 		pool.put(out)
 		return true
 	}
 	f.spliced = out
-	p.moved(f, out.queued)
 	p.flushSpliced(f, to)
 	return true
 }
