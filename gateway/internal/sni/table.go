@@ -1,0 +1,130 @@
+package sni
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Table maps server names to routes. It is never changed, and a nil Table is empty.
+type Table struct {
+	exact    map[string]string
+	suffixes map[string]string // ".example.org"
+	prefixes map[string]string // "www."
+}
+
+// NewTable builds a table from patterns and their routes. The first of these
+// that fits a name wins, as in nginx:
+//
+//	example.org     that name
+//	*.example.org   any name below it, the longest pattern first
+//	.example.org    the same, and example.org itself
+//	www.*           any name that begins so, the longest pattern first
+//	*               any other hello, with or without a name
+//
+// It returns nil for no patterns.
+func NewTable(routes map[string]string) (*Table, error) {
+	if len(routes) == 0 {
+		return nil, nil
+	}
+	t := &Table{exact: map[string]string{}, suffixes: map[string]string{}, prefixes: map[string]string{}}
+	spelled := map[string]string{}
+	for _, given := range slices.Sorted(maps.Keys(routes)) {
+		if err := CheckPattern(given); err != nil {
+			return nil, err
+		}
+		pattern := fold(given)
+		if other, ok := spelled[pattern]; ok && routes[other] != routes[given] {
+			return nil, fmt.Errorf("%q and %q are one name with two routes; remove one", other, given)
+		}
+		spelled[pattern] = given
+		t.add(pattern, routes[given])
+	}
+	return t, nil
+}
+
+func (t *Table) add(pattern, route string) {
+	switch {
+	case strings.HasSuffix(pattern, "*"):
+		t.prefixes[pattern[:len(pattern)-1]] = route
+	case pattern[0] == '*':
+		t.suffixes[pattern[1:]] = route
+	case pattern[0] == '.':
+		// The two patterns that this one stands for win where they are spelled out.
+		if _, ok := t.suffixes[pattern]; !ok {
+			t.suffixes[pattern] = route
+		}
+		if _, ok := t.exact[pattern[1:]]; !ok {
+			t.exact[pattern[1:]] = route
+		}
+	default:
+		t.exact[pattern] = route
+	}
+}
+
+// CheckPattern reports why NewTable would refuse a pattern.
+func CheckPattern(pattern string) error {
+	name := fold(pattern)
+	switch {
+	case name == "*":
+		return nil
+	case strings.HasPrefix(name, "*."):
+		name = name[2:]
+	case strings.HasPrefix(name, "."):
+		name = name[1:]
+	default:
+		name = strings.TrimSuffix(name, ".*")
+	}
+	const letters = "abcdefghijklmnopqrstuvwxyz0123456789-_"
+	for label := range strings.SplitSeq(name, ".") {
+		if label == "" || strings.Trim(label, letters) != "" || len(name) > maxNameLen {
+			return fmt.Errorf(`%q is not a server name or pattern; write it in ASCII, like "example.org", "*.example.org", ".example.org", "www.*" or "*"`, pattern)
+		}
+	}
+	return nil
+}
+
+// Lookup returns the route for a name, which is empty for a hello without one.
+func (t *Table) Lookup(name string) (route string, ok bool) {
+	if t == nil {
+		return "", false
+	}
+	name = fold(name)
+	if route, ok = t.exact[name]; ok {
+		return route, true
+	}
+	for i := 1; i < len(name); i++ {
+		if name[i] == '.' {
+			if route, ok = t.suffixes[name[i:]]; ok {
+				return route, true
+			}
+		}
+	}
+	for i := len(name) - 2; i > 0; i-- {
+		if name[i] == '.' {
+			if route, ok = t.prefixes[name[:i+1]]; ok {
+				return route, true
+			}
+		}
+	}
+	route, ok = t.prefixes[""]
+	return route, ok
+}
+
+// fold drops a final dot and lowers ASCII letters. strings.ToLower would also
+// turn the Kelvin sign into a k, and so route a name that no backend knows.
+func fold(name string) string {
+	name = strings.TrimSuffix(name, ".")
+	upper := func(r rune) bool { return 'A' <= r && r <= 'Z' }
+	if !strings.ContainsFunc(name, upper) {
+		return name
+	}
+	b := []byte(name)
+	for i, c := range b {
+		if upper(rune(c)) {
+			b[i] += 'a' - 'A'
+		}
+	}
+	return string(b)
+}
