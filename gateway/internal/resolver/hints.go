@@ -1,0 +1,192 @@
+package resolver
+
+import (
+	"encoding/binary"
+	"hash/maphash"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"mmgate/gateway/internal/mtproto"
+)
+
+// place is where a client was seen: an address (for IPv6 its /64, within which phones move) or a
+// prefix (/24 or /48). All but the /64 are tagged in the top 16 bits with values from ff00::/8,
+// where no client can be. Snapshots store places, so the encoding is part of their format.
+type place uint64
+
+const (
+	placeAddr4   place = 0xff01 << 48
+	placePrefix4 place = 0xff02 << 48
+	placePrefix6 place = 0xff03 << 48
+	placeUnknown place = 0xff04 << 48
+)
+
+func placesOf(addr netip.Addr) (exact, prefix place) {
+	b := addr.As16()
+	switch {
+	case !addr.IsValid():
+		return placeUnknown, placeUnknown
+	case addr.Is4() || addr.Is4In6():
+		ip := place(binary.BigEndian.Uint32(b[12:]))
+		return placeAddr4 | ip, placePrefix4 | ip>>8
+	default:
+		ip := place(binary.BigEndian.Uint64(b[:]))
+		return ip, placePrefix6 | ip>>16
+	}
+}
+
+// annex returns the nth of the places that take the hints for which a crowded prefix has no room.
+func (p place) annex(n int) place { return p | place(1<<5+n)<<50 }
+
+const (
+	bucketLen    = 16 // hints in a bucket
+	maxPerPlace  = 8  // so that one place cannot take a whole bucket
+	maxPerSecret = 2  // past this, a secret new to a full bucket displaces its own oldest hint
+	annexes      = 32 // a carrier's NAT puts hundreds of users behind one prefix
+)
+
+type hint struct {
+	place  place
+	secret mtproto.Secret
+}
+
+// bucket is a small LRU list, newest first.
+type bucket struct {
+	mu    sync.Mutex
+	len   int
+	hints [bucketLen]hint
+}
+
+// hintTable maps places to the secrets last accepted there. It holds secrets, not positions in
+// the table, so a hint outlives any change of users; whoever uses one checks that it is still a user's.
+type hintTable struct {
+	seed    maphash.Seed
+	buckets []bucket
+	held    atomic.Int64
+}
+
+// resized returns a table with room for about size hints and t's contents. t may be nil.
+func (t *hintTable) resized(size int) *hintTable {
+	n := max(1, size/bucketLen)
+	if t != nil && len(t.buckets) == n {
+		return t
+	}
+	next := &hintTable{seed: maphash.MakeSeed(), buckets: make([]bucket, n)}
+	clear(next.buckets) // take the page faults now, not on a loop
+	if t != nil {
+		for h := range t.all {
+			next.put(h)
+		}
+	}
+	return next
+}
+
+func (t *hintTable) bucket(p place) *bucket {
+	return &t.buckets[(maphash.Comparable(t.seed, p)>>32)*uint64(len(t.buckets))>>32]
+}
+
+func (t *hintTable) remember(from netip.Addr, secret mtproto.Secret) {
+	exact, prefix := placesOf(from)
+	t.put(hint{exact, secret})
+	if old := t.put(hint{prefix, secret}); old.place == prefix && old.secret != secret {
+		t.put(hint{prefix.annex(int(maphash.Comparable(t.seed, old.secret) % annexes)), old.secret})
+	}
+}
+
+// put makes h the newest hint of its bucket, and returns the hint that it displaced, if any.
+func (t *hintTable) put(h hint) (displaced hint) {
+	b := t.bucket(h.place)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	at := b.victim(h)
+	if at == b.len {
+		b.len++
+		t.held.Add(1)
+	}
+	displaced = b.hints[at]
+	copy(b.hints[1:], b.hints[:at])
+	b.hints[0] = h
+	return displaced
+}
+
+// victim returns the position to give up for h, which is b.len while there is room.
+func (b *bucket) victim(h hint) int {
+	var ofPlace, ofSecret, oldestOfSecret int
+	for i := range b.hints[:b.len] {
+		old := &b.hints[i]
+		switch {
+		case *old == h:
+			return i
+		case old.place == h.place:
+			if ofPlace++; ofPlace == maxPerPlace {
+				return i
+			}
+		case old.secret == h.secret:
+			ofSecret, oldestOfSecret = ofSecret+1, i
+		}
+	}
+	if b.len == bucketLen && ofSecret >= maxPerSecret {
+		return oldestOfSecret
+	}
+	return min(b.len, bucketLen-1)
+}
+
+// appendAt appends the secrets seen at p, newest first.
+func (t *hintTable) appendAt(dst []mtproto.Secret, p place) []mtproto.Secret {
+	b := t.bucket(p)
+	b.mu.Lock()
+	for i := range b.hints[:b.len] {
+		if b.hints[i].place == p {
+			dst = append(dst, b.hints[i].secret)
+		}
+	}
+	b.mu.Unlock()
+	return dst
+}
+
+// all yields every hint, each bucket's oldest first, so that putting them in order keeps their age.
+func (t *hintTable) all(yield func(hint) bool) {
+	for i := range t.buckets {
+		b := &t.buckets[i]
+		b.mu.Lock()
+		hints, n := b.hints, b.len
+		b.mu.Unlock()
+		for _, h := range slices.Backward(hints[:n]) {
+			if !yield(h) {
+				return
+			}
+		}
+	}
+}
+
+// recentSecrets is the last few secrets accepted from anywhere. It serves a secret that many people
+// share. All loops meet here, so none waits: who finds it locked goes without.
+type recentSecrets struct {
+	mu      sync.Mutex
+	len     int
+	secrets [4]mtproto.Secret // newest first
+}
+
+func (r *recentSecrets) add(secret mtproto.Secret) {
+	if !r.mu.TryLock() {
+		return
+	}
+	at := slices.Index(r.secrets[:r.len], secret)
+	if at < 0 {
+		r.len = min(r.len+1, len(r.secrets))
+		at = r.len - 1
+	}
+	copy(r.secrets[1:], r.secrets[:at])
+	r.secrets[0] = secret
+	r.mu.Unlock()
+}
+
+func (r *recentSecrets) appendTo(dst []mtproto.Secret) []mtproto.Secret {
+	if r.mu.TryLock() {
+		dst = append(dst, r.secrets[:r.len]...)
+		r.mu.Unlock()
+	}
+	return dst
+}

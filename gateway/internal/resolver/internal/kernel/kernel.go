@@ -1,0 +1,73 @@
+// Package kernel tries many secrets against one handshake, with the fastest instructions that the CPU has.
+package kernel
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// A kernel computes one word for each of the first n secrets of a group, into Probe.out: for an opening
+// the keystream over the tag (little-endian), for a hello the start of the HMAC (big-endian).
+type kernel struct {
+	name    string
+	needs   string // the CPU features, for an error message
+	missing bool   // this CPU lacks some of them
+	opening func(p *Probe, secrets *[4]lanes, n int)
+	hello   func(p *Probe, mids *midstates, n int)
+}
+
+// Set is the kernel to use for each kind of handshake.
+type Set struct{ opening, hello *kernel }
+
+// String returns the kernel's name, or "opening's/hello's" when they differ.
+func (s Set) String() string {
+	if s.opening == s.hello {
+		return s.opening.name
+	}
+	return s.opening.name + "/" + s.hello.name
+}
+
+// usable lists the kernels that this CPU has the instructions for and that pass the self-test.
+var usable = sync.OnceValue(func() []*kernel {
+	sound := slices.DeleteFunc(slices.Clone(native), func(k *kernel) bool { return k.missing || !k.passesSelfTest() })
+	return append(sound, portable)
+})
+
+// fastest is measured, not ranked, since the order differs between CPUs with the same instructions.
+var fastest = sync.OnceValue(func() Set {
+	best := func(isHello bool) *kernel {
+		times := timeKernels(usable(), isHello)
+		return slices.MinFunc(usable(), func(a, b *kernel) int { return cmp.Compare(times[a], times[b]) })
+	}
+	return Set{opening: best(false), hello: best(true)}
+})
+
+// Names lists the kernels that can run on this CPU.
+func Names() []string {
+	var names []string
+	for _, k := range usable() {
+		names = append(names, k.name)
+	}
+	return names
+}
+
+// Choose returns the named kernel, or for "" and "auto" the fastest for each kind of handshake.
+func Choose(name string) (Set, error) {
+	if name == "" || name == "auto" {
+		return fastest(), nil
+	}
+	named := func(k *kernel) bool { return k.name == name }
+	if i := slices.IndexFunc(usable(), named); i >= 0 {
+		return Set{usable()[i], usable()[i]}, nil
+	}
+	problem := "is unknown"
+	if i := slices.IndexFunc(native, named); i >= 0 && native[i].missing {
+		problem = "needs a CPU with " + native[i].needs
+	} else if i >= 0 {
+		problem = "gave a wrong answer in its self-test"
+	}
+	return Set{}, fmt.Errorf("scan kernel %q %s: use auto, or one of %s", name, problem, strings.Join(Names(), ", "))
+}

@@ -1,0 +1,210 @@
+package resolver
+
+import (
+	"bytes"
+	"container/heap"
+	"container/list"
+	"sync"
+	"sync/atomic"
+)
+
+// Job is a handshake that waits for a scan or is being scanned.
+type Job struct {
+	queue     *queue
+	handshake Handshake
+	prefix    place
+	done      func(Result)
+	ended     atomic.Bool // answered or cancelled
+
+	entry *list.Element // in its line while it waits; guarded by queue.mu
+
+	// Owned by the worker that holds the job.
+	tables *tables // nil before its first turn
+	next   int     // position in tables.live
+	search search
+}
+
+// Submit queues a copy of h for a scan of the whole table, and never blocks. Unless the job is
+// cancelled, done is called exactly once with Found, Stranger or Busy. It must not block, and runs on
+// any goroutine: a worker's, or that of this or a later Submit, when the queue is full.
+func (r *Resolver) Submit(h Handshake, done func(Result)) *Job {
+	h.Bytes = bytes.Clone(h.Bytes)
+	job := &Job{queue: r.queue, handshake: h, done: done}
+	_, job.prefix = placesOf(h.From)
+	r.queue.put(job)
+	return job
+}
+
+// Cancel gives the job up. It reports false if that came too late, and done has been or is being called.
+func (j *Job) Cancel() bool {
+	if j.ended.Swap(true) {
+		return false
+	}
+	j.queue.mu.Lock()
+	defer j.queue.mu.Unlock()
+	if j.entry != nil {
+		j.queue.unlink(j)
+	}
+	return true
+}
+
+func (j *Job) answer(res Result) {
+	if !j.ended.Swap(true) {
+		j.done(res)
+	}
+}
+
+// line is the waiting jobs of one prefix, oldest first.
+type line struct {
+	jobs list.List
+	turn *list.Element // in queue.turns
+	rank int           // in queue.longest
+}
+
+// queue serves prefixes in turn, one job each. When it is full the longest line loses its newest job.
+type queue struct {
+	closed atomic.Bool // set under mu
+
+	mu      sync.Mutex
+	filled  sync.Cond
+	lines   map[place]*line
+	turns   list.List // of *line
+	longest lineHeap
+	len     int
+	limit   int
+	shed    uint64
+}
+
+func newQueue() *queue {
+	q := &queue{lines: make(map[place]*line)}
+	q.filled.L = &q.mu
+	return q
+}
+
+func (q *queue) setLimit(limit int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.limit = limit
+}
+
+func (q *queue) stats() (queued int, shed uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.len, q.shed
+}
+
+// put adds a new job at the back of its line, or a job whose turn ran out at the front.
+func (q *queue) put(job *Job) {
+	q.mu.Lock()
+	loser := q.admit(job)
+	if loser != nil {
+		q.shed++
+	}
+	q.mu.Unlock()
+	if loser != job {
+		q.filled.Signal()
+	}
+	if loser != nil {
+		loser.answer(Result{Verdict: Busy, Tried: loser.search.Tried})
+	}
+}
+
+// admit returns the job that has to go, if any.
+func (q *queue) admit(job *Job) (loser *Job) {
+	if q.closed.Load() {
+		return job
+	}
+	own := q.link(job)
+	if q.len <= q.limit {
+		return nil
+	}
+	heaviest := q.longest[0]
+	if own.jobs.Len() == heaviest.jobs.Len() {
+		heaviest = own
+	}
+	loser = heaviest.jobs.Back().Value.(*Job)
+	q.unlink(loser)
+	return loser
+}
+
+// take waits for the next job, and returns nil once the queue is closed.
+func (q *queue) take() *Job {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.len == 0 {
+		if q.closed.Load() {
+			return nil
+		}
+		q.filled.Wait()
+	}
+	l := q.turns.Front().Value.(*line)
+	q.turns.MoveToBack(l.turn)
+	job := l.jobs.Front().Value.(*Job)
+	q.unlink(job)
+	return job
+}
+
+// close makes the workers hand back what they take, which put then answers with Busy.
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed.Store(true)
+	q.filled.Broadcast()
+}
+
+func (q *queue) link(job *Job) *line {
+	l := q.lines[job.prefix]
+	if l == nil {
+		l = new(line)
+		l.turn = q.turns.PushBack(l)
+		heap.Push(&q.longest, l)
+		q.lines[job.prefix] = l
+	}
+	if job.tables == nil {
+		job.entry = l.jobs.PushBack(job)
+	} else {
+		job.entry = l.jobs.PushFront(job)
+	}
+	heap.Fix(&q.longest, l.rank)
+	q.len++
+	return l
+}
+
+func (q *queue) unlink(job *Job) {
+	l := q.lines[job.prefix]
+	l.jobs.Remove(job.entry)
+	job.entry = nil
+	q.len--
+	if l.jobs.Len() > 0 {
+		heap.Fix(&q.longest, l.rank)
+		return
+	}
+	heap.Remove(&q.longest, l.rank)
+	q.turns.Remove(l.turn)
+	delete(q.lines, job.prefix)
+}
+
+// lineHeap is a heap.Interface with the longest line on top.
+type lineHeap []*line
+
+func (h *lineHeap) Len() int           { return len(*h) }
+func (h *lineHeap) Less(i, j int) bool { return (*h)[i].jobs.Len() > (*h)[j].jobs.Len() }
+
+func (h *lineHeap) Swap(i, j int) {
+	s := *h
+	s[i], s[j] = s[j], s[i]
+	s[i].rank, s[j].rank = i, j
+}
+
+func (h *lineHeap) Push(x any) {
+	l := x.(*line)
+	l.rank = len(*h)
+	*h = append(*h, l)
+}
+
+func (h *lineHeap) Pop() any {
+	last := len(*h) - 1
+	l := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return l
+}
