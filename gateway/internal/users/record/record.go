@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 	"unicode/utf8"
+
+	"mmgate/gateway/internal/mtproto"
 )
 
 // MaxNameLen is the longest name, in bytes.
@@ -16,7 +18,7 @@ const MaxNameLen = 256
 // Users are comparable.
 type User struct {
 	Name     string
-	Secret   [16]byte
+	Secret   mtproto.Secret
 	Disabled bool
 	Period   Period // how often Quota starts afresh
 	Expires  int64  // Unix second at which access ends; 0 for never

@@ -1,0 +1,48 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+// The failures that callers tell apart. Each text ends with the cure.
+var (
+	ErrDamaged = errors.New("the file is damaged and is left as it is; stop the gateway and run mmgate restore with a backup, " +
+		"or move the file away to start with no users")
+	ErrNewer = errors.New("a later release of mmgate wrote it, and it is left as it is; run that release, or restore an older backup")
+	ErrFull  = errors.New("the disk is full or failing; free some space, and nothing is lost while the gateway keeps running")
+	ErrInUse = errors.New("a gateway has it open; stop the gateway first")
+	errGone  = errors.New("the file was removed or replaced while in use; save what is in it with mmgate backup, then stop the gateway and restore that")
+)
+
+// explain names the file and the cure. It also makes damage stick, so that no later write can add to it.
+func (s *Store) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	err = explain(s.path, err)
+	if errors.Is(err, ErrDamaged) {
+		s.damage.CompareAndSwap(nil, &err)
+	}
+	return err
+}
+
+func explain(path string, err error) error {
+	code := 0
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		code = e.Code() & 0xff
+	}
+	switch {
+	case code == sqlite3.SQLITE_CORRUPT, code == sqlite3.SQLITE_NOTADB:
+		return fmt.Errorf("store %s: %w: %w", path, err, ErrDamaged)
+	case code == sqlite3.SQLITE_FULL, code == sqlite3.SQLITE_IOERR, errors.Is(err, unix.ENOSPC):
+		return fmt.Errorf("store %s: %w: %w", path, err, ErrFull)
+	case code == sqlite3.SQLITE_READONLY, errors.Is(err, unix.EACCES):
+		return fmt.Errorf("store %s: %w; run as the user that owns state_dir", path, err)
+	}
+	return fmt.Errorf("store %s: %w", path, err)
+}
