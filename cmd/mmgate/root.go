@@ -17,6 +17,9 @@ const (
 	systemConfig = "/etc/mmgate/mmgate.toml"
 )
 
+// systemStateDir is where the packaged service keeps its state.
+const systemStateDir = "/var/lib/mmgate"
+
 // commands holds the constructor of every top-level command.
 var commands []func() *cobra.Command
 
