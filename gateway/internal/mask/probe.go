@@ -1,0 +1,121 @@
+package mask
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"mmgate/gateway/internal/mtproto"
+)
+
+const probeTimeout = 5 * time.Second
+
+// finding is what a probe of one address showed.
+type finding struct {
+	addr      netip.AddrPort
+	shape     mtproto.Shape
+	measured  mtproto.Suite
+	ecdsa     bool
+	connected bool
+	err       error
+}
+
+// rank orders findings, the most useful first.
+func (f finding) rank() int {
+	switch {
+	case f.err == nil:
+		return 0
+	case errors.Is(f.err, ErrLoop):
+		return 3
+	case f.connected:
+		return 1
+	}
+	return 2
+}
+
+// sentProbe lets the gateway recognise a probe that arrives at its own door.
+type sentProbe struct {
+	random   [32]byte
+	cameBack atomic.Bool
+}
+
+// probe makes a TLS handshake with the site, as a browser would, and measures the site's part in it.
+func (s *Site) probe(ctx context.Context, slot int, network, address string) (f finding) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	conn, err := s.dial(ctx, network, address)
+	if err != nil {
+		return finding{err: err}
+	}
+	sent := new(sentProbe)
+	tape := &recorder{Conn: conn, onHello: func(hello []byte) {
+		copy(sent.random[:], hello[mtproto.RandomAt:])
+		s.probes[slot].Store(sent)
+	}}
+	client := tls.Client(tape, &tls.Config{
+		ServerName:         s.Domain,
+		NextProtos:         []string{"h2", "http/1.1"},
+		InsecureSkipVerify: true, //nolint:gosec // only sizes are read, and a local site may sign its own certificate
+	})
+	err = client.Handshake()
+	state := client.ConnectionState()
+	_ = client.Close()
+	switch {
+	case sent.cameBack.Load():
+		return finding{err: ErrLoop}
+	case err != nil:
+		return finding{connected: true, err: fmt.Errorf("TLS handshake: %w", err)}
+	case state.Version != tls.VersionTLS13:
+		return finding{connected: true, err: errors.New("it does not speak TLS 1.3, as the answers to users do; choose a site that does")}
+	}
+	f = finding{shape: shapeOf(tape.heard), ecdsa: state.PeerCertificates[0].PublicKeyAlgorithm == x509.ECDSA}
+	f.measured = f.shape.Suite
+	if s.followsClientOrder(ctx, network, address, tape.hello, f.measured) {
+		f.shape.Suite = 0
+	}
+	return f
+}
+
+// followsClientOrder sends the hello again with the suites in another order.
+// It matters because Safari's hello, which some clients imitate, puts AES-256 first.
+func (s *Site) followsClientOrder(ctx context.Context, network, address string, hello []byte, chosen mtproto.Suite) bool {
+	const aesFirst, chachaFirst, safari = "\x13\x01\x13\x02\x13\x03", "\x13\x03\x13\x01\x13\x02", "\x13\x02\x13\x03\x13\x01"
+	if chosen == mtproto.AES256 {
+		return false // crypto/tls never offers it first
+	}
+	conn, err := s.dial(ctx, network, address)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	for _, order := range []string{aesFirst, chachaFirst} {
+		hello = bytes.Replace(hello, []byte(order), []byte(safari), 1)
+	}
+	if _, err := conn.Write(hello); err != nil {
+		return false
+	}
+	record, err := readRecord(conn)
+	return err == nil && shapeOf(record).Suite == mtproto.AES256
+}
+
+// dial returns a connection whose reads and writes fail once ctx ends.
+func (s *Site) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
+	if _, err := io.WriteString(conn, s.Preamble); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
