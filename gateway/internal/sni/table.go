@@ -1,11 +1,6 @@
 package sni
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
-)
+import "strings"
 
 // Table maps server names to routes. It is never changed, and a nil Table is empty.
 type Table struct {
@@ -23,34 +18,25 @@ type Table struct {
 //	www.*           any name that begins so, the longest pattern first
 //	*               any other hello, with or without a name
 //
-// It returns nil for no patterns.
-func NewTable(routes map[string]string) (*Table, error) {
+// It returns nil for no patterns. The config has checked their spelling.
+func NewTable(routes map[string]string) *Table {
 	if len(routes) == 0 {
-		return nil, nil
+		return nil
 	}
 	t := &Table{exact: map[string]string{}, suffixes: map[string]string{}, prefixes: map[string]string{}}
-	spelled := map[string]string{}
-	for _, given := range slices.Sorted(maps.Keys(routes)) {
-		if err := CheckPattern(given); err != nil {
-			return nil, err
-		}
-		pattern := fold(given)
-		if other, ok := spelled[pattern]; ok && routes[other] != routes[given] {
-			return nil, fmt.Errorf("%q and %q are one name with two routes; remove one", other, given)
-		}
-		spelled[pattern] = given
-		t.add(pattern, routes[given])
+	for pattern, route := range routes {
+		t.add(fold(pattern), route)
 	}
-	return t, nil
+	return t
 }
 
 func (t *Table) add(pattern, route string) {
 	switch {
 	case strings.HasSuffix(pattern, "*"):
 		t.prefixes[pattern[:len(pattern)-1]] = route
-	case pattern[0] == '*':
+	case strings.HasPrefix(pattern, "*"):
 		t.suffixes[pattern[1:]] = route
-	case pattern[0] == '.':
+	case strings.HasPrefix(pattern, "."):
 		// The two patterns that this one stands for win where they are spelled out.
 		if _, ok := t.suffixes[pattern]; !ok {
 			t.suffixes[pattern] = route
@@ -61,28 +47,6 @@ func (t *Table) add(pattern, route string) {
 	default:
 		t.exact[pattern] = route
 	}
-}
-
-// CheckPattern reports why NewTable would refuse a pattern.
-func CheckPattern(pattern string) error {
-	name := fold(pattern)
-	switch {
-	case name == "*":
-		return nil
-	case strings.HasPrefix(name, "*."):
-		name = name[2:]
-	case strings.HasPrefix(name, "."):
-		name = name[1:]
-	default:
-		name = strings.TrimSuffix(name, ".*")
-	}
-	const letters = "abcdefghijklmnopqrstuvwxyz0123456789-_"
-	for label := range strings.SplitSeq(name, ".") {
-		if label == "" || strings.Trim(label, letters) != "" || len(name) > maxNameLen {
-			return fmt.Errorf(`%q is not a server name or pattern; write it in ASCII, like "example.org", "*.example.org", ".example.org", "www.*" or "*"`, pattern)
-		}
-	}
-	return nil
 }
 
 // Lookup returns the route for a name, which is empty for a hello without one.
