@@ -1,0 +1,162 @@
+package upstream
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"mmgate/balancer"
+)
+
+// Pool is one running pool. It keeps its identity across reloads.
+//
+// After each Pick or PickAnyway that returns a backend, dial its Target, report
+// Succeeded or Failed (neither, if the fault is the client's or our own), and
+// Release the backend when the connection ends.
+type Pool struct {
+	set      *Set
+	name     string
+	log      *slog.Logger
+	balancer balancer.Pool
+
+	mu           sync.Mutex // a loop takes it only in Failed
+	spec         *Spec
+	hosts        hosts
+	members      map[*balancer.Backend]*member
+	drainedNames map[string]bool // "host:port" entries, whose future addresses are drained too
+	stopResolver context.CancelFunc
+}
+
+// member is what the pool knows about a backend beyond the balancer's state.
+type member struct {
+	entries    []string // those that stand for it
+	dialError  error    // a client's latest
+	probeError error    // nil after a good probe
+	check      Check
+	stopProbes context.CancelFunc
+}
+
+func newPool(s *Set, name string) *Pool {
+	return &Pool{
+		set: s, name: name, log: s.opts.Log.With("pool", name),
+		spec: &Spec{}, drainedNames: map[string]bool{}, stopResolver: func() {},
+	}
+}
+
+// Name returns the pool's name.
+func (p *Pool) Name() string { return p.name }
+
+// Pick returns a healthy backend that r has not had yet, or nil.
+func (p *Pool) Pick(r *balancer.Request) *balancer.Backend { return p.balancer.Pick(r) }
+
+// PickAnyway is Pick, but returns a backend that looks dead when no other is left.
+func (p *Pool) PickAnyway(r *balancer.Request) *balancer.Backend { return p.balancer.PickAnyway(r) }
+
+// Succeeded records that a client got through to b.
+func (p *Pool) Succeeded(b *balancer.Backend) {
+	if b.Succeeded() {
+		p.log.Info("backend is up", "backend", b.Target().String())
+	}
+}
+
+// Failed records that a client did not get through to b. It does not release b.
+func (p *Pool) Failed(b *balancer.Backend, err error) {
+	p.mu.Lock()
+	if m := p.members[b]; m != nil {
+		m.dialError = err
+	}
+	p.mu.Unlock()
+	if b.Failed() {
+		p.log.Warn("backend is down", "backend", b.Target().String(), "found_by", "clients", "error", err)
+	}
+}
+
+// Addrs returns the pool's network addresses.
+func (p *Pool) Addrs() []netip.AddrPort {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.spec.addrs(p.hosts)
+}
+
+func (p *Pool) knownHosts() hosts {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.hosts
+}
+
+func (p *Pool) configure(spec *Spec, hosts hosts) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stopResolver()
+	p.spec = spec
+	p.setHosts(hosts)
+	maps.DeleteFunc(p.drainedNames, func(name string, _ bool) bool {
+		return !slices.ContainsFunc(spec.Backends, func(e Entry) bool { return e.String() == name })
+	})
+	p.rebuild()
+	if len(hosts) > 0 && spec.ResolveInterval > 0 {
+		p.stopResolver = p.set.spawn(func(ctx context.Context) { p.keepResolving(ctx, spec) })
+	}
+}
+
+func (p *Pool) stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stopResolver()
+	for _, m := range p.members {
+		m.stopProbes()
+	}
+}
+
+// rebuild gives the balancer the backends that spec and hosts amount to. The
+// caller holds the lock.
+func (p *Pool) rebuild() {
+	var settings []balancer.Settings
+	entries := map[balancer.Target][]string{}
+	for _, e := range p.spec.Backends {
+		for _, t := range e.targets(p.hosts) {
+			entries[t] = append(entries[t], e.String())
+			settings = append(settings, balancer.Settings{
+				Target: t, Weight: e.Weight, Backup: e.Backup,
+				MaxConns: e.MaxConns, MaxFails: e.MaxFails, FailTimeout: e.FailTimeout,
+			})
+		}
+	}
+	p.balancer.Set(p.spec.Policy, settings)
+
+	gone := p.members
+	p.members = map[*balancer.Backend]*member{}
+	for _, b := range p.balancer.Backends() {
+		m, names := gone[b], entries[b.Target()]
+		delete(gone, b)
+		if m == nil {
+			m = &member{stopProbes: func() {}}
+			b.SetDrained(slices.ContainsFunc(names, func(name string) bool { return p.drainedNames[name] }))
+		}
+		m.entries, p.members[b] = names, m
+		p.setCheck(b, m)
+	}
+	for _, m := range gone {
+		m.stopProbes()
+	}
+}
+
+// setCheck leaves the probes of an unchanged check running, so that reloads in
+// quick succession cannot keep a verdict from being reached.
+func (p *Pool) setCheck(b *balancer.Backend, m *member) {
+	check := p.spec.Check
+	if m.check.equal(check) {
+		return
+	}
+	m.stopProbes()
+	m.check = check
+	if check.Kind == Passive {
+		m.probeError = nil
+		b.SetHealthy(true)
+		return
+	}
+	m.stopProbes = p.set.spawn(func(ctx context.Context) { p.keepProbing(ctx, b, check) })
+}

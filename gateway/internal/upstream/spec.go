@@ -1,0 +1,125 @@
+// Package upstream runs the pools: it gives each a balancer, keeps the addresses
+// of its host names fresh, and probes its backends. All of that happens in
+// goroutines of its own; what a loop calls never waits for the network.
+package upstream
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"mmgate/balancer"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/proxyhdr"
+)
+
+// Options is what all pools share. Every field may be left out.
+type Options struct {
+	Log *slog.Logger
+
+	// Secret returns a secret that a worker should have, to sign its probes when
+	// the pool has no Rekey: best the first in the worker's own file, which costs
+	// it one try. Without one, the probe is a plain connection.
+	Secret func(pool string, worker balancer.Target) (secret mtproto.Secret, ok bool)
+
+	// Resolved is told all of a pool's addresses when a host name's have changed,
+	// before the first client goes to a new one. It runs with no lock held. Commit
+	// does not call it or wait for it; Close waits.
+	Resolved func(pool string, addrs []netip.AddrPort)
+
+	// Lookup takes the place of the system's resolver.
+	Lookup func(ctx context.Context, host string) ([]netip.Addr, error)
+}
+
+// Spec describes one pool.
+type Spec struct {
+	Name            string
+	Policy          balancer.Policy
+	Backends        []Entry
+	Check           Check
+	ResolveInterval time.Duration // 0: names are resolved only by Prepare
+}
+
+// Entry is one backend as the operator wrote it. A host name stands for all its
+// addresses, each with these settings.
+type Entry struct {
+	Endpoint
+	Weight      int
+	Backup      bool
+	MaxConns    int
+	MaxFails    int
+	FailTimeout time.Duration
+}
+
+// Endpoint is somewhere to dial. Exactly one of Addr, Host and Unix is set.
+type Endpoint struct {
+	Addr netip.AddrPort
+	Host string
+	Port uint16 // with Host
+	Unix string
+}
+
+// String gives "ip:port", "host:port" or "unix:/path".
+func (e Endpoint) String() string {
+	if e.Host != "" {
+		return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
+	}
+	return balancer.Target{Addr: e.Addr, Path: e.Unix}.String()
+}
+
+// targets returns what e stands for, given the addresses of host names.
+func (e Endpoint) targets(hosts hosts) []balancer.Target {
+	if e.Host == "" {
+		return []balancer.Target{{Addr: e.Addr, Path: e.Unix}}
+	}
+	var targets []balancer.Target
+	for _, ip := range hosts[e.Host].addrs {
+		targets = append(targets, balancer.Target{Addr: netip.AddrPortFrom(ip, e.Port)})
+	}
+	return targets
+}
+
+// addrs lists the pool's network addresses.
+func (s *Spec) addrs(hosts hosts) []netip.AddrPort {
+	var addrs []netip.AddrPort
+	for _, e := range s.Backends {
+		for _, t := range e.targets(hosts) {
+			if t.Path == "" {
+				addrs = append(addrs, t.Addr)
+			}
+		}
+	}
+	return addrs
+}
+
+// Kind is a kind of active check.
+type Kind uint8
+
+// The kinds of check.
+const (
+	Passive Kind = iota // no probe: only clients' dials count
+	TCP                 // a connection is accepted
+	Hello               // a signed FakeTLS hello is answered
+)
+
+// Check says how a pool's backends are probed. A backend that stops answering
+// is out within Interval + Timeout.
+type Check struct {
+	Kind              Kind
+	Interval, Timeout time.Duration // 0: two seconds
+	Header            proxyhdr.Form // V1 or V2 if the backends want a PROXY header
+	Domain            string        // the server name in a hello; may be empty
+	Rekey             *mtproto.Secret
+}
+
+const defaultCheckTime = 2 * time.Second
+
+func (c Check) equal(other Check) bool {
+	if c.Rekey != nil && other.Rekey != nil && *c.Rekey == *other.Rekey {
+		other.Rekey = c.Rekey
+	}
+	return c == other
+}
