@@ -1,0 +1,119 @@
+package logs
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+// AccessSet is all the access logs of a gateway. It lives across reloads.
+type AccessSet struct {
+	log     *slog.Logger
+	json    atomic.Bool
+	dropped atomic.Uint64
+	closing sync.WaitGroup
+
+	mu   sync.Mutex
+	logs map[string]*Access
+}
+
+// NewAccessSet returns an empty set, which reports lost lines to log.
+func NewAccessSet(log *slog.Logger) *AccessSet { return &AccessSet{log: log} }
+
+// Dropped counts the lines lost to a slow or failing output.
+func (s *AccessSet) Dropped() uint64 { return s.dropped.Load() }
+
+// AccessPlan holds open files. Call Commit or Abort.
+type AccessPlan struct {
+	set    *AccessSet
+	format Format
+	logs   map[string]*Access
+	files  map[string]*os.File
+}
+
+// Prepare opens every path anew, which is how a rotated file is let go. A path
+// is a file's, "stdout", "stderr", or empty for no log; it may come twice.
+func (s *AccessSet) Prepare(paths []string, format Format) (*AccessPlan, error) {
+	s.mu.Lock()
+	current := s.logs
+	s.mu.Unlock()
+	p := &AccessPlan{set: s, format: format, logs: map[string]*Access{}, files: map[string]*os.File{}}
+	for _, path := range paths {
+		if path == "" || p.files[path] != nil {
+			continue
+		}
+		file, err := openLog(path)
+		if err != nil {
+			p.Abort()
+			return nil, fmt.Errorf("access_log: %w; make its folder, and let the gateway's user write there", err)
+		}
+		if p.files[path], p.logs[path] = file, current[path]; current[path] == nil {
+			p.logs[path] = newAccess(s, path)
+			p.logs[path].queue.out = file
+		}
+	}
+	return p, nil
+}
+
+func openLog(path string) (*os.File, error) {
+	switch path {
+	case "stdout", "/dev/stdout": // under systemd it is a socket, which cannot be opened
+		return os.Stdout, nil
+	case "stderr", "/dev/stderr":
+		return os.Stderr, nil
+	}
+	// Without O_NONBLOCK, opening a FIFO waits for its reader.
+	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o640)
+}
+
+func closeLog(file *os.File) {
+	if file != nil && file != os.Stdout && file != os.Stderr {
+		file.Close()
+	}
+}
+
+// Log returns the log for one of the plan's paths, and nil for the empty one. A
+// path that stays keeps its Access, so older connections write to the new file.
+func (p *AccessPlan) Log(path string) *Access { return p.logs[path] }
+
+// Abort closes what Prepare opened. After Commit it does nothing.
+func (p *AccessPlan) Abort() {
+	for _, file := range p.files {
+		closeLog(file)
+	}
+	p.files = nil
+}
+
+// Commit switches to the new files, and closes the logs that the plan lacks.
+func (p *AccessPlan) Commit() {
+	s := p.set
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.json.Store(p.format == JSON || p.format == MMProxy)
+	for path, a := range s.logs {
+		if p.logs[path] != a {
+			s.closeAfter(a.file, a.queue.flush(true))
+		}
+	}
+	for path, a := range p.logs {
+		s.closeAfter(a.file, a.queue.redirect(p.files[path]))
+		a.file = p.files[path]
+	}
+	s.logs, p.files = p.logs, nil
+}
+
+func (s *AccessSet) closeAfter(file *os.File, unused <-chan struct{}) {
+	s.closing.Go(func() {
+		await(unused)
+		closeLog(file)
+	})
+}
+
+// Close flushes and closes every log. It waits 2 s at most.
+func (s *AccessSet) Close() {
+	(&AccessPlan{set: s}).Commit()
+	s.closing.Wait()
+}
