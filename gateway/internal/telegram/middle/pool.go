@@ -1,0 +1,186 @@
+// Package middle keeps links to Telegram's middle proxies up.
+//
+// It fetches the server lists and the secret, opens links in goroutines, hands
+// each to a Carrier, and says whether the tag is on and why not. It moves no
+// client's bytes.
+package middle
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mmgate/gateway/internal/telegram"
+)
+
+const (
+	// MaxLinks is the most links to one DC, retired ones included.
+	MaxLinks = 16
+
+	// Patience is how long after a start, or after the loss of a DC's last link,
+	// clients wait for a link before they go direct.
+	Patience = 3 * time.Second
+)
+
+// Options configures a Pool.
+type Options struct {
+	// Enabled turns on the fetching of lists, and allows links.
+	Enabled bool
+	// Eager opens links at once. Without it they wait for the first Find.
+	Eager bool
+
+	// List, ListV6 and Secret are URLs or paths; "" is Telegram's own.
+	List, ListV6, Secret string
+	Via                  *telegram.SOCKS5 // carries the fetches, never the links
+	StateDir             string           // holds the last good copies; "" keeps none
+
+	PublicIP, PublicIPv6 netip.Addr
+	Prefer               telegram.Family
+	Links                int // to each DC, 1 to MaxLinks
+}
+
+// A Carrier uses links. Its methods must not block, or call the Pool or the Link.
+type Carrier interface {
+	// Adopt takes l.FD, and calls l.Ended once it has closed it.
+	Adopt(l *Link)
+	// Retire stops new clients from using l, and ends it when the last has left.
+	Retire(l *Link)
+}
+
+// A Pool holds the links to all DCs.
+type Pool struct {
+	carrier Carrier
+	table   *telegram.Table
+	log     *slog.Logger
+	ctx     context.Context //nolint:containedctx // the lifetime of the pool's goroutines
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	view   atomic.Pointer[view]
+	wanted atomic.Bool // written under mu
+
+	mu       sync.Mutex
+	opts     *Options
+	demanded bool // a client has come with a tag while Eager was off
+	since    time.Time
+	sources  sources
+	feeds    [kinds]*feed
+	keepers  map[int]*keeper // also for DCs that have left the list, while they have links
+	logged   Cause
+}
+
+// A view is what Find needs. It never changes.
+type view struct {
+	enabled   bool
+	keepers   map[int]*keeper
+	fallback  *keeper
+	waitUntil time.Time // for the first list and secret
+}
+
+// NewPool returns a pool that does nothing until Configure. It keeps table's
+// addresses for the CDN fresh.
+func NewPool(carrier Carrier, table *telegram.Table, log *slog.Logger) *Pool {
+	p := &Pool{carrier: carrier, table: table, log: log, opts: new(Options), keepers: map[int]*keeper{}}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	p.view.Store(new(view))
+	return p
+}
+
+// Configure applies options and reads the lists and the secret again. Links
+// that are no longer wanted keep their clients.
+func (p *Pool) Configure(o Options) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.opts = &o
+	p.restart()
+}
+
+func (p *Pool) restart() {
+	if p.ctx.Err() != nil {
+		return
+	}
+	wanted := p.opts.Enabled && (p.opts.Eager || p.demanded)
+	if wanted && !p.wanted.Load() {
+		p.since = time.Now()
+	}
+	p.startFeeds(wanted)
+	p.publish(wanted)
+	p.wanted.Store(wanted) // after the view, so that Find never pairs it with an older one
+	p.report()
+	for _, k := range p.keepers {
+		signal(k.wake)
+	}
+}
+
+// Close stops opening links. Those that the Carrier has stay its own.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.stop()
+	p.mu.Unlock()
+	p.running.Wait()
+}
+
+// publish brings the keepers, the view and the DC table in line with the sources.
+func (p *Pool) publish(wanted bool) {
+	list, fault := p.sources.merged(), p.sources.fault()
+	p.table.SetCDN(list.Servers[telegram.CDN])
+	v := &view{enabled: p.opts.Enabled, keepers: map[int]*keeper{}}
+	if fault == errStarting {
+		v.waitUntil = p.since.Add(Patience)
+	}
+	if !wanted || fault != nil {
+		list.Servers = nil
+	}
+	for dc := range list.Servers {
+		if p.keepers[dc] == nil {
+			p.keepers[dc] = p.startKeeper(dc)
+		}
+		v.keepers[dc] = p.keepers[dc]
+	}
+	for dc, k := range p.keepers {
+		k.setServers(list.Servers[dc])
+	}
+	v.fallback = v.keepers[list.Default]
+	p.view.Store(v)
+}
+
+// A Route says how a client can be carried to its DC right now.
+type Route struct {
+	DC    int    // the listed DC that serves it
+	Slots uint32 // a bit for each Link.Slot that takes clients
+	Wait  bool   // there is no link, but one is expected within Patience
+}
+
+// Find looks up a signed DC for a client that has a tag. Only the first call
+// without Eager takes a lock.
+func (p *Pool) Find(dc int) Route {
+	if p.view.Load().enabled && !p.wanted.Load() {
+		p.demand()
+	}
+	v := p.view.Load()
+	k := v.keepers[dc]
+	if k == nil && dc < 0 {
+		k = v.keepers[-dc]
+	}
+	if k == nil && !telegram.IsTest(dc) { // the default DC belongs to the production network
+		k = v.fallback
+	}
+	if k == nil {
+		return Route{Wait: time.Now().Before(v.waitUntil)}
+	}
+	r := Route{DC: k.dc, Slots: k.slots.Load()}
+	r.Wait = r.Slots == 0 && time.Since(started) < time.Duration(k.waitUntil.Load())
+	return r
+}
+
+func (p *Pool) demand() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.demanded {
+		p.demanded = true
+		p.restart()
+	}
+}

@@ -1,0 +1,143 @@
+// Package tagged carries clients over shared middle proxy links, on the event loops.
+//
+// A link lives on one loop, and so do its clients. Downwards nothing is held:
+// each read is decrypted in place and encrypted again straight into the
+// clients' queues. Upwards a packet is gathered whole before it joins the link,
+// so that a client that stops halfway holds up nobody.
+//
+// The protocol has no flow control for a single client. So a full link stops us
+// reading from its clients, and a client that lets too much pile up is cut.
+package tagged
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/telegram/rpc"
+)
+
+const (
+	// DefaultMemory is the bound on what all clients together make us hold.
+	DefaultMemory = 256 << 20
+	minShare      = 2 << 20 // a loop's part of it: enough for the largest packet
+)
+
+// DefaultLinks returns the number of links to each DC: one for each loop, and
+// enough for their encryption to run side by side.
+func DefaultLinks(loops int) int { return min(max(loops, 8), middle.MaxLinks) }
+
+// A Finder says where the links to a DC are. It is a *middle.Pool.
+type Finder interface{ Find(dc int) middle.Route }
+
+// A Carrier is the tagged data path on all loops. It implements middle.Carrier.
+type Carrier struct {
+	// Finder must be set before the first Carry.
+	Finder Finder
+
+	hosts    []*host
+	share    atomic.Int64 // chunks that each loop's clients may hold
+	lastConn atomic.Uint64
+	pingGap  time.Duration
+}
+
+// New returns a carrier for the loops, which are in the order of their indexes.
+func New(loops []*relay.Loop) *Carrier {
+	c := &Carrier{pingGap: pingGap}
+	for _, l := range loops {
+		c.hosts = append(c.hosts, &host{carrier: c, loop: l, links: map[*middle.Link]*link{}, open: map[int][]*link{}})
+	}
+	c.lastConn.Store(rand.Uint64() >> 1) //nolint:gosec // only has to differ from another process's
+	c.SetMemory(DefaultMemory, middle.MaxLinks)
+	return c
+}
+
+// SetMemory shares out a number of bytes among the loops that have links.
+func (c *Carrier) SetMemory(total int64, links int) {
+	c.share.Store(max(total/int64(min(links, len(c.hosts))), minShare) / chunkLen)
+}
+
+// Stats is the carrier's present load.
+type Stats struct {
+	Clients int
+	Held    int64 // bytes that count against the memory bound
+}
+
+// Stats may be called from any goroutine.
+func (c *Carrier) Stats() (s Stats) {
+	for _, h := range c.hosts {
+		s.Clients += int(h.clients.Load())
+		s.Held += h.held.Load() * chunkLen
+	}
+	return s
+}
+
+func (c *Carrier) hostOf(slot int) *host { return c.hosts[slot%len(c.hosts)] }
+
+// Adopt implements middle.Carrier.
+func (c *Carrier) Adopt(l *middle.Link) {
+	h := c.hostOf(l.Slot)
+	h.loop.Post(func() { h.adopt(l) })
+}
+
+// Retire implements middle.Carrier.
+func (c *Carrier) Retire(l *middle.Link) {
+	h := c.hostOf(l.Slot)
+	h.loop.Post(func() { h.retire(l) })
+}
+
+// An Owner hears once, on the loop that called Carry and after that call, what
+// became of its client.
+type Owner interface {
+	// Done says that the descriptor is closed. reason.None is an orderly end.
+	Done(reason.Reason)
+	// Direct gives the client back untouched, because no link came up in time.
+	// The descriptor is watched, but edges were lost: Rebind it and try to read.
+	Direct()
+}
+
+// A Plan is a client that has finished its handshake.
+type Plan struct {
+	FD      int             // watched by the loop
+	Seen    relay.Events    // what it may be ready for
+	Session mtproto.Session // Up stands after Early
+	TLS     bool
+	Records mtproto.RecordReader
+	Early   []byte // decrypted bytes that followed the header; copied
+
+	Remote, Local netip.AddrPort
+	Tag           [16]byte
+
+	// Meter may be nil. If the client has to move to a loop that has a link, the
+	// Meter is called from there.
+	Meter relay.Meter
+	Idle  time.Duration // zero: for ever
+	Owner Owner
+}
+
+// Carry takes over a client on its loop. It returns nil, having touched nothing,
+// when the tag is off for the client's DC.
+func (c *Carrier) Carry(loop *relay.Loop, p *Plan) *Client {
+	route := c.Finder.Find(int(p.Session.DC))
+	if route.Slots == 0 && !route.Wait {
+		return nil
+	}
+	h := c.hosts[loop.Index()]
+	cl := &Client{
+		home: h, host: h, owner: p.Owner, meter: p.Meter, idle: p.Idle, active: loop.Now(),
+		socket: socket{fd: p.FD}, dc: p.Session.DC, up: p.Session.Up, down: p.Session.Down,
+		tls: p.TLS, records: p.Records, early: slices.Clone(p.Early),
+		origin: rpc.Origin{Conn: c.lastConn.Add(1), Client: p.Remote, Proxy: p.Local, Tag: p.Tag, Framing: p.Session.Framing},
+	}
+	cl.at.Store(h)
+	cl.notice(p.Seen)
+	loop.Rebind(p.FD, cl)
+	cl.place(route)
+	return cl
+}

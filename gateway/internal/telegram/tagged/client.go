@@ -1,0 +1,271 @@
+package tagged
+
+import (
+	"math/bits"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"mmgate/gateway/internal/ctr"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/telegram/rpc"
+)
+
+const (
+	waitPoll   = 20 * time.Millisecond // how often a waiting client looks for a link
+	drainLimit = 30 * time.Second      // for a client to read what came before its end
+)
+
+// state:
+//
+//	waiting <-> moving            no byte is touched, so the client can still go direct
+//	   \-> carried -> draining    draining: off the link, and sending what is queued
+//	any but moving -> gone
+type state uint8
+
+const (
+	waiting state = iota
+	moving
+	carried
+	draining
+	gone
+)
+
+// A Client is one connection in the Carrier's hands. It belongs to the loop of
+// its host, which is its home unless that has no link to its DC.
+type Client struct {
+	socket
+	home, host *host
+	at         atomic.Pointer[host] // host, for Cut
+	cut        atomic.Uint32        // the reason that Cut was given
+
+	owner  Owner
+	meter  relay.Meter
+	link   *link
+	origin rpc.Origin
+	dc     int16
+	state  state
+	why    reason.Reason // for the end of draining
+	tls    bool
+
+	timer  relay.Timer // for waiting, the meter, idleness and draining
+	wakeAt time.Duration
+	idle   time.Duration
+	active time.Duration // when bytes last moved, or the present state began
+
+	up          ctr.Stream
+	records     mtproto.RecordReader
+	early       []byte
+	prefix      [rpc.MaxPrefix]byte
+	prefixLen   uint8
+	stalled     bool  // listed in link.stalled
+	upThrottled bool  // until the timer
+	need, skip  int32 // bytes of the present packet still to forward, and then to drop
+	packet      queue // the frame being gathered
+
+	down          ctr.Stream
+	out           queue
+	padding       uint8 // owed after the answer in progress
+	dirty         bool  // listed in host.dirty
+	downThrottled bool
+
+	held, holderAt int32 // see host.account
+	heldSince      time.Duration
+}
+
+// Cut ends the client soon, and its Owner then hears why. Any goroutine may call
+// it, but only a call from the home loop cannot cross with Owner.Direct.
+func (c *Client) Cut(why reason.Reason) {
+	c.cut.Store(uint32(why) + 1)
+	h := c.at.Load()
+	h.loop.Post(func() {
+		if c.at.Load() == h && c.state != moving { // otherwise arrive will see it
+			c.end(why)
+		}
+	})
+}
+
+// place finds a waiting client a link, on this loop or another.
+func (c *Client) place(route middle.Route) {
+	h := c.host
+	if l := h.pick(route.DC); l != nil && route.Slots != 0 {
+		c.attach(l)
+		return
+	}
+	if route.Slots == 0 {
+		c.wake(waitPoll)
+		return
+	}
+	slots := route.Slots
+	for range c.origin.Conn % uint64(bits.OnesCount32(slots)) {
+		slots &= slots - 1
+	}
+	c.move(h.carrier.hostOf(bits.TrailingZeros32(slots)))
+}
+
+// retry is the next step of a waiting client.
+func (c *Client) retry() {
+	route := c.host.carrier.Finder.Find(int(c.dc))
+	switch cut := c.cut.Load(); {
+	case cut != 0:
+		c.end(reason.Reason(cut - 1))
+	case route.Slots != 0 || route.Wait && c.host.loop.Now()-c.active < middle.Patience:
+		c.place(route)
+	case c.host != c.home:
+		c.move(c.home)
+	default:
+		c.state = gone
+		c.owner.Direct()
+	}
+}
+
+// move hands the client to another loop. Posts run in order, so a link that is
+// on its way there arrives first.
+func (c *Client) move(to *host) {
+	c.host.loop.Cancel(&c.timer)
+	c.host.loop.Unwatch(c.fd)
+	c.host, c.state = to, moving
+	c.at.Store(to)
+	to.loop.PostFor(c, c.arrive)
+}
+
+func (c *Client) arrive() {
+	c.state = waiting
+	if c.host.loop.Watch(c.fd, c) != nil {
+		c.end(reason.TooManyConns)
+		return
+	}
+	c.retry()
+}
+
+func (c *Client) attach(l *link) {
+	h := c.host
+	c.link, c.state, c.active = l, carried, h.loop.Now()
+	l.clients[c.origin.Conn] = c
+	h.clients.Add(1)
+	if a := c.origin.Proxy.Addr().Unmap(); l.NAT || a.IsPrivate() || !a.IsGlobalUnicast() {
+		c.origin.Proxy = netip.AddrPortFrom(l.Public, c.origin.Proxy.Port())
+	}
+	if c.idle > 0 {
+		c.wake(c.idle)
+	}
+	h.loop.Again(c.fd)
+}
+
+func (c *Client) detach() {
+	delete(c.link.clients, c.origin.Conn)
+	if c.link.retired && !c.link.closed {
+		c.host.loop.Again(c.link.fd)
+	}
+	c.link = nil
+	c.host.clients.Add(-1)
+	c.packet.free()
+}
+
+// Ready implements relay.Handler.
+func (c *Client) Ready(_ int, ev relay.Events) {
+	c.notice(ev)
+	switch {
+	case c.state == waiting:
+	case ev.Failed() && !c.mayRead(), ev.Failed() && c.state == draining:
+		c.end(c.why)
+	default:
+		c.flush()
+		if c.state == carried {
+			c.read()
+		}
+		c.settle()
+	}
+}
+
+// settle enforces the bounds on memory, and ends a client that has drained.
+func (c *Client) settle() {
+	switch {
+	case c.state == gone:
+	case c.out.chunks > maxOutChunks:
+		c.end(reason.SlowClient)
+	case c.state == draining && c.out.len == 0:
+		c.end(c.why)
+	default:
+		c.host.account(c)
+		c.host.evict()
+	}
+}
+
+// leave tells the server that the client is gone, and lets it drain.
+func (c *Client) leave() {
+	c.link.control(rpc.CloseConn, c.origin.Conn)
+	c.drain(reason.None)
+}
+
+// drain takes the client off its link, and ends it once its queue is sent.
+func (c *Client) drain(why reason.Reason) {
+	c.detach()
+	c.state, c.why, c.active, c.idle = draining, why, c.host.loop.Now(), drainLimit
+	c.wake(drainLimit)
+	c.host.loop.Again(c.fd)
+}
+
+// wake makes sure that Expire runs within the given time.
+func (c *Client) wake(within time.Duration) {
+	loop := c.host.loop
+	if at := loop.Now() + within; !c.timer.Scheduled() || at < c.wakeAt {
+		c.wakeAt = at
+		loop.Schedule(&c.timer, within, c)
+	}
+}
+
+// Expire implements relay.Expirer.
+func (c *Client) Expire() {
+	if c.state == waiting {
+		c.retry()
+		return
+	}
+	now := c.host.loop.Now()
+	if c.upThrottled || c.downThrottled {
+		c.upThrottled, c.downThrottled, c.active = false, false, now
+	}
+	c.readable = c.readable || c.lowWater > 0 // a slow upload may be below the mark
+	c.Ready(c.fd, 0)
+	switch {
+	case c.state == gone || c.idle == 0:
+	case now-c.active < c.idle:
+		c.wake(c.active + c.idle - now)
+	case c.state == draining:
+		c.end(reason.SlowClient)
+	default:
+		c.end(reason.Idle)
+	}
+}
+
+// Abort implements relay.Handler.
+func (c *Client) Abort() { c.end(abortReason(c.host.loop)) }
+
+func (c *Client) end(why reason.Reason) {
+	if c.state == gone {
+		return
+	}
+	h, orderly := c.host, c.state == draining && c.out.len == 0
+	c.state = gone
+	if c.link != nil {
+		c.link.control(rpc.CloseConn, c.origin.Conn)
+		c.detach()
+	}
+	c.out.free()
+	h.account(c)
+	h.loop.Cancel(&c.timer)
+	if orderly {
+		c.discardInput()
+		h.loop.Close(c.fd)
+	} else {
+		h.loop.Reset(c.fd)
+	}
+	if h == c.home {
+		c.owner.Done(why)
+	} else {
+		c.home.loop.Post(func() { c.owner.Done(why) })
+	}
+}

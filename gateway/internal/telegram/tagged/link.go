@@ -1,0 +1,235 @@
+package tagged
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/telegram/cbc"
+	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/telegram/rpc"
+)
+
+const (
+	// While a link has this many chunks (1 MiB) unsent, its clients are not read.
+	congestedChunks = 64
+
+	// A link is pinged after a gap of silence, and is dead after three.
+	pingGap    = 10 * time.Second
+	silentGaps = 3
+)
+
+// A link is a middle.Link on its loop.
+type link struct {
+	*middle.Link
+	socket
+	host    *host
+	clients map[uint64]*Client
+	stalled []*Client // waiting for congestion to end
+	timer   relay.Timer
+	heard   time.Duration // the last sign of life
+	retired bool
+	closed  bool
+
+	reader rpc.Reader
+	// What the last read left over: unreadPlain decrypted bytes, then part of a block.
+	unread      [rpc.MaxUnread + cbc.BlockLen]byte
+	unreadLen   int
+	unreadPlain int
+
+	writer    rpc.Writer
+	out       queue // whole frames, each padded to whole blocks
+	encrypted int   // bytes at the front of out
+}
+
+// Ready implements relay.Handler. Writing waits for the end of the batch, so
+// that one call carries the packets of all clients.
+func (l *link) Ready(_ int, ev relay.Events) {
+	if l.full && ev.Writable() {
+		l.heard = l.host.loop.Now() // the server has taken bytes
+	}
+	l.notice(ev)
+	if l.readable {
+		l.read()
+	}
+	if !l.closed && ev == 0 {
+		l.flush()
+	}
+	switch {
+	case l.closed:
+	case l.retired && len(l.clients) == 0 && l.out.len == 0:
+		l.end(nil, reason.None)
+	case l.readable || l.out.len > 0 && !l.full:
+		l.host.loop.Again(l.fd)
+	}
+}
+
+func (l *link) read() {
+	buf := l.host.loop.Scratch()
+	copy(buf, l.unread[:l.unreadLen])
+	n, ended, errno := l.recv(buf[l.unreadLen:min(len(buf), l.unreadLen+maxRead)])
+	switch {
+	case errno != 0:
+		l.end(fmt.Errorf("read: %w", errno), reason.LinkLost)
+		return
+	case ended:
+		l.end(errors.New("the server closed it"), reason.LinkLost)
+		return
+	case n == 0:
+		return
+	}
+	l.heard = l.host.loop.Now()
+	buf = buf[:l.unreadLen+n]
+	plain := l.unreadPlain + l.Receive.Decrypt(buf[l.unreadPlain:])
+	used, err := l.dispatch(buf[:plain])
+	if err != nil {
+		l.end(err, reason.LinkLost)
+	} else {
+		l.unreadLen, l.unreadPlain = copy(l.unread[:], buf[used:]), plain-used
+		l.await(l.reader.Awaited() - l.unreadLen)
+	}
+	l.host.flushDirty()
+}
+
+// dispatch acts on the messages in b, and returns how much of b it has used.
+func (l *link) dispatch(b []byte) (used int, err error) {
+	for {
+		m, n, err := l.reader.Next(b[used:])
+		if n == 0 {
+			return used, err
+		}
+		frame := b[used : used+n]
+		used += n
+		switch m.Type {
+		case rpc.Answer, rpc.Ack:
+			if c := l.clients[m.ID]; c != nil {
+				c.deliver(&m, frame)
+			} else if m.First {
+				l.reply(rpc.CloseConn, m.ID)
+			}
+		case rpc.CloseExt:
+			if c := l.clients[m.ID]; c != nil {
+				c.drain(reason.None)
+			}
+		case rpc.Ping:
+			l.reply(rpc.Pong, m.ID)
+		default:
+		}
+	}
+}
+
+// reply is control for answers, which a server that does not read could
+// otherwise make us queue without end.
+func (l *link) reply(t rpc.Type, id uint64) {
+	if l.out.chunks < 4*congestedChunks {
+		l.control(t, id)
+	}
+}
+
+func (l *link) control(t rpc.Type, id uint64) {
+	l.willQueue()
+	l.out.write(l.writer.AppendControl(l.host.frame[:0], t, id))
+}
+
+// request finishes the frame that a client has gathered, and takes it.
+func (l *link) request(frame *queue) {
+	head := frame.head.bytes[:]
+	rpc.MarkUnencrypted(head)
+	l.writer.Number(head)
+	var sum uint32
+	for c := frame.head; c != nil; c = c.next {
+		sum = l.Checksum.Update(sum, c.bytes[:c.end])
+	}
+	frame.write(rpc.Trailer(l.host.frame[:0], sum, int(frame.len)))
+	l.willQueue()
+	l.out.take(frame)
+}
+
+func (l *link) willQueue() {
+	if l.plainLen() == 0 {
+		l.host.plain = append(l.host.plain, l)
+	}
+	if !l.full {
+		l.host.loop.Again(l.fd)
+	}
+}
+
+func (l *link) plainLen() int   { return int(l.out.len) - l.encrypted }
+func (l *link) job() cbc.Job    { return cbc.Job{Stream: l.Send, Data: l.out.from(l.encrypted)} }
+func (l *link) congested() bool { return l.out.chunks >= congestedChunks }
+
+// flush sends once, and encrypts only when it has to: until then, the bytes may
+// ride along with another link's.
+func (l *link) flush() {
+	if l.full || l.out.len == 0 {
+		return
+	}
+	if l.encrypted < chunkLen {
+		l.host.encrypt(l)
+	}
+	n, full, errno := l.out.send(l.fd, l.encrypted)
+	if errno != 0 {
+		l.end(fmt.Errorf("write: %w", errno), reason.LinkLost)
+		return
+	}
+	l.encrypted, l.full = l.encrypted-n, full
+	if l.congested() {
+		return
+	}
+	for _, c := range l.stalled {
+		if c.stalled = false; c.link == l {
+			l.host.loop.Again(c.fd)
+		}
+	}
+	clear(l.stalled)
+	l.stalled = l.stalled[:0]
+}
+
+// Expire implements relay.Expirer.
+func (l *link) Expire() {
+	loop, gap := l.host.loop, l.host.carrier.pingGap
+	if l.read(); l.closed { // bytes below the low-water mark are a sign of life too
+		return
+	}
+	silence := loop.Now() - l.heard
+	if silence >= silentGaps*gap {
+		l.end(fmt.Errorf("no answer for %v", silentGaps*gap), reason.LinkLost)
+		return
+	}
+	if silence >= gap {
+		l.reply(rpc.Ping, uint64(loop.Now()))
+	}
+	loop.Schedule(&l.timer, gap-silence%gap, l)
+	loop.Again(l.fd)
+}
+
+// Abort implements relay.Handler.
+func (l *link) Abort() { l.end(nil, abortReason(l.host.loop)) }
+
+func abortReason(loop *relay.Loop) reason.Reason {
+	if loop.Stopping() {
+		return reason.Shutdown
+	}
+	return reason.Panic
+}
+
+// end closes the link. Its clients get what has already come for them.
+func (l *link) end(err error, why reason.Reason) {
+	if l.closed {
+		return
+	}
+	l.closed = true
+	h := l.host
+	h.loop.Cancel(&l.timer)
+	h.loop.Close(l.fd)
+	h.unlist(l)
+	h.plain = remove(h.plain, l)
+	delete(h.links, l.Link)
+	l.out.free()
+	l.Ended(err, len(l.clients))
+	for _, c := range l.clients {
+		c.drain(why)
+	}
+}

@@ -1,0 +1,55 @@
+package tagged
+
+import (
+	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/relay"
+)
+
+const (
+	// maxRead is one turn's worth of reading, and the most that the kernel is
+	// asked to gather before it wakes us.
+	maxRead = 256 << 10
+	// minAwait is the least for which sleeping on saves more than the call costs.
+	minAwait = 8 << 10
+)
+
+// A socket is an edge-triggered descriptor and what is known about it.
+type socket struct {
+	fd       int
+	lowWater int32 // SO_RCVLOWAT less one
+	readable bool
+	ending   bool // the peer sends no more, so a short read does not mean drained
+	full     bool // until the next edge
+}
+
+func (s *socket) notice(ev relay.Events) {
+	s.readable = s.readable || ev.Readable()
+	s.ending = s.ending || ev.Ending()
+	s.full = s.full && !ev.Writable()
+}
+
+// recv reads once. ended means that the stream is over, by errno if that is not 0.
+func (s *socket) recv(b []byte) (n int, ended bool, errno unix.Errno) {
+	n, errno = relay.Recv(s.fd, b)
+	if errno == unix.EAGAIN {
+		s.readable = false
+		return 0, false, 0
+	}
+	s.readable = n == len(b) || s.ending
+	return n, n == 0, errno
+}
+
+// await asks not to be woken until n bytes are there, which the peer must be
+// certain to send. Nobody can use part of a packet, so this delays nothing, and
+// a large packet costs a few wake-ups instead of one for each segment.
+func (s *socket) await(n int) {
+	want := int32(min(n, maxRead) - 1)
+	if n < minAwait {
+		want = 0
+	}
+	if want == s.lowWater || unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, int(want)+1) != nil {
+		return
+	}
+	s.lowWater = want // since Linux 4.18, bytes that already meet a lower mark raise an edge
+}

@@ -1,0 +1,165 @@
+package tagged
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/telegram/rpc"
+)
+
+// Up to this many bytes are decrypted in place and then copied, which for small
+// packets beats one cipher call for each prefix and each body.
+const smallRun = 1024
+
+// mayRead holds a client back while its link is congested, and while it does
+// not read the answers that it has already asked for.
+func (c *Client) mayRead() bool {
+	return c.state == carried && !c.upThrottled && c.out.chunks < pauseChunks && !c.link.congested()
+}
+
+// read reads once, and queues on the link each packet that this completes.
+func (c *Client) read() {
+	loop := c.host.loop
+	if !c.readable && c.early == nil {
+		return
+	}
+	if !c.mayRead() {
+		if c.link.congested() && !c.stalled {
+			c.stalled, c.link.stalled = true, append(c.link.stalled, c)
+		}
+		return
+	}
+	if early := c.early; early != nil {
+		if c.early = nil; c.parse(early) != nil {
+			c.end(reason.BadProtocol)
+			return
+		}
+	}
+	if !c.readable {
+		return
+	}
+	want := c.allow(true, maxRead, &c.upThrottled)
+	if want == 0 {
+		return
+	}
+	buf := loop.Scratch()[:want]
+	n, ended, _ := c.recv(buf)
+	c.spend(true, n)
+	switch {
+	case ended:
+		c.leave()
+	case c.decode(buf[:n]) != nil:
+		c.end(reason.BadProtocol)
+	default:
+		if c.await(int(c.need)); c.readable {
+			loop.Again(c.fd)
+		}
+	}
+}
+
+// allow asks the meter. Unless it returns 0, spend must follow.
+func (c *Client) allow(up bool, want int, throttled *bool) int {
+	if c.meter == nil {
+		return want
+	}
+	n, wait := c.meter.Allow(up, want)
+	if n == 0 {
+		*throttled = true
+		c.wake(max(wait, time.Millisecond))
+	}
+	return n
+}
+
+func (c *Client) spend(up bool, n int) {
+	if n > 0 && c.state == carried {
+		c.active = c.host.loop.Now()
+	}
+	if c.meter != nil {
+		c.meter.Spend(up, n)
+	}
+}
+
+// decode takes bytes as they came off the wire. The body of a large packet is
+// decrypted straight into the frame that will carry it.
+func (c *Client) decode(b []byte) error {
+	if c.tls {
+		n, err := c.records.Strip(b)
+		if err != nil {
+			return err
+		}
+		b = b[:n]
+	}
+	for len(b) > 0 {
+		n := min(len(b), smallRun)
+		if c.need > smallRun {
+			room := c.packet.room(1)
+			n = min(len(b), len(room), int(c.need))
+			c.up.XOR(room, b[:n])
+			c.packet.grow(n)
+			c.gathered(n)
+		} else {
+			c.up.XOR(b, b[:n])
+			if err := c.parse(b[:n]); err != nil {
+				return err
+			}
+		}
+		b = b[n:]
+	}
+	return nil
+}
+
+// parse takes decrypted bytes.
+func (c *Client) parse(b []byte) (err error) {
+	for len(b) > 0 && err == nil {
+		var n int
+		switch {
+		case c.need > 0:
+			n = min(len(b), int(c.need))
+			c.packet.write(b[:n])
+			c.gathered(n)
+		case c.skip > 0:
+			n = min(len(b), int(c.skip))
+			c.skip -= int32(n)
+		default:
+			n, err = c.parsePrefix(b)
+		}
+		b = b[n:]
+	}
+	return err
+}
+
+// parsePrefix takes all or part of a length prefix, and returns how much.
+func (c *Client) parsePrefix(b []byte) (int, error) {
+	had := int(c.prefixLen)
+	have := had + copy(c.prefix[had:], b)
+	p, n, err := rpc.ParsePrefix(c.origin.Framing, c.prefix[:have])
+	if n == 0 {
+		c.prefixLen = uint8(have)
+		return have - had, err
+	}
+	c.prefixLen, c.skip = 0, int32(p.Padding)
+	if p.Size < rpc.MinPacket { // not an MTProto message; Telegram's MTProxy drops it too
+		c.skip += int32(p.Size)
+	} else {
+		c.need = int32(p.Size)
+		c.packet.grow(len(c.origin.AppendHead(c.packet.room(rpc.RequestHead)[:0], p)))
+	}
+	return n - had, nil
+}
+
+// gathered counts n more bytes of the packet, and passes it on once it is whole.
+func (c *Client) gathered(n int) {
+	if c.need -= int32(n); c.need == 0 {
+		c.link.request(&c.packet)
+		c.host.account(c)
+	}
+}
+
+// discardInput empties the socket: closing one with unread bytes sends a reset,
+// which may overtake the last answer.
+func (c *Client) discardInput() {
+	const everything = 1 << 30
+	_, _, _ = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(c.fd), 0, everything, unix.MSG_TRUNC, 0, 0)
+}
