@@ -23,12 +23,20 @@ flags=-nm
 unshare "$flags" true ||
 	die "unshare $flags failed: run as root, or allow unprivileged user namespaces (see docs/development.md)"
 
+# In a PID namespace of its own, whatever the command started dies with it.
+# Some containers refuse that, and the tests work without.
+pids="--pid --fork --kill-child --mount-proc"
+# shellcheck disable=SC2086 # $pids is a list of words
+unshare "$flags" $pids true 2>/dev/null || pids=
+
 # Tests that change routing look for this before they touch anything.
 export MMGATE_NETNS=1
 
 # A private /run gives "ip netns add" a place to write, and hides the sockets
-# of the machine's own services.
-exec unshare "$flags" sh -euc '
+# of the machine's own services. The shell stays, to reap orphans.
+# shellcheck disable=SC2086
+exec unshare "$flags" $pids sh -euc '
 	ip link set lo up
 	mount -n -t tmpfs -o mode=755 tmpfs /run
-	exec "$@"' netns.sh "$@"
+	"$@"
+	exit' netns.sh "$@"
