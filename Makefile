@@ -1,0 +1,91 @@
+# docs/development.md explains these targets.
+
+GO      ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+GOBUILD  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$(VERSION)"
+GOTEST   = $(GO) test -exec "'$(CURDIR)/test/netns.sh'" -count=1
+
+PORT     ?= 8443
+PACKAGES ?= ./...
+BENCH    ?= .
+SOAK     ?= 10m
+FUZZTIME ?= 30s
+PYLINT   ?= ruff check
+
+TOOLS         := $(CURDIR)/.tools
+GOLANGCI_LINT := .tools/bin/golangci-lint-v2.15.0
+GOTESTSUM     := .tools/bin/gotestsum-v1.13.0
+TDLIB         := @prebuilt-tdlib/linux-$(if $(filter aarch64,$(shell uname -m)),arm64,x64)-glibc
+TDLIB_VERSION := 0.1008067.0
+
+export PATH := $(TOOLS)/bin:$(PATH)
+
+# $(call sources,PATTERN) lists our own files, with or without git.
+sources = $(shell find . -name '.?*' -prune -o -name testdata -prune -o -name dist -prune -o -name '$(1)' -print)
+# $(call need,TOOL,CURE) stops with a clear message.
+need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
+
+.PHONY: build bin/mmgate run test lint tools lint-tools bench microbench soak fuzz generate clean
+
+build: bin/mmgate
+
+# Go knows best whether this is up to date.
+bin/mmgate:
+	$(GOBUILD) -o $@ ./cmd/mmgate
+
+run: build
+	@mkdir -p .run
+	@test -e .run/mmgate.toml || bin/mmgate init -c .run/mmgate.toml --listen :$(PORT) --state-dir state
+	@exec bin/mmgate run -c .run/mmgate.toml --links
+
+test: build $(GOTESTSUM) $(if $(shell command -v npm),.tools/tdlib/libtdjson.so)
+	$(call need,gcc,the race detector needs it: apt-get install gcc)
+	GO=$(GO) GOTESTSUM=$(GOTESTSUM) test/run.sh $(PACKAGES)
+
+lint: lint-tools
+	$(call need,shellcheck,apt-get install shellcheck)
+	$(call need,mypy,apt-get install mypy)
+	$(call need,$(firstword $(PYLINT)),pipx install ruff)
+	shellcheck .ci/run $(call sources,*.sh)
+	$(PYLINT) $(call sources,*.py)
+	mypy --strict $(call sources,*.py)
+	$(GOLANGCI_LINT) run ./...
+
+tools: $(GOTESTSUM) .tools/tdlib/libtdjson.so
+
+lint-tools: $(GOLANGCI_LINT)
+
+bench: build
+	MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Compare -benchtime 1x ./test/bench
+
+microbench:
+	$(GOTEST) -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchmem $$($(GO) list -f '{{if ne .ImportPath "mmgate/test/bench"}}{{.ImportPath}}{{end}}' $(PACKAGES))
+
+soak: build
+	MMGATE_BINARY="$(CURDIR)/bin/mmgate" MMGATE_RELEASE="$(CURDIR)/bin/mmgate" MMGATE_SOAK=$(SOAK) $(GOTEST) -timeout 0 -v ./test/soak
+
+fuzz:
+	GO=$(GO) test/fuzz.sh $(FUZZTIME) $(PACKAGES)
+
+generate:
+	$(GO) generate ./...
+
+clean:
+	rm -rf bin dist .tools/test
+
+# The version is in each tool's file name, so changing it above installs anew.
+.tools/bin/golangci-lint-%:
+	GOBIN="$(TOOLS)/bin" $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+	mv .tools/bin/golangci-lint $@
+
+.tools/bin/gotestsum-%:
+	GOBIN="$(TOOLS)/bin" $(GO) install gotest.tools/gotestsum@$*
+	mv .tools/bin/gotestsum $@
+
+.tools/tdlib/libtdjson.so:
+	$(call need,npm,apt-get install npm)
+	npm install --prefix .tools/tdlib --ignore-scripts --no-save --no-audit --no-fund $(TDLIB)@$(TDLIB_VERSION)
+	ln -sf node_modules/$(TDLIB)/libtdjson.so $@
+
+# The deb and install targets.
+include $(wildcard scripts/packaging/*.mk)
