@@ -1,0 +1,180 @@
+package datagram
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
+)
+
+type flow struct {
+	owner  *Socket
+	origin Origin
+
+	// Only the owner's loop touches these.
+	timer          relay.Timer
+	next, previous *flow
+
+	// mu is held across each write to route.FD, so that the owner cannot close it,
+	// and the kernel reuse its number, under another loop.
+	mu       sync.Mutex
+	session  Session // nil once ended; only the owner changes it
+	route    Route   // only the owner changes its FD
+	replyTo  hop     // the latest sender, and the address that it wrote to
+	name     key     // in Table.bySender, or zero
+	active   time.Duration
+	reported bool // a call of unreachable is on its way to the owner
+}
+
+// forward sends requests to the backend from s's loop, and returns how many were lost.
+func (f *flow) forward(s *Socket, requests []slot) (lost int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.session == nil {
+		return len(requests)
+	}
+	f.replyTo, f.active = requests[len(requests)-1].from, s.loop.Now()
+	for i := range requests {
+		if !f.session.Pass(s.loop.Index(), true, len(requests[i].payload)) {
+			continue
+		}
+		s.batch.queue(f.route.Up, requests[i].payload)
+		if f.route.UpOnce {
+			f.route.Up = nil
+		}
+	}
+	lost, unreachable := s.batch.send(f.route.FD)
+	if unreachable && !f.reported { // the write took the error that the owner would have read
+		f.reported = true
+		fd := f.route.FD
+		f.owner.loop.PostFor(f, func() { f.unreachable(fd) })
+	}
+	return lost
+}
+
+// Ready implements relay.Handler: the backend has answered, or refused.
+func (f *flow) Ready(fd int, _ relay.Events) {
+	s := f.owner
+	replies, errno := s.batch.receiveReplies(s, fd)
+	if errno != 0 {
+		if isUnreachable(errno) {
+			f.unreachable(fd)
+		}
+		return
+	}
+	f.queueReplies(replies)
+	if s.reading {
+		s.loop.Again(s.fd) // by then, other flows have added theirs
+	} else {
+		s.batch.flushReplies()
+	}
+}
+
+func (f *flow) queueReplies(replies []slot) {
+	s := f.owner
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.active = s.loop.Now()
+	for i := range replies {
+		if f.session.Pass(s.loop.Index(), false, len(replies[i].payload)) {
+			replies[i].address(s.batch.queue(f.route.Down, replies[i].payload), &f.replyTo)
+		}
+	}
+}
+
+// isUnreachable reports whether errno came from an ICMP error about the backend.
+func isUnreachable(errno unix.Errno) bool {
+	return errno == unix.ECONNREFUSED || errno == unix.EHOSTUNREACH || errno == unix.ENETUNREACH
+}
+
+// unreachable lets the session move the flow away from the backend behind fd.
+func (f *flow) unreachable(fd int) {
+	if !f.reroute(fd) {
+		f.end(reason.NoBackend)
+	}
+}
+
+// reroute reports whether the flow can go on.
+func (f *flow) reroute(fd int) bool {
+	loop := f.owner.loop
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.reported = false
+	if f.session == nil || f.route.FD != fd {
+		return true
+	}
+	route, ok := f.session.Unreachable(loop.Index())
+	if !ok {
+		return true
+	}
+	loop.Close(f.route.FD)
+	f.route = route
+	return loop.WatchLevel(route.FD, f) == nil
+}
+
+// Expire implements relay.Expirer. Traffic never moves the timer; it is set
+// again here for the time that remains.
+func (f *flow) Expire() {
+	f.mu.Lock()
+	left := f.active + f.route.Idle - f.owner.loop.Now()
+	f.mu.Unlock()
+	if left > 0 {
+		f.owner.loop.Schedule(&f.timer, left, f)
+	} else {
+		f.end(reason.Idle)
+	}
+}
+
+// Abort implements relay.Handler.
+func (f *flow) Abort() {
+	if f.owner.loop.Stopping() {
+		f.end(reason.Shutdown)
+	} else {
+		f.end(reason.Panic)
+	}
+}
+
+func (f *flow) end(why reason.Reason) {
+	if f.session == nil {
+		return
+	}
+	s := f.owner
+	defer func() { s.listener.unname(f, f.name) }() // an ended flow keeps its name
+	s.unlink(f)
+	s.loop.Cancel(&f.timer)
+
+	// The shard stays locked until the session has let go of the client's port,
+	// so that the same client's next flow can have it.
+	table, k := s.listener.table, s.listener.key(f.origin.Client, f.origin.Dest)
+	shard := table.shardOf(&table.byOrigin, k)
+	shard.Lock()
+	defer shard.Unlock()
+	shard.remove(k, f)
+	defer table.flows.Add(-1)
+
+	f.mu.Lock()
+	session := f.session
+	f.session = nil
+	f.mu.Unlock()
+	s.loop.Close(f.route.FD)
+	session.End(s.loop.Index(), why)
+}
+
+// rename enters f in the senders' index under k, and returns the key that it had.
+func (f *flow) rename(k key) (old key) {
+	table := f.owner.listener.table
+	shard := table.shardOf(&table.bySender, k)
+	shard.Lock()
+	defer shard.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.session == nil {
+		return k
+	}
+	shard.put(k, f)
+	old, f.name = f.name, k
+	return old
+}

@@ -1,0 +1,180 @@
+package datagram
+
+import (
+	"fmt"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
+	"mmgate/transparent"
+)
+
+// Socket is one of a listener's sockets, and the flows that began on it. Its
+// methods run on its loop.
+type Socket struct {
+	listener *Listener
+	loop     *relay.Loop
+	batch    *batch
+	fd       int
+	port     uint16
+	flows    *flow // a doubly linked list
+	reading  bool
+}
+
+// Serve reads datagrams from fd, which must report their destinations as a UDP
+// socket from package transparent does. The caller closes fd, after Close.
+func (l *Listener) Serve(loop *relay.Loop, fd int) (*Socket, error) {
+	local, err := transparent.LocalAddr(fd)
+	if err != nil {
+		return nil, fmt.Errorf("read a UDP listener's address: %w", err)
+	}
+	s := &Socket{listener: l, loop: loop, batch: l.table.batchOf(loop), fd: fd, port: local.Port(), reading: true}
+	if err := loop.WatchLevel(fd, s); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// StopReading leaves new datagrams to another process that has the same socket.
+// Replies still go out, until each flow falls idle.
+func (s *Socket) StopReading() {
+	s.batch.flushReplies()
+	if s.reading {
+		s.reading = false
+		s.loop.Unwatch(s.fd)
+	}
+}
+
+// Close stops reading, and ends the socket's flows.
+func (s *Socket) Close() {
+	s.StopReading()
+	for s.flows != nil {
+		s.flows.end(reason.Shutdown)
+	}
+}
+
+// Abort implements relay.Handler. A panic costs the rest of the batch, and the
+// listener goes on.
+func (s *Socket) Abort() {
+	if s.loop.Stopping() {
+		s.Close()
+	}
+}
+
+// Ready implements relay.Handler.
+func (s *Socket) Ready(_ int, ev relay.Events) {
+	b := s.batch
+	b.flushReplies()
+	if ev == 0 { // only that flush was asked for
+		return
+	}
+	policy := s.policy()
+	n := b.receiveRequests(s.fd)
+
+	// Neighbours of one flow go to its backend in one call.
+	var run *flow
+	start := 0
+	for i := range n {
+		if f := s.classify(policy, &b.slots[i]); f != run {
+			s.forward(run, b.slots[start:i])
+			run, start = f, i
+		}
+	}
+	s.forward(run, b.slots[start:n])
+}
+
+func (s *Socket) policy() Policy { return *s.listener.policy.Load() }
+
+func (s *Socket) forward(f *flow, requests []slot) {
+	if f == nil {
+		return
+	}
+	if lost := f.forward(s, requests); lost > 0 {
+		s.policy().Lost(s.loop.Index(), lost)
+	}
+}
+
+// classify returns the flow of a request and strips its header, or returns nil.
+func (s *Socket) classify(policy Policy, request *slot) *flow {
+	path := request.from.path(s.port)
+	f, why := s.find(policy, request, path)
+	if f == nil {
+		policy.Refused(s.loop.Index(), path, why)
+	}
+	return f
+}
+
+func (s *Socket) find(policy Policy, request *slot, path Path) (*flow, reason.Reason) {
+	if !policy.Proxied(path.Sender.Addr()) {
+		return s.flowOf(policy, Origin{Client: path.Sender, Dest: path.Local}, path)
+	}
+	var last Origin
+	f := s.listener.named(path)
+	if f != nil {
+		last = f.origin
+	}
+	origin, n, why := policy.Parse(request.payload, path, last)
+	if why != reason.None {
+		return nil, why
+	}
+	request.payload = request.payload[n:]
+	if f != nil && origin == last {
+		return f, reason.None
+	}
+	if f, why = s.flowOf(policy, origin, path); f != nil {
+		s.listener.name(f, path)
+	}
+	return f, why
+}
+
+// flowOf finds or opens a flow. The shard stays locked meanwhile, so that two
+// loops cannot both dial for one client.
+func (s *Socket) flowOf(policy Policy, origin Origin, path Path) (f *flow, why reason.Reason) {
+	table, k := s.listener.table, s.listener.key(origin.Client, origin.Dest)
+	shard := table.shardOf(&table.byOrigin, k)
+	shard.Lock()
+	defer shard.Unlock()
+	if f = shard.flows[k]; f != nil {
+		return f, reason.None
+	}
+	if !table.reserve() {
+		return nil, reason.TooManyFlows
+	}
+	defer func() {
+		if f == nil { // refused, or the policy panicked
+			table.flows.Add(-1)
+		}
+	}()
+	session, route, why := policy.Open(s.loop.Index(), origin, path)
+	if why != reason.None {
+		return nil, why
+	}
+	opened := &flow{owner: s, origin: origin, session: session, route: route, active: s.loop.Now()}
+	if err := s.loop.WatchLevel(route.FD, opened); err != nil {
+		s.loop.Close(route.FD)
+		session.End(s.loop.Index(), reason.TooManyFlows)
+		return nil, reason.TooManyFlows
+	}
+	s.loop.Schedule(&opened.timer, route.Idle, opened)
+	s.link(opened)
+	shard.put(k, opened)
+	return opened, reason.None
+}
+
+func (s *Socket) link(f *flow) {
+	if f.next = s.flows; f.next != nil {
+		f.next.previous = f
+	}
+	s.flows = f
+}
+
+func (s *Socket) unlink(f *flow) {
+	if f.next != nil {
+		f.next.previous = f.previous
+	}
+	if f.previous != nil {
+		f.previous.next = f.next
+	} else {
+		s.flows = f.next
+	}
+	f.next, f.previous = nil, nil
+}

@@ -1,0 +1,144 @@
+package datagram
+
+import (
+	"hash/maphash"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"mmgate/gateway/internal/relay"
+)
+
+const shardCount = 64
+
+// Table holds the flows of all listeners and loops, up to a limit.
+type Table struct {
+	limit, flows atomic.Int64
+	listeners    atomic.Uint32
+	seed         maphash.Seed
+
+	// Each flow is in byOrigin. A flow behind a proxy is in bySender too, until
+	// that sender names another client.
+	byOrigin, bySender [shardCount]shard
+
+	batches sync.Map // *relay.Loop to its *batch
+}
+
+// A shard's lock is taken before a flow's, and never with another shard's.
+type shard struct {
+	sync.Mutex
+	flows map[key]*flow
+	_     [48]byte // a cache line each
+}
+
+// key is two addresses at a listener. Holding neither pointer nor padding, it
+// is hashed and compared as plain memory.
+type key struct {
+	listener     uint32
+	ports        [2]uint16
+	remote, near [16]byte
+}
+
+// NewTable returns a table for at most limit flows.
+func NewTable(limit int) *Table {
+	t := &Table{seed: maphash.MakeSeed()}
+	t.SetLimit(limit)
+	return t
+}
+
+// SetLimit changes the limit. Flows beyond a lowered one run to their end.
+func (t *Table) SetLimit(limit int) { t.limit.Store(int64(limit)) }
+
+// Len returns the number of flows.
+func (t *Table) Len() int { return int(t.flows.Load()) }
+
+// reserve takes one flow's place, if there is room.
+func (t *Table) reserve() bool {
+	if t.flows.Add(1) > t.limit.Load() {
+		t.flows.Add(-1)
+		return false
+	}
+	return true
+}
+
+func (t *Table) shardOf(index *[shardCount]shard, k key) *shard {
+	return &index[maphash.Comparable(t.seed, k)%shardCount]
+}
+
+func (t *Table) batchOf(loop *relay.Loop) *batch {
+	b, ok := t.batches.Load(loop)
+	if !ok {
+		b = newBatch()
+		t.batches.Store(loop, b)
+	}
+	return b.(*batch)
+}
+
+func (s *shard) get(k key) *flow {
+	s.Lock()
+	defer s.Unlock()
+	return s.flows[k]
+}
+
+// put needs the lock.
+func (s *shard) put(k key, f *flow) {
+	if s.flows == nil {
+		s.flows = map[key]*flow{}
+	}
+	s.flows[k] = f
+}
+
+// remove needs the lock. It leaves k alone if another flow has taken it.
+func (s *shard) remove(k key, f *flow) {
+	if s.flows[k] == f {
+		delete(s.flows, k)
+	}
+	if len(s.flows) == 0 {
+		s.flows = nil // a map never shrinks
+	}
+}
+
+// Listener is one listening address, with a Socket on each loop.
+type Listener struct {
+	table  *Table
+	id     uint32
+	policy atomic.Pointer[Policy]
+}
+
+// NewListener returns a listener whose flows count towards t's limit.
+func (t *Table) NewListener(p Policy) *Listener {
+	l := &Listener{table: t, id: t.listeners.Add(1)}
+	l.SetPolicy(p)
+	return l
+}
+
+// SetPolicy replaces the policy. Flows keep their sessions and routes.
+func (l *Listener) SetPolicy(p Policy) { l.policy.Store(&p) }
+
+func (l *Listener) key(remote, near netip.AddrPort) key {
+	return key{l.id, [2]uint16{remote.Port(), near.Port()}, remote.Addr().As16(), near.Addr().As16()}
+}
+
+// named returns the flow that the sender of path last named, or nil.
+func (l *Listener) named(path Path) *flow {
+	k := l.key(path.Sender, path.Local)
+	return l.table.shardOf(&l.table.bySender, k).get(k)
+}
+
+// name makes f the flow of path's sender, in place of the sender it had.
+func (l *Listener) name(f *flow, path Path) {
+	k := l.key(path.Sender, path.Local)
+	if old := f.rename(k); old != k {
+		l.unname(f, old)
+	}
+}
+
+func (l *Listener) unname(f *flow, k key) {
+	if k == (key{}) {
+		return
+	}
+	s := l.table.shardOf(&l.table.bySender, k)
+	s.Lock()
+	defer s.Unlock()
+	s.remove(k, f)
+}
