@@ -44,6 +44,7 @@ type Carrier struct {
 	hosts    []*host
 	share    atomic.Int64 // chunks that each loop's clients may hold
 	lastConn atomic.Uint64
+	missed   atomic.Uint64
 	pingGap  time.Duration
 }
 
@@ -66,11 +67,13 @@ func (c *Carrier) SetMemory(total int64, links int) {
 // Stats is the carrier's present load.
 type Stats struct {
 	Clients int
-	Held    int64 // bytes that count against the memory bound
+	Held    int64  // bytes that count against the memory bound
+	Missed  uint64 // clients so far that had to go direct
 }
 
 // Stats may be called from any goroutine.
 func (c *Carrier) Stats() (s Stats) {
+	s.Missed = c.missed.Load()
 	for _, h := range c.hosts {
 		s.Clients += int(h.clients.Load())
 		s.Held += h.held.Load() * chunkLen
@@ -126,6 +129,7 @@ type Plan struct {
 func (c *Carrier) Carry(loop *relay.Loop, p *Plan) *Client {
 	route := c.Finder.Find(int(p.Session.DC))
 	if route.Slots == 0 && !route.Wait {
+		c.missed.Add(1)
 		return nil
 	}
 	h := c.hosts[loop.Index()]

@@ -118,6 +118,7 @@ func (c *Client) retry() {
 		c.move(c.home)
 	default:
 		c.state = gone
+		c.host.carrier.missed.Add(1)
 		c.owner.Direct()
 	}
 }

@@ -1,0 +1,77 @@
+package rpc
+
+import (
+	"encoding/hex"
+	"errors"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"mmgate/gateway/internal/mtproto"
+)
+
+func TestParsePrefix(t *testing.T) {
+	for _, c := range []struct {
+		framing mtproto.Framing
+		wire    string
+		want    Prefix // zero: an error
+	}{
+		{mtproto.Abridged, "\x7e", Prefix{Size: 504}},
+		{mtproto.Abridged, "\x8a", Prefix{Size: 40, QuickAck: true}},
+		{mtproto.Abridged, "\xff\x00\x01\x00", Prefix{Size: 1024, QuickAck: true}},
+		{mtproto.Abridged, "\x00", Prefix{}},
+		{mtproto.Abridged, "\x7f\xff\xff\xff", Prefix{}},
+		{mtproto.Intermediate, "\x00\xf0\x0f\x80", Prefix{Size: MaxPacket, QuickAck: true}},
+		{mtproto.Intermediate, "\x04\xf0\x0f\x00", Prefix{}},
+		{mtproto.Intermediate, "\x2b\x00\x00\x00", Prefix{}},
+		{mtproto.Padded, "\x2b\x00\x00\x00", Prefix{Size: 40, Padding: 3}},
+		{mtproto.Padded, "\x03\x00\x00\x00", Prefix{}},
+	} {
+		for cut := range len(c.wire) {
+			if _, n, err := ParsePrefix(c.framing, []byte(c.wire[:cut])); n != 0 || err != nil {
+				t.Errorf("%v %x cut at %d: got %d, %v", c.framing, c.wire, cut, n, err)
+			}
+		}
+		got, n, err := ParsePrefix(c.framing, []byte(c.wire+"more"))
+		if bad := c.want == (Prefix{}); got != c.want || errors.Is(err, ErrPacket) != bad || !bad && n != len(c.wire) {
+			t.Errorf("%v %x: got %+v, %d, %v", c.framing, c.wire, got, n, err)
+		}
+	}
+}
+
+func FuzzPrefix(f *testing.F) {
+	f.Add([]byte("\x7f\x7f\x00\x00"))
+	f.Add([]byte("\x2b\x00\x00\x80"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for _, framing := range []mtproto.Framing{mtproto.Abridged, mtproto.Intermediate, mtproto.Padded} {
+			p, n, _ := ParsePrefix(framing, b)
+			if n == 0 {
+				continue
+			}
+			var again [MaxPrefix]byte
+			n = PutPrefix(&again, framing, p.Size+p.Padding)
+			p.QuickAck = false
+			if got, _, _ := ParsePrefix(framing, again[MaxPrefix-n:]); got != p || p.Size > MaxPacket {
+				t.Errorf("%v %x: %+v comes back as %+v", framing, b, p, got)
+			}
+		}
+	})
+}
+
+func TestRequestOnTheWire(t *testing.T) {
+	o := Origin{
+		Conn: 7, Client: netip.MustParseAddrPort("192.0.2.17:4660"), Proxy: netip.MustParseAddrPort("[2001:db8::1]:443"),
+		Tag: [16]byte{0: 0xaa, 15: 0xbb}, Framing: mtproto.Padded,
+	}
+	frame := append(o.AppendHead(nil, Prefix{Size: 28, QuickAck: true}), make([]byte, 28)...)
+	MarkUnencrypted(frame)
+	(&Writer{seq: 5}).Number(frame)
+	want := strings.Join(strings.Fields(`
+		7c000000 05000000 eef1ce36 0a1002a0 0700000000000000
+		00000000000000000000ffffc0000211 34120000
+		20010db8000000000000000000000001 bb010000
+		18000000 ae261edb 10 aa0000000000000000000000000000bb 000000`), "")
+	if got := hex.EncodeToString(frame[:RequestHead]); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
