@@ -17,9 +17,8 @@ const mostErrors = 20
 // document is a file being read. Reading goes on past a mistake, so that one
 // run reports them all.
 type document struct {
-	name     string // as errors spell it
-	dir      string // where relative paths start
-	lines    map[place]int
+	name     string   // as errors spell it
+	dir      string   // where relative paths start
 	tables   []*table // every table opened, for the unknown-key check
 	errs     []*Error
 	warnings []string
@@ -28,14 +27,14 @@ type document struct {
 // value is something written in a document, or the place where it would be.
 type value struct {
 	doc  *document
-	at   place
+	at   *place
 	name string // dotted, for messages
 	line int    // its own, or that of the nearest thing around it
 	raw  any    // nil when absent
 }
 
-func (v value) within(at place, name string, raw any) value {
-	return value{doc: v.doc, at: at, name: name, line: cmp.Or(v.doc.lines[at], v.line), raw: raw}
+func (v value) within(at *place, name string, raw any) value {
+	return value{doc: v.doc, at: at, name: name, line: cmp.Or(at.line, v.line), raw: raw}
 }
 
 func (v value) problem(format string, args ...any) *Error {
@@ -107,7 +106,7 @@ func (t *table) names() []string {
 	t.open = true
 	lines := make(map[string]int, len(t.values))
 	for key := range t.values {
-		lines[key] = t.doc.lines[t.at.key(key)]
+		lines[key] = t.at.key(key).line
 	}
 	return slices.SortedFunc(maps.Keys(lines), func(a, b string) int {
 		return cmp.Or(cmp.Compare(lines[a], lines[b]), cmp.Compare(a, b))

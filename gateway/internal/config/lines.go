@@ -2,84 +2,94 @@ package config
 
 import (
 	"slices"
-	"strconv"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// place identifies a key or a list's item within a document. The root is "".
-type place string
-
-func (p place) key(name string) place { return p + place(strconv.Quote(name)) }
-func (p place) item(i int) place      { return p + place("#"+strconv.Itoa(i)) }
-
-// lineIndex notes where each place is first written, which the decoder forgets.
-type lineIndex struct {
-	lines    map[place]int
-	tables   map[place]int // how many [[tables]] each name has had so far
-	newlines []int         // offsets
+// place says on which line a key or a list's item is first written, which the
+// decoder forgets. Places nest as the document's values do.
+type place struct {
+	line  int // 0: not known
+	keys  map[string]*place
+	items []*place
 }
 
+var nowhere = &place{}
+
+func (p *place) key(name string) *place {
+	if child := p.keys[name]; child != nil {
+		return child
+	}
+	return nowhere
+}
+
+func (p *place) item(i int) *place {
+	if i < len(p.items) {
+		return p.items[i]
+	}
+	return nowhere
+}
+
+// newlines holds the offset of each line's end.
+type newlines []int
+
 // indexLines reads a document that the decoder has already accepted.
-func indexLines(text []byte) map[place]int {
-	x := lineIndex{lines: map[place]int{}, tables: map[place]int{}}
+func indexLines(text []byte) *place {
+	var ends newlines
 	for i, b := range text {
 		if b == '\n' {
-			x.newlines = append(x.newlines, i)
+			ends = append(ends, i)
 		}
 	}
 	var parser unstable.Parser
 	parser.Reset(text)
-	var current place
-	for parser.NextExpression() {
-		node := parser.Expression()
-		if node.Kind == unstable.KeyValue {
-			x.keyValue(current, node)
+	root := &place{}
+	for current := root; parser.NextExpression(); {
+		if node := parser.Expression(); node.Kind == unstable.KeyValue {
+			ends.value(ends.descend(current, node), node.Value())
 		} else {
-			current = x.header(node)
+			current = ends.descend(root, node)
 		}
 	}
-	return x.lines
+	return root
 }
 
-func (x *lineIndex) note(at place, node *unstable.Node) {
-	if _, seen := x.lines[at]; !seen && node.Raw.Length > 0 {
-		before, _ := slices.BinarySearch(x.newlines, int(node.Raw.Offset))
-		x.lines[at] = before + 1
+func (n newlines) placeOf(node *unstable.Node) *place {
+	if node.Raw.Length == 0 {
+		return &place{}
 	}
+	before, _ := slices.BinarySearch(n, int(node.Raw.Offset))
+	return &place{line: before + 1}
 }
 
-func (x *lineIndex) header(node *unstable.Node) place {
-	var at place
+// descend follows a node's dotted key. Through [[tables]] it takes the latest.
+func (n newlines) descend(at *place, node *unstable.Node) *place {
 	for keys := node.Key(); keys.Next(); {
-		at = at.key(string(keys.Node().Data))
-		x.note(at, keys.Node())
-		if node.Kind == unstable.ArrayTable && keys.IsLast() {
-			x.tables[at]++
+		name := string(keys.Node().Data)
+		if at.keys == nil {
+			at.keys = map[string]*place{}
 		}
-		if n := x.tables[at]; n > 0 {
-			at = at.item(n - 1)
-			x.note(at, keys.Node())
+		if at.keys[name] == nil {
+			at.keys[name] = n.placeOf(keys.Node())
+		}
+		at = at.keys[name]
+		if node.Kind == unstable.ArrayTable && keys.IsLast() {
+			at.items = append(at.items, n.placeOf(keys.Node()))
+		}
+		if len(at.items) > 0 {
+			at = at.items[len(at.items)-1]
 		}
 	}
 	return at
 }
 
-func (x *lineIndex) keyValue(at place, node *unstable.Node) {
-	for keys := node.Key(); keys.Next(); {
-		at = at.key(string(keys.Node().Data))
-		x.note(at, keys.Node())
-	}
-	x.value(at, node.Value())
-}
-
-func (x *lineIndex) value(at place, node *unstable.Node) {
-	x.note(at, node)
-	for i, children := 0, node.Children(); children.Next(); i++ {
-		if node.Kind == unstable.Array {
-			x.value(at.item(i), children.Node())
+func (n newlines) value(at *place, node *unstable.Node) {
+	for children := node.Children(); children.Next(); {
+		if child := children.Node(); node.Kind == unstable.Array {
+			at.items = append(at.items, n.placeOf(child))
+			n.value(at.items[len(at.items)-1], child)
 		} else {
-			x.keyValue(at, children.Node())
+			n.value(n.descend(at, child), child.Value())
 		}
 	}
 }

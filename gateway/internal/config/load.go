@@ -63,8 +63,8 @@ func Parse(path string, data []byte) (*Config, error) {
 	if err := toml.Unmarshal(data, &values); err != nil {
 		return nil, syntaxError(path, err)
 	}
-	doc := &document{name: path, dir: filepath.Dir(absolute), lines: indexLines(data)}
-	root := value{doc: doc, line: 1, raw: values}.table()
+	doc := &document{name: path, dir: filepath.Dir(absolute)}
+	root := value{doc: doc, at: indexLines(data), line: 1, raw: values}.table()
 	cfg := readConfig(root)
 	doc.rejectUnknownKeys()
 	if len(doc.errs) == 0 { // else the checks would only echo the first mistakes

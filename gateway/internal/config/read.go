@@ -90,11 +90,12 @@ func parseRedisURL(s string) (Hidden, error) {
 }
 
 func (l *Limits) read(t *table) {
+	const mostHints = 1 << 26
 	read(t.get("connections"), &l.Connections, count(0))
 	read(t.get("waiting"), &l.Waiting, count(1))
 	read(t.get("masked"), &l.Masked, count(1))
 	read(t.get("udp_flows"), &l.UDPFlows, count(1))
-	read(t.get("hints"), &l.Hints, count(0))
+	read(t.get("hints"), &l.Hints, integer(0, mostHints))
 	read(t.get("replay"), &l.Replay, count(0))
 	read(t.get("scan_queue"), &l.ScanQueue, count(0))
 	read(t.get("tagged_memory"), &l.TaggedMemory, size)

@@ -75,7 +75,7 @@ func (u *Users) read(t *table) {
 }
 
 func (g *Telegram) read(t *table) {
-	const mostLinks = 64
+	const mostLinks = 16
 	read(t.get("ad_tag"), &g.AdTag, optional(secret))
 	public := t.get("public_ip")
 	for _, ip := range readList(public, text(parseIP)) {

@@ -35,10 +35,13 @@ func (c *converter) route(pass *directive, s scope) (to string, sni map[string]s
 	for _, entry := range names.entries {
 		sni[entry.name] = poolOf(entry)
 	}
-	if other := poolOf(names.otherwise); other != to {
-		if sni["*"] = other; other == "" {
-			c.fail(names.nameless, "mmgate cannot serve clients with no server name while it refuses unknown names; give the map a default")
-		}
+	switch other := poolOf(names.otherwise); {
+	case other == to:
+	case other == "" || to == "":
+		c.fail(names.nameless, "mmgate cannot serve only one of a hello with no name and one with an unknown name; remove this entry")
+	default:
+		sni["*"] = other
+		c.note(names.nameless, "takes only clients that do not speak TLS; a hello with no name goes to the default")
 	}
 	return to, sni
 }

@@ -92,7 +92,9 @@ func (c *converter) readUpstream(p *pool, upstream *directive) {
 			p.Balance = config.BalanceLeastConn
 		case d.name == "hash" && isClientAddress(d.arg()):
 			p.Balance = config.BalanceHashIP
-			c.note(d, "an address keeps to one backend, but not always the one that nginx gave it")
+			if variableName(d.arg()) != "remote_addr" || !slices.Contains(d.args, "consistent") {
+				c.note(d, "an address keeps to one backend, but not always the one that nginx gave it")
+			}
 		case d.name == "hash":
 			p.Balance = config.BalanceHashIP
 			c.note(d, "mmgate hashes the client's address, not %s", d.arg())
