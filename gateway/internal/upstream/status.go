@@ -52,19 +52,30 @@ func (p *Pool) Snapshot() []Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var list []Status
+	listed := map[string]bool{}
 	for _, b := range p.balancer.Backends() {
 		list = append(list, p.status(b))
+		for _, name := range p.members[b].entries {
+			listed[name] = true
+		}
 	}
 	for _, e := range p.spec.Backends {
-		name := e.String()
-		if len(e.targets(p.hosts)) == 0 && !slices.ContainsFunc(list, func(s Status) bool { return s.Addr == name }) {
+		if name := e.String(); !listed[name] {
+			listed[name] = true
 			list = append(list, Status{
 				Pool: p.name, Addr: name, Entry: name, State: StateUnresolved, Drained: p.drainedNames[name],
-				Error: p.hosts[e.Host].err.Error(), Weight: e.Weight, Backup: e.Backup, MaxConns: e.MaxConns,
+				Error: errorText(p.hosts[e.Host].err), Weight: e.Weight, Backup: e.Backup, MaxConns: e.MaxConns,
 			})
 		}
 	}
 	return list
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }
 
 func (p *Pool) status(b *balancer.Backend) Status {
@@ -83,10 +94,8 @@ func (p *Pool) status(b *balancer.Backend) Status {
 	case !s.Healthy:
 		s.State = StateDown
 	}
-	if m.probeError != nil {
-		s.Error = m.probeError.Error()
-	} else if now.Failing && m.dialError != nil {
-		s.Error = m.dialError.Error()
+	if s.Error = errorText(m.probeError); now.Failing && !now.Down {
+		s.Error = errorText(m.dialError)
 	}
 	return s
 }
