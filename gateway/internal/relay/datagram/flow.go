@@ -148,7 +148,7 @@ func (f *flow) end(why reason.Reason) {
 
 	// The shard stays locked until the session has let go of the client's port,
 	// so that the same client's next flow can have it.
-	table, k := s.listener.table, s.listener.key(f.origin.Client, f.origin.Dest)
+	table, k := s.listener.table, s.listener.originKey(f.origin)
 	shard := table.shardOf(&table.byOrigin, k)
 	shard.Lock()
 	defer shard.Unlock()

@@ -129,7 +129,7 @@ func (s *Socket) find(policy Policy, request *slot, path Path) (*flow, reason.Re
 // flowOf finds or opens a flow. The shard stays locked meanwhile, so that two
 // loops cannot both dial for one client.
 func (s *Socket) flowOf(policy Policy, origin Origin, path Path) (f *flow, why reason.Reason) {
-	table, k := s.listener.table, s.listener.key(origin.Client, origin.Dest)
+	table, k := s.listener.table, s.listener.originKey(origin)
 	shard := table.shardOf(&table.byOrigin, k)
 	shard.Lock()
 	defer shard.Unlock()

@@ -2,7 +2,6 @@ package datagram
 
 import (
 	"hash/maphash"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -35,6 +34,7 @@ type shard struct {
 // is hashed and compared as plain memory.
 type key struct {
 	listener     uint32
+	form         uint32
 	ports        [2]uint16
 	remote, near [16]byte
 }
@@ -115,19 +115,21 @@ func (t *Table) NewListener(p Policy) *Listener {
 // SetPolicy replaces the policy. Flows keep their sessions and routes.
 func (l *Listener) SetPolicy(p Policy) { l.policy.Store(&p) }
 
-func (l *Listener) key(remote, near netip.AddrPort) key {
-	return key{l.id, [2]uint16{remote.Port(), near.Port()}, remote.Addr().As16(), near.Addr().As16()}
+func (l *Listener) originKey(o Origin) key {
+	return key{l.id, uint32(o.Form), [2]uint16{o.Client.Port(), o.Dest.Port()}, o.Client.Addr().As16(), o.Dest.Addr().As16()}
 }
+
+func (l *Listener) senderKey(p Path) key { return l.originKey(Origin{Client: p.Sender, Dest: p.Local}) }
 
 // named returns the flow that the sender of path last named, or nil.
 func (l *Listener) named(path Path) *flow {
-	k := l.key(path.Sender, path.Local)
+	k := l.senderKey(path)
 	return l.table.shardOf(&l.table.bySender, k).get(k)
 }
 
 // name makes f the flow of path's sender, in place of the sender it had.
 func (l *Listener) name(f *flow, path Path) {
-	k := l.key(path.Sender, path.Local)
+	k := l.senderKey(path)
 	if old := f.rename(k); old != k {
 		l.unname(f, old)
 	}
