@@ -1,0 +1,208 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/netsetup"
+	"mmgate/transparent"
+)
+
+// routingLookupTimeout bounds the wait for all of a config's host names.
+const routingLookupTimeout = 3 * time.Second
+
+// RoutingPlan returns the rules, routes and marks that cfg's backends need,
+// whether or not cfg leaves them to the operator. It resolves host names.
+func RoutingPlan(cfg *Config) (netsetup.Plan, error) {
+	return netsetup.NewPlan(borrowedBackends(cfg), cfg.Mark)
+}
+
+// routing keeps in place what each config needs, for as long as it has connections.
+type routing struct {
+	keeper *netsetup.Keeper
+	log    *slog.Logger
+
+	mu    sync.Mutex
+	holds map[*routingHold]bool
+}
+
+// routingHold is one config's share of the routing.
+type routingHold struct {
+	cfg      *Config
+	backends map[netsetup.Backend]bool
+	releases []func()
+}
+
+func newRouting(log *slog.Logger) *routing {
+	return &routing{keeper: netsetup.NewKeeper(log), log: log, holds: map[*routingHold]bool{}}
+}
+
+// hold checks the capability and installs the routing that cfg needs, if any.
+// Call release when cfg has been replaced and its last connection has ended.
+// Both can wait for DNS or for the kernel, so neither may run on a loop.
+func (r *routing) hold(cfg *Config) (release func(), err error) {
+	backends := borrowedBackends(cfg)
+	if len(backends) == 0 {
+		return func() {}, nil
+	}
+	if err := transparent.Check(); err != nil {
+		if cfg.MMProxy == nil {
+			err = fmt.Errorf(`%w; a pool with source = "proxy-v2" or "gateway" needs none`, err)
+		}
+		return nil, err
+	}
+	if cfg.Routing == config.RoutingOff {
+		return func() {}, nil
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := &routingHold{cfg: cfg, backends: map[netsetup.Backend]bool{}}
+	if err := h.extend(r.keeper, backends); err != nil {
+		return nil, fmt.Errorf("set up routing: %w", err)
+	}
+	r.holds[h] = true
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.holds, h)
+		for _, release := range h.releases {
+			release()
+		}
+	}, nil
+}
+
+// resolved adds the routing for a host name's new addresses. It is upstream.Options.Resolved.
+func (r *routing) resolved(pool string, addrs []netip.AddrPort) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for h := range r.holds {
+		var backends []netsetup.Backend
+		eachBorrowingPool(h.cfg, func(l *config.Listener, p *config.Pool) {
+			if p.Name == pool {
+				backends = append(backends, backendsAt(h.cfg, l, addrs)...)
+			}
+		})
+		if err := h.extend(r.keeper, backends); err != nil {
+			r.log.Error("routing for a backend's new address could not be set up", "pool", pool, "error", err)
+		}
+	}
+}
+
+// close removes the routing that no other process needs, a successor included.
+func (r *routing) close() { r.keeper.Close() }
+
+// extend holds those of backends that h does not hold yet.
+func (h *routingHold) extend(keeper *netsetup.Keeper, backends []netsetup.Backend) error {
+	backends = slices.DeleteFunc(backends, func(b netsetup.Backend) bool { return h.backends[b] })
+	if len(backends) == 0 {
+		return nil
+	}
+	plan, err := netsetup.NewPlan(backends, h.cfg.Mark)
+	if err != nil {
+		return err
+	}
+	release, err := keeper.Hold(plan)
+	if err != nil {
+		return err
+	}
+	h.releases = append(h.releases, release)
+	for _, b := range backends {
+		h.backends[b] = true
+	}
+	return nil
+}
+
+// borrowedBackends lists all that cfg may dial from a client's address.
+func borrowedBackends(cfg *Config) []netsetup.Backend {
+	ctx, cancel := context.WithTimeout(context.Background(), routingLookupTimeout)
+	defer cancel()
+	var all []netsetup.Backend
+	eachBorrowingPool(cfg, func(l *config.Listener, p *config.Pool) {
+		for _, b := range p.Backends {
+			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, b.Endpoint))...)
+		}
+	})
+	for i := range cfg.Listeners {
+		l := &cfg.Listeners[i]
+		for _, d := range l.AllowedDestinations {
+			all = append(all, backendBehind(cfg, l, d))
+		}
+		if l.Protocol == config.ProtocolMTProto && cfg.MTProto.MaskSource == config.SourceTransparent {
+			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, cfg.MTProto.Mask))...)
+			for _, domain := range cfg.MTProto.Domains {
+				const httpsPort = 443
+				all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, config.Endpoint{Host: domain, Port: httpsPort}))...)
+			}
+		}
+	}
+	return all
+}
+
+// eachBorrowingPool visits the transparent pools that each listener can reach.
+func eachBorrowingPool(cfg *Config, visit func(*config.Listener, *config.Pool)) {
+	for i := range cfg.Listeners {
+		l := &cfg.Listeners[i]
+		for _, name := range append(slices.Collect(maps.Values(l.SNI)), l.To) {
+			for _, p := range cfg.Chain(name) {
+				if p.Source == config.SourceTransparent {
+					visit(l, p)
+				}
+			}
+		}
+	}
+}
+
+// addressesToRoute resolves e. A name that has no address yet stands for another host.
+func addressesToRoute(ctx context.Context, e config.Endpoint) []netip.AddrPort {
+	if e.Addr.IsValid() {
+		return []netip.AddrPort{e.Addr}
+	}
+	if e.Host == "" {
+		return nil
+	}
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", e.Host)
+	if err != nil {
+		ips = []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")}
+	}
+	addrs := make([]netip.AddrPort, len(ips))
+	for i, ip := range ips {
+		addrs[i] = netip.AddrPortFrom(ip.Unmap(), e.Port)
+	}
+	return addrs
+}
+
+func backendsAt(cfg *Config, l *config.Listener, addrs []netip.AddrPort) []netsetup.Backend {
+	backends := make([]netsetup.Backend, len(addrs))
+	for i, addr := range addrs {
+		ip := addr.Addr().WithZone("")
+		backends[i] = backendBehind(cfg, l, config.Destination{Prefix: netip.PrefixFrom(ip, ip.BitLen()), FirstPort: addr.Port(), LastPort: addr.Port()})
+	}
+	return backends
+}
+
+func backendBehind(cfg *Config, l *config.Listener, d config.Destination) netsetup.Backend {
+	b := netsetup.Backend{Prefix: d.Prefix, Port: d.FirstPort, LastPort: d.LastPort}
+	if l.Protocol != config.ProtocolUDP {
+		return b
+	}
+	b.UDP, b.Idle = true, l.IdleTimeout
+	// Our own replies from that port must not be taken for the backend's.
+	b.Specific = slices.ContainsFunc(cfg.Listeners, func(other config.Listener) bool {
+		return other.Protocol == config.ProtocolUDP && other.Addr.Overlaps(wildcardOf(d))
+	})
+	return b
+}
+
+// wildcardOf returns the wildcard address of d's family, on its first port.
+func wildcardOf(d config.Destination) config.ListenAddr {
+	return config.ListenAddr{IP: netip.PrefixFrom(d.Prefix.Addr(), 0).Masked().Addr(), Port: d.FirstPort}
+}
