@@ -33,14 +33,15 @@ type Link struct {
 	Public netip.Addr // our address as the server sees it
 	NAT    bool       // Public is not the socket's own address
 
-	keeper  *keeper
+	// Ended tells the pool that FD is closed: why if the link failed, and how
+	// many clients that cut.
+	Ended func(err error, clients int)
+
 	born    time.Time
 	retired bool
 }
 
-// Ended tells the pool that the link is closed, and why if it failed.
-func (l *Link) Ended(err error, clients int) {
-	k := l.keeper
+func (k *keeper) ended(l *Link, err error, clients int) {
 	k.pool.mu.Lock()
 	defer k.pool.mu.Unlock()
 	k.links[l.Slot] = nil
@@ -241,7 +242,8 @@ func (k *keeper) open(d *dialer, slot int) error {
 	if err != nil {
 		return err
 	}
-	l := &Link{Crypto: conn.Crypto, DC: k.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, keeper: k, born: time.Now()}
+	l := &Link{Crypto: conn.Crypto, DC: k.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, born: time.Now()}
+	l.Ended = func(err error, clients int) { k.ended(l, err, clients) }
 	if l.FD, err = telegram.Detach(conn.TCPConn); err != nil {
 		return fmt.Errorf("take over the link to %v: %w", server, err)
 	}
