@@ -16,7 +16,7 @@ var (
 	ErrNewer = errors.New("a later release of mmgate wrote it, and it is left as it is; run that release, or restore an older backup")
 	ErrFull  = errors.New("the disk is full or failing; free some space, and nothing is lost while the gateway keeps running")
 	ErrInUse = errors.New("a gateway has it open; stop the gateway first")
-	errGone  = errors.New("the file was removed or replaced while in use; save what is in it with mmgate backup, then stop the gateway and restore that")
+	errGone  = errors.New("the file was removed or replaced while in use; save the users with mmgate user export, then restart the gateway")
 )
 
 // explain names the file and the cure. It also makes damage stick, so that no later write can add to it.

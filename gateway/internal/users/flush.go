@@ -1,0 +1,246 @@
+package users
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"mmgate/gateway/internal/users/store"
+)
+
+const (
+	tick       = 100 * time.Millisecond // how often other processes' changes are looked for
+	flushEvery = 3 * time.Second
+
+	// batchSize is the most accounts in one transaction, so that a change never waits long.
+	batchSize = 1000
+)
+
+// keepStore follows the store and flushes to it.
+func (d *Directory) keepStore(ctx context.Context) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	flushed := time.Now()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.wake:
+		case <-ticker.C:
+			d.poll()
+		}
+		// A failure has been reported, and the accounts are queued again.
+		if time.Since(flushed) >= flushEvery {
+			flushed = time.Now()
+			_ = d.Flush()
+		} else if d.StoreError() == nil {
+			d.flushUrgent()
+		}
+	}
+}
+
+func (d *Directory) flushUrgent() {
+	d.flushing.Lock()
+	defer d.flushing.Unlock()
+	d.mu.Lock()
+	greeting := d.box.greeting
+	d.mu.Unlock()
+	if d.flushQueue(urgent) == nil && greeting {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.box.greeting = false
+		d.tendBox()
+	}
+}
+
+func (d *Directory) poll() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.follow(); err != nil {
+		d.reportStore(err)
+	}
+	d.tendBox()
+	if d.StoreError() == nil {
+		_ = d.saveListed(batchSize * 5) // reported, and tried again by Flush
+	}
+}
+
+// keepTime cuts users when they expire, and starts quotas afresh at midnight. It
+// goes by the wall clock, which may jump, and never waits for the store.
+func (d *Directory) keepTime(ctx context.Context) {
+	ticker := time.NewTicker(2 * tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if now := d.now(); now.Unix() >= d.nextSweep.Load() {
+			d.nextSweep.Store((store.DayOf(now) + 1).Start().Unix())
+			d.online.each(func(a *Account) { a.enforce(now) })
+		}
+	}
+}
+
+// sweepBy makes sure that online users are looked at once the Unix second has come.
+func (d *Directory) sweepBy(second int64) {
+	for next := d.nextSweep.Load(); second < next && !d.nextSweep.CompareAndSwap(next, second); {
+		next = d.nextSweep.Load()
+	}
+}
+
+// Flush writes all that has been counted so far to the store. What fails to be
+// written stays in memory for the next flush.
+func (d *Directory) Flush() error {
+	d.flushing.Lock()
+	defer d.flushing.Unlock()
+	err := errors.Join(d.flushQueue(dirty), d.flushQueue(urgent))
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err == nil && d.StoreError() != nil {
+		// Nothing else may be written for a long time, so find out whether it works again.
+		err = d.write(func(tx *store.Tx) error {
+			tx.SetNote("probe", d.now().String())
+			return nil
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return d.saveListed(len(d.unsaved))
+}
+
+func (d *Directory) flushQueue(which int) (err error) {
+	for batch := range slices.Chunk(d.queues[which].take(), batchSize) {
+		if err == nil {
+			err = d.flush(batch, which)
+		}
+		if err != nil {
+			for _, lv := range batch {
+				lv.account.mu.Lock()
+				lv.dequeued(which)
+				lv.enqueue(dirty)
+				lv.account.mu.Unlock()
+			}
+		}
+	}
+	return err
+}
+
+// entry is what one flush writes for one account.
+type entry struct {
+	live     *live
+	totals   *store.Totals
+	bills    []*bill
+	traffic  []store.Traffic // of each bill
+	upTo     int64           // the point of spent that it reaches
+	presence store.Presence
+}
+
+func (d *Directory) flush(batch []*live, which int) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	entries := make([]entry, len(batch))
+	err := d.write(func(tx *store.Tx) error {
+		now := d.now()
+		for i, lv := range batch {
+			e := &entries[i]
+			e.collect(lv, which, tx.Origin(), now)
+			if e.totals != nil {
+				tx.PutTotals(e.totals)
+			}
+			for j, b := range e.bills {
+				tx.AddUsage(&store.Usage{Day: store.DayOf(now), Name: e.totals.Name, Worker: b.worker, Slot: e.totals.Slot, Traffic: e.traffic[j]})
+			}
+			if d.sharing.Load() {
+				e.presence.Process = d.box.self.ID
+				tx.PutPresence(&e.presence)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	now := d.now()
+	for i := range entries {
+		entries[i].commit(now)
+	}
+	return nil
+}
+
+func (e *entry) collect(lv *live, which int, origin string, now time.Time) {
+	a := lv.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	lv.flushing = true
+	lv.dequeued(which)
+	a.enforce(now)
+
+	var total store.Traffic
+	for _, b := range lv.bills {
+		if t := b.unsaved(); t != (store.Traffic{}) {
+			e.bills, e.traffic, total = append(e.bills, b), append(e.traffic, t), total.Plus(t)
+		}
+	}
+	e.live, e.upTo = lv, lv.saved+total.Bytes()
+	if len(e.bills) > 0 {
+		e.totals = a.nextTotals(origin, lv.since)
+		e.totals.Traffic = e.totals.Plus(total)
+		if e.totals.Since == lv.since {
+			e.totals.Used += max(e.upTo-lv.counted(), 0)
+		}
+	}
+	if a.dir.sharing.Load() {
+		e.presence = store.Presence{Name: a.name, Conns: lv.conns, Addrs: lv.limitedClients(), Held: a.grant(e.upTo, now)}
+	}
+}
+
+// nextTotals returns the next version of this store's own row for the account,
+// with the quota started afresh at since if that is later than it was.
+func (a *Account) nextTotals(origin string, since int64) *store.Totals {
+	row := store.Totals{Name: a.name, Slot: origin, Mine: true}
+	if i := slices.IndexFunc(a.totals, func(t store.Totals) bool {
+		return strings.HasPrefix(t.Slot, origin) && a.owns(t.Tag, t.Mine)
+	}); i >= 0 {
+		row = a.totals[i]
+	} else if a.slot(origin) != nil { // an earlier user of the name has it
+		row.Slot += "." + strconv.Itoa(len(a.totals))
+	}
+	row.Version++
+	if u := a.user.Load(); u != nil {
+		row.Tag = tagOf(u)
+	} else if a.layers[store.Shared] != nil {
+		row.Tag |= sharedBit
+	}
+	if since > row.Since {
+		row.Since, row.Used = since, 0
+	}
+	return &row
+}
+
+func (e *entry) commit(now time.Time) {
+	lv, a := e.live, e.live.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i, b := range e.bills {
+		b.saved = b.saved.Plus(e.traffic[i])
+	}
+	if e.totals != nil {
+		a.putTotals(*e.totals)
+	}
+	lv.saved, lv.granted, lv.flushing = e.upTo, e.upTo+e.presence.Held, false
+	if at := monotonic(); at-lv.marks[1].at >= time.Second {
+		lv.marks = [2]mark{lv.marks[1], {at, e.upTo}}
+	}
+	if e.presence.Held > 0 {
+		lv.enqueue(dirty) // to give the grant back if it goes unused
+	}
+	a.enforce(now)
+	a.retire()
+}

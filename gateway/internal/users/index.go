@@ -1,0 +1,124 @@
+package users
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+	"sync"
+
+	"mmgate/gateway/internal/mtproto"
+)
+
+const (
+	shardCount = 64
+
+	// Past this many changes at once, the feed gets the whole table instead.
+	replaceAbove = 4096
+)
+
+var shardSeed = maphash.MakeSeed()
+
+// index finds accounts by secret. All methods but find need Directory.mu.
+type index struct {
+	shards [shardCount]shard
+
+	twins   map[mtproto.Secret][]*Account // all holders of a secret that has several, the billed one first
+	feed    SecretFeed
+	touched []mtproto.Secret // since publish
+}
+
+type shard struct {
+	mu       sync.RWMutex
+	accounts map[mtproto.Secret]*Account
+	_        [32]byte // to a cache line
+}
+
+func (x *index) shard(secret mtproto.Secret) *shard {
+	return &x.shards[maphash.Comparable(shardSeed, secret)%shardCount]
+}
+
+func (x *index) find(secret mtproto.Secret) *Account {
+	s := x.shard(secret)
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.accounts[secret]
+}
+
+func (x *index) holders(secret mtproto.Secret) []*Account {
+	if twins := x.twins[secret]; twins != nil {
+		return twins
+	}
+	if a := x.find(secret); a != nil {
+		return []*Account{a}
+	}
+	return nil
+}
+
+func (x *index) add(secret mtproto.Secret, a *Account) {
+	holders := append(x.holders(secret), a)
+	slices.SortFunc(holders, func(a, b *Account) int {
+		return cmp.Or(cmp.Compare(a.user.Load().Layer, b.user.Load().Layer), cmp.Compare(a.name, b.name))
+	})
+	x.set(secret, holders)
+}
+
+func (x *index) remove(secret mtproto.Secret, a *Account) {
+	x.set(secret, slices.DeleteFunc(x.holders(secret), func(b *Account) bool { return a == b }))
+}
+
+func (x *index) set(secret mtproto.Secret, holders []*Account) {
+	delete(x.twins, secret)
+	if len(holders) > 1 {
+		if x.twins == nil {
+			x.twins = map[mtproto.Secret][]*Account{}
+		}
+		x.twins[secret] = holders
+	}
+	if x.feed != nil {
+		x.touched = append(x.touched, secret)
+	}
+	s := x.shard(secret)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(holders) == 0 {
+		delete(s.accounts, secret)
+		return
+	}
+	if s.accounts == nil {
+		s.accounts = map[mtproto.Secret]*Account{}
+	}
+	s.accounts[secret] = holders[0]
+}
+
+func (x *index) attach(feed SecretFeed) {
+	if x.feed = feed; feed != nil {
+		feed.Replace(x.all())
+	}
+}
+
+func (x *index) all() []mtproto.Secret {
+	var all []mtproto.Secret
+	for i := range x.shards {
+		for secret := range x.shards[i].accounts {
+			all = append(all, secret)
+		}
+	}
+	return all
+}
+
+// publish tells the feed what has changed.
+func (x *index) publish() {
+	touched := x.touched
+	x.touched = nil
+	if len(touched) > replaceAbove {
+		x.feed.Replace(x.all())
+		return
+	}
+	for _, secret := range touched {
+		if x.find(secret) != nil {
+			x.feed.Add(secret)
+		} else {
+			x.feed.Remove(secret)
+		}
+	}
+}

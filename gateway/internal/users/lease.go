@@ -1,0 +1,160 @@
+package users
+
+import (
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/store"
+)
+
+// Directions, as array indexes.
+const (
+	down = iota
+	up
+)
+
+// quotaRetry is how long a connection waits when the rest of the quota is reserved by others.
+const quotaRetry = 5 * time.Millisecond
+
+// Lease is one admitted connection's hold on its user's limits. It belongs to
+// the connection's goroutine, and must not be copied after Admit. A zero or
+// released Lease allows everything and counts nothing.
+type Lease struct {
+	live     *live
+	bill     *bill
+	turns    [2]turn
+	reserved [2]int32 // quota set aside by Allow until Spend
+
+	// Guarded by the account's lock.
+	prev, next *Lease
+	cutter     Cutter // nil once cut
+	client     [16]byte
+}
+
+// bill counts one user's traffic through one worker.
+type bill struct {
+	worker   string
+	bytes    [2]atomic.Int64
+	connects int64         // guarded by the account's lock, as is saved
+	saved    store.Traffic // the part that is in the store
+}
+
+func (b *bill) unsaved() store.Traffic {
+	return store.Traffic{Up: b.bytes[up].Load(), Down: b.bytes[down].Load(), Connects: b.connects}.Minus(b.saved)
+}
+
+func direction(isUp bool) int {
+	if isUp {
+		return up
+	}
+	return down
+}
+
+// Account returns the lease's user, or nil if it holds nothing.
+func (l *Lease) Account() *Account {
+	if l.live == nil {
+		return nil
+	}
+	return l.live.account
+}
+
+// Allow reserves up to want bytes in one direction. If it gives none, ask again
+// after wait. Otherwise Spend must follow, even with 0.
+func (l *Lease) Allow(isUp bool, want int) (n int, wait time.Duration) {
+	lv := l.live
+	if lv == nil || !lv.metered.Load() {
+		return want, 0
+	}
+	dir := direction(isUp)
+	l.unreserve(dir)
+	if want, wait = lv.pace[dir].take(&l.turns[dir], min(want, maxTurn), monotonic); want == 0 {
+		return 0, wait
+	}
+	if n = lv.reserve(want); n == 0 {
+		return 0, quotaRetry
+	}
+	l.reserved[dir] = int32(n) //nolint:gosec // at most maxTurn
+	return n, 0
+}
+
+// Spend bills n bytes and gives back the rest of what Allow reserved. Bytes that
+// were not asked for are billed too, and slow down those that follow.
+func (l *Lease) Spend(isUp bool, n int) {
+	lv := l.live
+	if lv == nil {
+		return
+	}
+	dir := direction(isUp)
+	if n > 0 {
+		if l.bill == nil {
+			l.BillTo("")
+		}
+		l.bill.bytes[dir].Add(int64(n))
+		if lv.spent.Add(int64(n)) >= lv.alarm.Load() {
+			lv.ring()
+		}
+		lv.enqueue(dirty)
+	}
+	if lv.metered.Load() || l.reserved[dir] != 0 {
+		l.unreserve(dir)
+		lv.pace[dir].settle(&l.turns[dir], n, monotonic)
+	}
+}
+
+func (l *Lease) unreserve(dir int) {
+	if n := l.reserved[dir]; n != 0 {
+		l.live.reserved.Add(-int64(n))
+		l.reserved[dir] = 0
+	}
+}
+
+// BillTo names the worker or other destination that the connection's bytes go
+// through from now on. The connection itself is counted for the first one named.
+func (l *Lease) BillTo(worker string) {
+	if lv := l.live; lv != nil {
+		lv.account.mu.Lock()
+		defer lv.account.mu.Unlock()
+		l.billTo(worker)
+	}
+}
+
+func (l *Lease) billTo(worker string) {
+	first := l.bill == nil
+	l.bill = l.live.billFor(worker)
+	if first {
+		l.bill.connects++
+		l.live.enqueue(dirty)
+	}
+}
+
+// Release ends the lease. It may be called again, and on a lease that was never admitted.
+func (l *Lease) Release() {
+	lv := l.live
+	if lv == nil {
+		return
+	}
+	for dir := range l.turns {
+		l.unreserve(dir)
+		lv.pace[dir].settle(&l.turns[dir], 0, monotonic)
+	}
+	lv.account.mu.Lock()
+	defer lv.account.mu.Unlock()
+	if l.bill == nil {
+		l.billTo("")
+	}
+	lv.unlink(l)
+	*l = Lease{}
+}
+
+func (l *Lease) addr() netip.Addr { return netip.AddrFrom16(l.client).Unmap() }
+
+// cut ends the connection, unless that was done. The caller holds the account's lock.
+func (l *Lease) cut(why reason.Reason, now time.Time) {
+	if cutter := l.cutter; cutter != nil {
+		l.cutter = nil
+		l.live.account.remember(now, why, l.addr(), "an open connection was cut")
+		cutter.Cut(why)
+	}
+}

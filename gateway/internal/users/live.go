@@ -1,0 +1,256 @@
+package users
+
+import (
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/store"
+)
+
+// live is the part of an account that exists only while the user is online.
+// Its atomics serve the loops; the rest is guarded by the account's lock.
+type live struct {
+	account *Account
+	metered atomic.Bool   // there is a quota or a rate
+	queued  atomic.Uint32 // a bit for each queue that holds it
+	pace    [2]pace
+
+	// Quota is measured along spent, which only grows. See quota.go.
+	spent    atomic.Int64
+	reserved atomic.Int64 // between Allow and Spend
+	ceiling  atomic.Int64 // Allow keeps spent+reserved within it
+	alarm    atomic.Int64 // Spend calls ring once spent reaches it
+	end      int64        // the quota is spent here
+	saved    int64        // the store has spent up to here
+	before   int64        // up to here was spent before the quota last started afresh
+	since    int64        // when that was
+	granted  int64        // other processes know that we may spend up to here
+
+	newest *Lease // the list runs to older ones
+	conns  int
+	addrs  map[[16]byte]int32 // connections by client; only for a user with an address limit
+	bills  []*bill
+
+	flushing bool // out of its queue, but not yet in the store
+
+	marks [2]mark // at the last two flushes, the older first
+}
+
+// mark is a reading of spent, from which a rate is worked out.
+type mark struct {
+	at    time.Duration
+	spent int64
+}
+
+// goLive puts the account online. The caller holds mu.
+func (a *Account) goLive(now time.Time) {
+	start := mark{at: monotonic()}
+	a.live = &live{account: a, marks: [2]mark{start, start}}
+	a.dir.online.add(a.live)
+	a.enforce(now)
+}
+
+// retire takes the account offline if nothing is left to do for it. The caller holds mu.
+func (a *Account) retire() {
+	if lv := a.live; lv != nil && lv.conns == 0 && !lv.flushing && lv.queued.Load() == 0 {
+		a.dir.online.remove(lv)
+		a.live = nil
+	}
+}
+
+func (lv *live) link(l *Lease) {
+	if l.next = lv.newest; l.next != nil {
+		l.next.prev = l
+	}
+	lv.newest = l
+	if lv.conns++; lv.conns == 1 {
+		lv.account.dir.connected.Add(1)
+	}
+	if lv.addrs != nil {
+		lv.addrs[l.client]++
+	}
+	lv.announce()
+}
+
+func (lv *live) unlink(l *Lease) {
+	if l.prev != nil {
+		l.prev.next = l.next
+	} else {
+		lv.newest = l.next
+	}
+	if l.next != nil {
+		l.next.prev = l.prev
+	}
+	if lv.conns--; lv.conns == 0 {
+		lv.account.dir.connected.Add(-1)
+	}
+	if lv.addrs != nil {
+		if lv.addrs[l.client]--; lv.addrs[l.client] == 0 {
+			delete(lv.addrs, l.client)
+		}
+	}
+	lv.announce()
+}
+
+// announce has the user's connections told to whoever shares their limits.
+func (lv *live) announce() {
+	d := lv.account.dir
+	lv.enqueue(dirty)
+	if u := lv.account.user.Load(); d.sharing.Load() && u != nil && !(u.MaxConns.IsZero() && u.MaxAddrs.IsZero()) {
+		lv.enqueue(urgent)
+	}
+	if d.inFleet.Load() {
+		lv.enqueue(news)
+	}
+}
+
+// clients returns the addresses of the connections here. Some may repeat.
+func (lv *live) clients() []netip.Addr {
+	if lv.addrs != nil {
+		return lv.limitedClients()
+	}
+	all := make([]netip.Addr, 0, lv.conns)
+	for l := lv.newest; l != nil; l = l.next {
+		all = append(all, l.addr())
+	}
+	return all
+}
+
+// limitedClients returns the distinct addresses here, if the user has a limit on them.
+func (lv *live) limitedClients() []netip.Addr {
+	var all []netip.Addr
+	for addr := range lv.addrs {
+		all = append(all, netip.AddrFrom16(addr).Unmap())
+	}
+	return all
+}
+
+func (lv *live) billFor(worker string) *bill {
+	for _, b := range lv.bills {
+		if b.worker == worker {
+			return b
+		}
+	}
+	b := &bill{worker: worker}
+	lv.bills = append(lv.bills, b)
+	return b
+}
+
+func (lv *live) cutAll(why reason.Reason, now time.Time) {
+	for l := lv.newest; l != nil; l = l.next {
+		l.cut(why, now)
+	}
+}
+
+// enforce brings the user's connections in line with their record, their usage
+// and the time. It is called whenever one of them changes. The caller holds mu.
+func (a *Account) enforce(now time.Time) {
+	lv, u := a.live, a.user.Load()
+	if lv == nil {
+		return
+	}
+	if u != nil {
+		lv.pace[up].setRate(u.RateUp)
+		lv.pace[down].setRate(u.RateDown)
+		lv.countAddrs(!u.MaxAddrs.IsZero())
+		a.budget(u, now)
+		lv.metered.Store(u.RateUp != 0 || u.RateDown != 0 || !u.Quota.IsZero())
+		if u.Expires > now.Unix() {
+			a.dir.sweepBy(u.Expires)
+		}
+	}
+	if why := a.standing(u, now); why != reason.None {
+		lv.cutAll(why, now)
+	}
+}
+
+func (lv *live) countAddrs(on bool) {
+	if on == (lv.addrs != nil) {
+		return
+	}
+	lv.addrs = nil
+	if on {
+		lv.addrs = map[[16]byte]int32{}
+		for l := lv.newest; l != nil; l = l.next {
+			lv.addrs[l.client]++
+		}
+	}
+}
+
+// trim cuts the newest connections of a user who is past a limit, because it was
+// lowered or because two edges admitted them at the same moment. Every edge and
+// process gives way to the same seniors, so together they cut no more than they
+// must. The caller holds mu.
+func (a *Account) trim(u *store.User, now time.Time) {
+	maxConns, limitConns := u.MaxConns.Get()
+	maxAddrs, limitAddrs := u.MaxAddrs.Get()
+	if a.live == nil || a.live.newest == nil || !limitConns && !limitAddrs {
+		return
+	}
+	conns, addrs := int64(0), map[netip.Addr]bool{}
+	for p := range a.others {
+		if p.senior {
+			conns += int64(p.conns)
+			for _, addr := range p.addrs {
+				addrs[addr] = true
+			}
+		}
+	}
+	oldest := a.live.newest
+	for oldest.next != nil {
+		oldest = oldest.next
+	}
+	for l := oldest; l != nil; l = l.prev {
+		switch {
+		case l.cutter == nil:
+		case limitConns && conns >= maxConns:
+			l.cut(reason.UserConns, now)
+		case limitAddrs && !addrs[l.addr()] && int64(len(addrs)) >= maxAddrs:
+			l.cut(reason.UserAddresses, now)
+		default:
+			conns++
+			addrs[l.addr()] = true
+		}
+	}
+}
+
+// onlineSet is the accounts that have a live part.
+type onlineSet struct {
+	mu  sync.Mutex
+	set map[*live]struct{}
+}
+
+func (o *onlineSet) add(lv *live) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.set == nil {
+		o.set = map[*live]struct{}{}
+	}
+	o.set[lv] = struct{}{}
+}
+
+func (o *onlineSet) remove(lv *live) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.set, lv)
+}
+
+// each calls fn for every online account, with the account's lock held.
+func (o *onlineSet) each(fn func(*Account)) {
+	o.mu.Lock()
+	all := make([]*Account, 0, len(o.set))
+	for lv := range o.set {
+		all = append(all, lv.account)
+	}
+	o.mu.Unlock()
+	for _, a := range all {
+		a.mu.Lock()
+		if a.live != nil {
+			fn(a)
+		}
+		a.mu.Unlock()
+	}
+}

@@ -1,0 +1,239 @@
+package users
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/record"
+	"mmgate/gateway/internal/users/store"
+)
+
+const (
+	// goodFilesNote lists the files that have been read without fault.
+	goodFilesNote = "good files"
+
+	maxWarnings = 50 // from one reading
+)
+
+// Sources are the users that the operator lists in files. The first to list a name wins.
+type Sources struct {
+	Inline []record.User // the config's own, with its path as their Source
+	Files  []string      // config.py files
+
+	// ReadFile returns a file's users in order. Its warnings and errors name the file.
+	ReadFile func(ctx context.Context, path string) (users []record.User, warnings []string, err error)
+}
+
+// reading is the content of the sources at one time.
+type reading struct {
+	sources  *Sources
+	stamps   []stamp
+	users    []record.User
+	byName   map[string]int
+	bySecret map[mtproto.Secret]string
+	errs     map[string]error
+	warnings []string
+}
+
+// read reads every source. In place of a file at fault it takes lastGood's users for it.
+func read(ctx context.Context, s Sources, lastGood func(path string) []record.User) *reading {
+	r := &reading{
+		sources: &s, stamps: stampAll(s.Files),
+		byName: map[string]int{}, bySecret: map[mtproto.Secret]string{}, errs: map[string]error{},
+	}
+	r.add(s.Inline)
+	for _, path := range s.Files {
+		users, warnings, err := s.ReadFile(ctx, path)
+		if err != nil {
+			r.errs[path], users = err, lastGood(path)
+		}
+		for i := range users {
+			users[i].Source = path
+		}
+		r.warnings = append(r.warnings, warnings...)
+		r.add(users)
+	}
+	if extra := len(r.warnings) - maxWarnings; extra > 0 {
+		r.warnings = append(r.warnings[:maxWarnings], fmt.Sprintf("and %d more warnings about the user files", extra))
+	}
+	return r
+}
+
+func (r *reading) add(users []record.User) {
+	for _, u := range users {
+		if i, ok := r.byName[u.Name]; ok {
+			first, same := r.users[i], u
+			if same.Source = first.Source; same != first {
+				r.warnf("%s: user %q has another secret or other limits in %s, which wins", u.Source, u.Name, first.Source)
+			}
+		} else if holder, ok := r.bySecret[u.Secret]; ok {
+			r.warnf("%s: user %q has the secret of user %q, who is billed for both", u.Source, u.Name, holder)
+		} else if err := u.Validate(); err != nil {
+			r.warnf("%s: user %q is left out: %v", u.Source, u.Name, err)
+		} else {
+			r.byName[u.Name], r.bySecret[u.Secret] = len(r.users), u.Name
+			r.users = append(r.users, u)
+		}
+	}
+}
+
+func (r *reading) warnf(format string, args ...any) {
+	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
+}
+
+func (r *reading) err() error {
+	var errs []error
+	for _, path := range r.sources.Files {
+		errs = append(errs, r.errs[path])
+	}
+	return errors.Join(errs...)
+}
+
+// Read returns the users that the sources list now, for checks that must not touch the store.
+func (s Sources) Read(ctx context.Context) (users []record.User, warnings []string, err error) {
+	r := read(ctx, s, func(string) []record.User { return nil })
+	return r.users, r.warnings, r.err()
+}
+
+// lastGood returns the users that the file last gave.
+func (d *Directory) lastGood(path string) (users []record.User) {
+	for _, a := range d.accounts() {
+		if u := a.user.Load(); u != nil && u.Layer == store.Listed && u.Source == path {
+			users = append(users, u.User)
+		}
+	}
+	return users
+}
+
+// openSources fails only for a file that has never been good, since then there is nothing to serve in its place.
+func (d *Directory) openSources(s Sources) error {
+	note, err := d.store.Note(goodFilesNote)
+	if err != nil {
+		return err
+	}
+	_ = json.Unmarshal([]byte(note), &d.files.good) // a new store has no note
+	r := read(context.Background(), s, d.lastGood)
+	for _, path := range s.Files {
+		if err := r.errs[path]; err != nil && !slices.Contains(d.files.good, path) {
+			return err
+		}
+	}
+	d.adopt(r)
+	return nil
+}
+
+// Prepare reads new sources and changes nothing. Calling commit puts them in force.
+func (d *Directory) Prepare(s Sources) (commit func(), err error) {
+	r := read(context.Background(), s, d.lastGood)
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	return func() {
+		d.files.mu.Lock()
+		defer d.files.mu.Unlock()
+		d.adopt(r)
+	}, nil
+}
+
+// adopt makes the reading the Listed layer. The store is told later, so that a
+// full disk cannot hold up a revocation. The caller holds files.mu.
+func (d *Directory) adopt(r *reading) {
+	w := &d.files
+	for _, warning := range r.warnings {
+		if !d.offline && !slices.Contains(w.warned, warning) {
+			d.log.Warn(warning)
+		}
+	}
+	w.sources, w.stamps, w.warned = r.sources, r.stamps, r.warnings
+	d.reportFiles(r.errs)
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.box.following {
+		return
+	}
+	if !slices.Equal(w.good, r.sources.Files) {
+		w.good, w.goodUnsaved = r.sources.Files, true
+	}
+	now := d.now()
+	for name, a := range d.byName {
+		if _, listed := r.byName[name]; !listed && a.layers[store.Listed] != nil {
+			d.list(tombstone(name, store.Listed), now)
+		}
+	}
+	for _, u := range r.users {
+		if a := d.account(u.Name); a.layers[store.Listed] == nil || a.layers[store.Listed].User != u {
+			d.list(store.User{User: u}, now)
+		}
+	}
+	d.secrets.publish()
+}
+
+func (d *Directory) list(row store.User, now time.Time) {
+	d.applyUser(row, now)
+	d.unsaved[d.byName[row.Name]] = struct{}{}
+}
+
+// applyListed takes a Listed row from the store, if this process goes by the store's word.
+func (d *Directory) applyListed(row store.User, now time.Time) {
+	if d.box.loading || d.box.following {
+		d.applyUser(row, now)
+	} else if a := d.account(row.Name); a.listedRow() != row {
+		d.unsaved[a] = struct{}{}
+	}
+}
+
+func (a *Account) listedRow() store.User {
+	if u := a.layers[store.Listed]; u != nil {
+		return *u
+	}
+	return tombstone(a.name, store.Listed)
+}
+
+// saveListed writes some of the Listed records that the store lacks. The caller holds mu.
+func (d *Directory) saveListed(most int) error {
+	speaks := func() bool { return len(d.box.others) == 0 || d.box.self.Serving && !d.box.following }
+	if len(d.unsaved) == 0 && !d.files.goodUnsaved || !speaks() {
+		return nil
+	}
+	var saved []*Account
+	var yielded []store.User
+	err := d.write(func(tx *store.Tx) error {
+		if !speaks() {
+			return nil
+		}
+		for a := range d.unsaved {
+			if len(saved) == most {
+				return nil
+			}
+			row := a.listedRow()
+			tx.PutUser(&row)
+			saved = append(saved, a)
+			if own := a.record(store.Own); own != nil && own.Restored && !row.Deleted && own.Secret == row.Secret {
+				yielded = append(yielded, tombstone(a.name, store.Own))
+				tx.PutUser(&yielded[len(yielded)-1])
+			}
+		}
+		note, err := json.Marshal(d.files.good)
+		tx.SetNote(goodFilesNote, string(note))
+		return err
+	})
+	if err != nil || !speaks() {
+		return err
+	}
+	for _, row := range yielded {
+		d.applyUser(row, d.now())
+	}
+	for _, a := range saved {
+		delete(d.unsaved, a)
+	}
+	if len(d.unsaved) == 0 {
+		d.unsaved, d.files.goodUnsaved = map[*Account]struct{}{}, false // a map never shrinks
+	}
+	return nil
+}
