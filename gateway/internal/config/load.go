@@ -37,7 +37,7 @@ func Load(path string) (*Config, error) {
 
 // ReadFile returns a file of at most MaxFileSize as UTF-8, without a byte order mark.
 func ReadFile(path string) ([]byte, error) {
-	f, err := os.Open(path) //nolint:gosec // the operator names the file
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

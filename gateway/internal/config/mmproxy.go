@@ -26,6 +26,8 @@ type MMProxyFlags struct {
 	DynamicDestination  bool   // -dynamic-destination
 	AllowedDestinations string // -allowed-destinations: separated by commas
 	ListenTransparent   bool   // -listen-transparent
+
+	DrainTimeout time.Duration // -drain-timeout
 }
 
 // Config builds the configuration that behaves as go-mmproxy does with these
@@ -35,7 +37,7 @@ func (f MMProxyFlags) Config() (*Config, error) {
 		return nil, err
 	}
 	c := Default()
-	c.StateDir, c.Mark = "", uint32(f.Mark) //nolint:gosec // checkNumbers bounds it
+	c.StateDir, c.Mark, c.DrainTimeout = "", uint32(f.Mark), f.DrainTimeout
 	c.MMProxy = &MMProxy{Verbosity: f.Verbosity, ListenAdr: f.Listen}
 	c.Log.Format = LogJSON
 	if f.Verbosity > 0 {
@@ -67,6 +69,8 @@ func (f MMProxyFlags) checkNumbers() error {
 		return errors.New("-listeners: write 1 or more")
 	case f.CloseAfter < 0 || f.CloseAfter > math.MaxInt32:
 		return errors.New("-close-after: write a number of seconds, such as 60")
+	case f.DrainTimeout < 0:
+		return errors.New("-drain-timeout: write a time such as 30s, or 0")
 	}
 	return nil
 }
