@@ -1,0 +1,35 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/record"
+)
+
+// storePath returns the store's place in state_dir.
+func storePath(cfg *Config) string { return filepath.Join(cfg.StateDir, "users.db") }
+
+// openUsers opens the store and reads the config's users. feed may be nil.
+// offline is for a command on a box where no gateway runs.
+func openUsers(cfg *Config, log *slog.Logger, feed users.SecretFeed, offline bool) (*users.Directory, error) {
+	return users.Open(users.Options{Path: storePath(cfg), Sources: userSources(cfg), Secrets: feed, Log: log, Offline: offline})
+}
+
+// userSources returns the users that the config lists, itself or through files.
+func userSources(cfg *Config) users.Sources {
+	s := users.Sources{
+		Files: cfg.Users.Files,
+		ReadFile: func(_ context.Context, path string) ([]record.User, []string, error) {
+			return nil, nil, fmt.Errorf("%s: this build cannot read config.py", path)
+		},
+	}
+	for _, u := range cfg.Users.Secrets {
+		s.Inline = append(s.Inline, record.User{Name: u.Name, Secret: mtproto.Secret(u.Secret), Source: cfg.Path})
+	}
+	return s
+}
