@@ -174,6 +174,9 @@ func (c *checker) checkPool(p *Pool) {
 			fallback.fail("goes round in a circle (%s -> %s); remove one fallback", strings.Join(path, " -> "), p.Name)
 			return
 		}
+		if len(path) == longestChain && c.Pools[next.Fallback] != nil {
+			fallback.fail("starts a chain of more than %d pools; join some, and mark backends with backup = true", longestChain)
+		}
 	}
 }
 

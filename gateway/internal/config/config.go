@@ -221,7 +221,7 @@ func (c *Config) ServesMTProto() bool {
 // Chain returns the pool called name and those that it falls back to, in order.
 func (c *Config) Chain(name string) []*Pool {
 	var chain []*Pool
-	for p := c.Pools[name]; p != nil && len(chain) < len(c.Pools); p = c.Pools[p.Fallback] {
+	for p := c.Pools[name]; p != nil && len(chain) < min(len(c.Pools), longestChain); p = c.Pools[p.Fallback] {
 		chain = append(chain, p)
 	}
 	return chain

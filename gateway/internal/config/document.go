@@ -42,7 +42,10 @@ func (v value) problem(format string, args ...any) *Error {
 }
 
 func (v value) fail(format string, args ...any) {
-	v.doc.errs = append(v.doc.errs, v.problem(format, args...))
+	const mostKept = 50 * mostErrors // enough that the first in the file are among them
+	if len(v.doc.errs) < mostKept {
+		v.doc.errs = append(v.doc.errs, v.problem(format, args...))
+	}
 }
 
 func (v value) warn(format string, args ...any) {
@@ -58,6 +61,16 @@ func (v value) items() []value {
 	items := make([]value, len(list))
 	for i, raw := range list {
 		items[i] = v.within(v.at.item(i), v.name, raw)
+	}
+	return items
+}
+
+// atMost is items for a list that has a bound.
+func (v value) atMost(most int) []value {
+	items := v.items()
+	if len(items) > most {
+		items[most].fail("has more than %d entries; remove some", most)
+		return items[:most]
 	}
 	return items
 }

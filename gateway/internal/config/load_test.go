@@ -182,9 +182,8 @@ func TestUnusableFiles(t *testing.T) {
 	for path, want := range map[string]string{
 		dir + "/none.toml": "mmgate init",
 		dir:                "is a directory",
-		writeFile(t, dir+"/big.toml", strings.Repeat("#", MaxFileSize+1)):    "larger than 4 MiB",
-		writeFile(t, dir+"/deep.toml", "a = "+strings.Repeat("[", 1<<20)):    "deep.toml:1: not valid TOML",
-		writeFile(t, dir+"/long.toml", "a"+strings.Repeat(".a", 1<<14)+"=1"): "long.toml:1: ",
+		writeFile(t, dir+"/big.toml", strings.Repeat("#", MaxFileSize+1)): "larger than 4 MiB",
+		writeFile(t, dir+"/open.toml", "a = "+strings.Repeat("[", 1<<14)): "open.toml:1: not valid TOML",
 	} {
 		if _, err := Load(path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %.200v, want %q", path, err, want)

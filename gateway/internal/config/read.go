@@ -25,7 +25,7 @@ func readConfig(t *table) *Config {
 	for _, name := range pools.names() {
 		c.Pools[name] = readPool(name, pools.peek(name))
 	}
-	for _, item := range t.get("listen").items() {
+	for _, item := range t.get("listen").atMost(MaxListeners) {
 		l := readListener(item.table())
 		if l.Protocol == ProtocolMTProto {
 			if l.To == "" && len(c.Pools) == 0 {

@@ -146,7 +146,7 @@ func (p *Pool) readBackends(t *table) {
 		list.fail(`a pool needs a backend; write backends = ["127.0.0.1:8080"]`)
 	}
 	seen := map[Endpoint]bool{}
-	for _, item := range list.items() {
+	for _, item := range list.atMost(mostBackends) {
 		b := inherited
 		if !b.read(item) {
 			continue

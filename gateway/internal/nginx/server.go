@@ -19,7 +19,7 @@ const (
 )
 
 // mostListeners bounds what port ranges can expand to.
-const mostListeners = 1024
+const mostListeners = config.MaxListeners
 
 type listener struct {
 	config.Listener
