@@ -128,7 +128,7 @@ func (p *Pool) publish(wanted bool) {
 	list, fault := p.sources.merged(), p.sources.fault()
 	p.table.SetCDN(list.Servers[telegram.CDN])
 	v := &view{enabled: p.opts.Enabled, keepers: map[int]*keeper{}}
-	if fault == errStarting {
+	if wanted && fault == errStarting {
 		v.waitUntil = p.since.Add(Patience)
 	}
 	if !wanted || fault != nil {

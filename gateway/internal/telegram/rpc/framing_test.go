@@ -64,7 +64,7 @@ func TestRequestOnTheWire(t *testing.T) {
 		Tag: [16]byte{0: 0xaa, 15: 0xbb}, Framing: mtproto.Padded,
 	}
 	frame := append(o.AppendHead(nil, Prefix{Size: 28, QuickAck: true}), make([]byte, 28)...)
-	MarkUnencrypted(frame)
+	Vet(frame)
 	(&Writer{seq: 5}).Number(frame)
 	want := strings.Join(strings.Fields(`
 		7c000000 05000000 eef1ce36 0a1002a0 0700000000000000
@@ -73,5 +73,31 @@ func TestRequestOnTheWire(t *testing.T) {
 		18000000 ae261edb 10 aa0000000000000000000000000000bb 000000`), "")
 	if got := hex.EncodeToString(frame[:RequestHead]); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestVet(t *testing.T) {
+	const msgsAck = 0x62d6b459
+	for _, c := range []struct {
+		name         string
+		key          uint64
+		length, call uint32
+		size         int
+		want         bool
+	}{
+		{"encrypted", 1, 0, 0, 56, true},
+		{"encrypted, with a cut header", 1, 0, 0, 52, false},
+		{"key exchange", 0, 20, reqPQMulti, 40, true},
+		{"key exchange with padding", 0, 320, reqDHParams, 596, true},
+		{"longer than its packet", 0, 24, reqPQ, 40, false},
+		{"negative length", 0, 1<<32 - 4, reqPQ, 40, false},
+		{"no nonce", 0, 8, setClientDHParams, 40, false},
+		{"another call", 0, 20, msgsAck, 40, false},
+	} {
+		frame := le.AppendUint64(new(Origin).AppendHead(nil, Prefix{Size: c.size}), c.key)
+		frame = le.AppendUint32(le.AppendUint32(le.AppendUint64(frame, 0), c.length), c.call)
+		if got := Vet(frame); got != c.want {
+			t.Errorf("%s: forwarded is %v", c.name, got)
+		}
 	}
 }

@@ -79,7 +79,7 @@ type Origin struct {
 }
 
 // AppendHead appends the start of the frame that carries p. Once the packet's
-// first bytes follow it, MarkUnencrypted and Writer.Number complete it.
+// first bytes follow it, Vet and Writer.Number complete it.
 func (o *Origin) AppendHead(b []byte, p Prefix) []byte {
 	flags := uint32(flagsAlways | flagTag | flagIntermediate)
 	if o.Framing == mtproto.Abridged {
@@ -105,9 +105,35 @@ func appendAddress(b []byte, a netip.AddrPort) []byte {
 	return le.AppendUint32(append(b, ip[:]...), uint32(a.Port()))
 }
 
-// MarkUnencrypted flags the Request that starts frame if its packet names no auth key.
-func MarkUnencrypted(frame []byte) {
-	if le.Uint64(frame[RequestHead:]) == 0 {
-		frame[requestFlagsAt] |= flagUnencrypted
+// An MTProto packet starts with the id of its auth key. Without one, a message
+// id, a length and a call follow in the clear.
+const (
+	minEncrypted = 56 // key id, message key and the encrypted header
+
+	plainLengthAt = 16
+	plainCallAt   = plainLengthAt + wordLen
+	minPlainCall  = 20 // constructor and nonce
+
+	reqPQ             = 0x60469778
+	reqPQMulti        = 0xbe7e8ef1
+	reqDHParams       = 0xd712e4be
+	setClientDHParams = 0xf5045f1f
+)
+
+// Vet looks at the start of a Request's frame, up to MinPacket bytes into its
+// packet, and flags it if the packet names no auth key. False means that
+// Telegram's MTProxy would drop the packet. So do we, or one user could try
+// on a shared link what the servers never have to put up with.
+func Vet(frame []byte) bool {
+	packet, size := frame[RequestHead:], int64(le.Uint32(frame))-RequestHead-checksumLen
+	if le.Uint64(packet) != 0 {
+		return size >= minEncrypted
 	}
+	frame[requestFlagsAt] |= flagUnencrypted
+	switch le.Uint32(packet[plainCallAt:]) {
+	case reqPQ, reqPQMulti, reqDHParams, setClientDHParams:
+		length := int64(le.Uint32(packet[plainLengthAt:]))
+		return length >= minPlainCall && plainCallAt+length <= size
+	}
+	return false
 }

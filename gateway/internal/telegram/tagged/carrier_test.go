@@ -45,12 +45,14 @@ func TestPacketsOfEverySizeNearAChunksEnd(t *testing.T) {
 	r.eventually("the idle client holds no memory", func() bool { return r.Stats().Held == 0 })
 }
 
-func TestEarlyBytesComeFirstAndRuntsAreDropped(t *testing.T) {
+func TestEarlyBytesComeFirstAndNonsenseIsDropped(t *testing.T) {
 	r := newRig(t)
 	s := r.server(0)
-	u := r.user(func(p *Plan) { p.Early = slices.Concat([]byte("\x04\x00\x00\x00runt\x20\x00\x00\x00"), noise(32)) })
-	u.send(noise(40))
-	for _, size := range []int{32, 40} {
+	u := r.user(func(p *Plan) { p.Early = slices.Concat([]byte("\x04\x00\x00\x00runt\x40\x00\x00\x00"), noise(64)) })
+	u.send(noise(52))
+	u.send(make([]byte, 2*chunkLen)) // in the clear, and no key exchange
+	u.send(noise(56))
+	for _, size := range []int{64, 56} {
 		if _, got := s.request(); !bytes.Equal(got, noise(size)) {
 			t.Fatalf("got %x, want the packet of %d bytes", got, size)
 		}
@@ -170,7 +172,6 @@ func TestWhenMemoryRunsOutTheOldestHoarderGoes(t *testing.T) {
 	oldest, younger := hoard(int64(len(packet))), hoard(2*int64(len(packet)))
 	r.user().send(packet)
 	oldest.wantDone(reason.Memory)
-	s.recv() // its close
 	if _, got := s.request(); !bytes.Equal(got, packet) {
 		t.Error("the honest client's packet changed")
 	}

@@ -50,6 +50,7 @@ type Client struct {
 	state  state
 	why    reason.Reason // for the end of draining
 	tls    bool
+	known  bool // the server has had a request, and so must hear of the end
 
 	timer  relay.Timer // for waiting, the meter, idleness and draining
 	wakeAt time.Duration
@@ -196,10 +197,11 @@ func (c *Client) settle() {
 	}
 }
 
-// leave tells the server that the client is gone, and lets it drain.
-func (c *Client) leave() {
-	c.link.control(rpc.CloseConn, c.origin.Conn)
-	c.drain(reason.None)
+// sayGoodbye tells the server that the client is gone.
+func (c *Client) sayGoodbye() {
+	if c.known {
+		c.link.control(rpc.CloseConn, c.origin.Conn)
+	}
 }
 
 // drain takes the client off its link, and ends it once its queue is sent.
@@ -252,7 +254,7 @@ func (c *Client) end(why reason.Reason) {
 	h, orderly := c.host, c.state == draining && c.out.len == 0
 	c.state = gone
 	if c.link != nil {
-		c.link.control(rpc.CloseConn, c.origin.Conn)
+		c.sayGoodbye()
 		c.detach()
 	}
 	c.out.free()

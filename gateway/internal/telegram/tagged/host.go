@@ -29,6 +29,16 @@ type host struct {
 	holders []*Client       // with a part-received packet or unsent bytes
 
 	frame [rpc.RequestHead]byte // room to build headers and trailers without allocating
+	input []byte
+}
+
+// buffer returns the room for one read. It is not the loop's scratch buffer,
+// which an Owner may use when one client ends halfway through a link's read.
+func (h *host) buffer() []byte {
+	if h.input == nil {
+		h.input = make([]byte, maxRead)
+	}
+	return h.input
 }
 
 func (h *host) adopt(m *middle.Link) {

@@ -67,9 +67,9 @@ func (l *link) Ready(_ int, ev relay.Events) {
 }
 
 func (l *link) read() {
-	buf := l.host.loop.Scratch()
+	buf := l.host.buffer()
 	copy(buf, l.unread[:l.unreadLen])
-	n, ended, errno := l.recv(buf[l.unreadLen:min(len(buf), l.unreadLen+maxRead)])
+	n, ended, errno := l.recv(buf[l.unreadLen:])
 	switch {
 	case errno != 0:
 		l.end(fmt.Errorf("read: %w", errno), reason.LinkLost)
@@ -135,9 +135,7 @@ func (l *link) control(t rpc.Type, id uint64) {
 
 // request finishes the frame that a client has gathered, and takes it.
 func (l *link) request(frame *queue) {
-	head := frame.head.bytes[:]
-	rpc.MarkUnencrypted(head)
-	l.writer.Number(head)
+	l.writer.Number(frame.head.bytes[:])
 	var sum uint32
 	for c := frame.head; c != nil; c = c.next {
 		sum = l.Checksum.Update(sum, c.bytes[:c.end])

@@ -210,7 +210,7 @@ func (u *user) expect(want []byte) {
 
 // greet sends a first packet, and returns the client's conn.
 func (u *user) greet(s *server) uint64 {
-	u.send(noise(32))
+	u.send(noise(64))
 	conn, _ := s.request()
 	return conn
 }

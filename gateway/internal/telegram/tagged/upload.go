@@ -44,12 +44,13 @@ func (c *Client) read() {
 	if want == 0 {
 		return
 	}
-	buf := loop.Scratch()[:want]
+	buf := c.host.buffer()[:want]
 	n, ended, _ := c.recv(buf)
 	c.spend(true, n)
 	switch {
 	case ended:
-		c.leave()
+		c.sayGoodbye()
+		c.drain(reason.None)
 	case c.decode(buf[:n]) != nil:
 		c.end(reason.BadProtocol)
 	default:
@@ -151,10 +152,16 @@ func (c *Client) parsePrefix(b []byte) (int, error) {
 
 // gathered counts n more bytes of the packet, and passes it on once it is whole.
 func (c *Client) gathered(n int) {
-	if c.need -= int32(n); c.need == 0 {
-		c.link.request(&c.packet)
-		c.host.account(c)
+	if c.need -= int32(n); c.need > 0 {
+		return
 	}
+	if rpc.Vet(c.packet.head.bytes[:]) {
+		c.known = true
+		c.link.request(&c.packet)
+	} else {
+		c.packet.free()
+	}
+	c.host.account(c)
 }
 
 // discardInput empties the socket: closing one with unread bytes sends a reset,

@@ -1,0 +1,96 @@
+package middle
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"mmgate/gateway/internal/telegram"
+)
+
+const (
+	// A link that dies younger than this makes the next dial wait, and its server suspect.
+	youth = 5 * time.Second
+	// suspicion is how long a server that failed is tried after the others.
+	suspicion = 10 * time.Minute
+)
+
+// A Link is an open connection to a middle proxy, ready for frame 0.
+type Link struct {
+	Crypto
+	FD     int
+	DC     int
+	Slot   int // below MaxLinks, and unique among the DC's links
+	Server netip.AddrPort
+	Public netip.Addr // our address as the server sees it
+	NAT    bool       // Public is not the socket's own address
+
+	// Ended tells the pool that FD is closed: why if the link failed, and how
+	// many clients that cut.
+	Ended func(err error, clients int)
+
+	born    time.Time
+	retired bool
+}
+
+func (k *keeper) ended(l *Link, err error, clients int) {
+	k.pool.mu.Lock()
+	defer k.pool.mu.Unlock()
+	k.links[l.Slot] = nil
+	if err != nil && clients > 0 {
+		k.pool.log.Warn("a middle proxy link died, and its clients will reconnect",
+			"dc", l.DC, "server", l.Server.String(), "clients", clients, "error", err)
+	}
+	if err != nil && time.Since(l.born) < youth {
+		k.suspects[l.Server], k.diedYoung = time.Now(), true
+	}
+	k.publish()
+	signal(k.wake)
+}
+
+// order spreads the slots over the servers, and puts suspects last.
+func (k *keeper) order(slot int) []netip.AddrPort {
+	k.pool.mu.Lock()
+	defer k.pool.mu.Unlock()
+	var groups [4][]netip.AddrPort // sound IPv4, sound IPv6, then the suspects of each
+	for _, s := range k.servers {
+		g := 0
+		if s.Addr().Is6() {
+			g++
+		}
+		if time.Since(k.suspects[s]) < suspicion {
+			g += 2
+		}
+		groups[g] = append(groups[g], s)
+	}
+	for i, g := range groups {
+		turn := slot % max(len(g), 1)
+		groups[i] = slices.Concat(g[turn:], g[:turn])
+	}
+	prefer := k.pool.opts.Prefer
+	return slices.Concat(prefer.Order(slices.Concat(groups[:2]...)), prefer.Order(slices.Concat(groups[2:]...)))
+}
+
+func (k *keeper) open(d *dialer, slot int) error {
+	pool, order := k.pool, k.order(slot)
+	conn, server, err := telegram.Race(pool.ctx, order, d.dial)
+	if err != nil {
+		return err
+	}
+	l := &Link{Crypto: conn.Crypto, DC: k.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, born: time.Now()}
+	l.Ended = func(err error, clients int) { k.ended(l, err, clients) }
+	if l.FD, err = telegram.Detach(conn.TCPConn); err != nil {
+		return fmt.Errorf("take over the link to %v: %w", server, err)
+	}
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	for _, loser := range order[:slices.Index(order, server)] {
+		k.suspects[loser] = time.Now()
+	}
+	k.links[slot], k.fault = l, errStarting
+	pool.carrier.Adopt(l)
+	k.publish()
+	pool.report()
+	return nil
+}
