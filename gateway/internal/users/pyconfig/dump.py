@@ -1,0 +1,58 @@
+"""Run the config.py in argv[1] as a worker would, and print its settings as literals.
+
+A failure exits 1 and prints the line, a space and the cause.
+"""
+
+import math
+import os
+import resource
+import runpy
+import sys
+import traceback
+from collections.abc import Mapping
+
+MAX_MEMORY = 2 << 30
+
+
+def literal(value: object, depth: int = 0) -> str:
+    """Write value so that the gateway's parser reads it; bytes stand for what it cannot."""
+    if value is None or isinstance(value, bool):
+        return repr(value)
+    if isinstance(value, str):
+        return ascii(str.__str__(value))
+    if isinstance(value, int):
+        return repr(max(min(int(value), 1 << 64), -(1 << 64)))
+    if isinstance(value, float):
+        return repr(value) if math.isfinite(value) else f"float('{value}')"
+    if isinstance(value, Mapping) and depth == 0:
+        pairs = (
+            f"{literal(k, 1)}: {literal(v, 1)}"
+            for k, v in value.items()
+            if isinstance(k, (str, int))
+        )
+        return "{" + ", ".join(pairs) + "}"
+    return "b''"
+
+
+def main(path: str) -> int:
+    # The answer takes a descriptor that children do not inherit; what the file prints is dropped.
+    with os.fdopen(os.dup(1), "w", encoding="ascii", errors="replace") as answer:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[1] <= MAX_MEMORY:
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+        try:
+            settings = runpy.run_path(path)
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [0] + [f.lineno or 0 for f in frames if f.filename == path]
+            if isinstance(error, SyntaxError) and error.filename == path:
+                lines.append(error.lineno or 0)
+            answer.write(f"{lines[-1]} {type(error).__name__}: {error}")
+            return 1
+        for name, value in settings.items():
+            if name.isupper() and name.isascii() and name.isidentifier():
+                answer.write(f"{name} = {literal(value)}\n")
+    return 0
+
+
+sys.exit(main(sys.argv[1]))

@@ -1,0 +1,114 @@
+package pyconfig
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const runTimeout = 10 * time.Second
+
+//go:embed dump.py
+var dumpScript string
+
+// run has Python run the file, in the file's folder, and parses the settings that it prints.
+func (r Reader) run(ctx context.Context, path string) (*scope, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	timeout := cmp.Or(r.timeout, runTimeout)
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	answer := boundedBuffer{full: cancel}
+	cmd := exec.CommandContext(limited, r.Python, "-B", "-c", dumpScript, absolute)
+	cmd.Dir, cmd.Stdout, cmd.WaitDelay = filepath.Dir(absolute), &answer, time.Second
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+
+	err = withoutCapabilities(cmd.Run)
+	var exit *exec.ExitError
+	switch {
+	case err == nil:
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("%s: %w", path, ctx.Err())
+	case errors.Is(limited.Err(), context.DeadlineExceeded):
+		return nil, fmt.Errorf("%s: still running after %v, and was stopped; make it finish sooner", path, timeout)
+	case limited.Err() != nil:
+		return nil, fmt.Errorf("%s: its settings take more than %d MiB; split the users over several files", path, maxFileSize>>20)
+	case errors.As(err, &exit):
+		return nil, r.failure(path, answer.data.String(), exit)
+	default:
+		return nil, fmt.Errorf("%s: run Python: %w; check the python setting under [users]", path, err)
+	}
+	s, err := evaluate(path, answer.data.Bytes(), os.LookupEnv)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %s printed something other than settings; check the python setting under [users]", path, r.Python)
+	}
+	s.ran = true
+	return s, nil
+}
+
+func (r Reader) failure(path, answer string, exit error) error {
+	number, cause, _ := strings.Cut(answer, " ")
+	line, err := strconv.Atoi(number)
+	if err != nil {
+		return fmt.Errorf("%s: %s ended with %w; check that it is Python 3, and run the file with it to see why", path, r.Python, exit)
+	}
+	return fmt.Errorf("%s: Python stopped with %.300q; correct the file (it runs with no capabilities, in its own folder)",
+		place(path, line), hideSecrets(cause))
+}
+
+type boundedBuffer struct {
+	data bytes.Buffer
+	full func()
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	if b.data.Len()+len(p) > maxFileSize {
+		b.full()
+		return 0, bytes.ErrTooLarge
+	}
+	return b.data.Write(p)
+}
+
+// withoutCapabilities calls f on a thread that has given up its capabilities and
+// ends afterwards. A child inherits that state, and no_new_privs keeps it from
+// gaining any at exec, even as root.
+func withoutCapabilities(f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// The main thread never ends, and /proc/PID/status speaks for it. Hold it, so that another is taken.
+			defer runtime.UnlockOSThread()
+			done <- withoutCapabilities(f)
+			return
+		}
+		var none [2]unix.CapUserData // the ambient set empties with the permitted set
+		err := errors.Join(
+			unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+			unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]))
+		if err != nil {
+			done <- fmt.Errorf("give up capabilities: %w", err)
+			return
+		}
+		done <- f()
+	}()
+	return <-done
+}
