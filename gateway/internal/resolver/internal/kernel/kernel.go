@@ -30,11 +30,13 @@ func (s Set) String() string {
 	return s.opening.name + "/" + s.hello.name
 }
 
-// usable lists the kernels that this CPU has the instructions for and that pass the self-test.
-var usable = sync.OnceValue(func() []*kernel {
-	sound := slices.DeleteFunc(slices.Clone(native), func(k *kernel) bool { return k.missing || !k.passesSelfTest() })
-	return append(sound, portable)
-})
+var usable = sync.OnceValue(func() []*kernel { return sound(native) })
+
+// sound returns the kernels that this CPU has the instructions for and that pass the self-test, and the portable one.
+func sound(known []*kernel) []*kernel {
+	passed := slices.DeleteFunc(slices.Clone(known), func(k *kernel) bool { return k.missing || !k.passesSelfTest() })
+	return append(passed, portable)
+}
 
 // fastest is measured, not ranked, since the order differs between CPUs with the same instructions.
 var fastest = sync.OnceValue(func() Set {
@@ -46,9 +48,10 @@ var fastest = sync.OnceValue(func() Set {
 })
 
 // Names lists the kernels that can run on this CPU.
-func Names() []string {
-	var names []string
-	for _, k := range usable() {
+func Names() []string { return namesOf(usable()) }
+
+func namesOf(kernels []*kernel) (names []string) {
+	for _, k := range kernels {
 		names = append(names, k.name)
 	}
 	return names
@@ -59,15 +62,19 @@ func Choose(name string) (Set, error) {
 	if name == "" || name == "auto" {
 		return fastest(), nil
 	}
+	return choose(name, native, usable())
+}
+
+func choose(name string, known, usable []*kernel) (Set, error) {
 	named := func(k *kernel) bool { return k.name == name }
-	if i := slices.IndexFunc(usable(), named); i >= 0 {
-		return Set{usable()[i], usable()[i]}, nil
+	if i := slices.IndexFunc(usable, named); i >= 0 {
+		return Set{usable[i], usable[i]}, nil
 	}
 	problem := "is unknown"
-	if i := slices.IndexFunc(native, named); i >= 0 && native[i].missing {
-		problem = "needs a CPU with " + native[i].needs
+	if i := slices.IndexFunc(known, named); i >= 0 && known[i].missing {
+		problem = "needs a CPU with " + known[i].needs
 	} else if i >= 0 {
 		problem = "gave a wrong answer in its self-test"
 	}
-	return Set{}, fmt.Errorf("scan kernel %q %s: use auto, or one of %s", name, problem, strings.Join(Names(), ", "))
+	return Set{}, fmt.Errorf("scan kernel %q %s: use auto, or one of %s", name, problem, strings.Join(namesOf(usable), ", "))
 }

@@ -1,12 +1,11 @@
 package kernel
 
 import (
+	"crypto/aes"
 	"crypto/sha256"
 	"encoding"
 	"encoding/binary"
 	"hash"
-
-	"mmgate/gateway/internal/ctr"
 )
 
 // portable is the kernel for any CPU: the standard library, one secret at a time.
@@ -55,11 +54,10 @@ func portableOpening(p *Probe, secrets *[4]lanes, n int) {
 	for lane := range n {
 		secret := secretAt(secrets, lane)
 		copy(salt, secret[:])
-		stream := ctr.New(sha256.Sum256(input[:]), [16]byte(p.opening[ivAt:]))
-		stream.Skip(tagAt)
-		var word [4]byte
-		stream.XOR(word[:], word[:])
-		p.out[lane] = binary.LittleEndian.Uint32(word[:])
+		key := sha256.Sum256(input[:])
+		block, _ := aes.NewCipher(key[:]) // fails only for a key of the wrong length
+		block.Encrypt(p.resumer.sum[:], p.counters[0][:])
+		p.out[lane] = binary.LittleEndian.Uint32(p.resumer.sum[tagAt%aes.BlockSize:])
 	}
 }
 

@@ -14,26 +14,30 @@ const (
 	ivAt       = materialAt + 32
 	tagAt      = ivAt + aes.BlockSize
 
-	tagBlock   = tagAt / aes.BlockSize // the only keystream block that a try needs
-	tagInBlock = tagAt % aes.BlockSize
+	tagBlock = tagAt / aes.BlockSize // the only keystream block that a try needs
 )
+
+// workspace is what kernels write. It holds no pointer, or the allocator would put a header
+// before it and every vector would be out of line with the cache.
+type workspace struct {
+	digest  state
+	out     lanes
+	scratch [48]lanes // a schedule past its first 16 words
+}
 
 // Probe tries secrets against one handshake at a time. It keeps its buffers from one handshake
 // to the next, and is not safe for concurrent use.
 type Probe struct {
-	// What kernels write. These come first, so that the allocator aligns them with cache lines.
-	digest  state
-	out     lanes
-	scratch [96]lanes
+	*workspace // nil until the first scan
 
 	kernel   *kernel
 	isHello  bool
 	possible bool // the handshake is long enough to be anyone's
 	prepared bool // what the kernel needs is filled in
 
-	opening mtproto.Header
-	counter [aes.BlockSize]byte
-	key     sharedBlock
+	opening  mtproto.Header
+	counters [4][aes.BlockSize]byte // the tag block's counter, to fill the widest vector
+	key      sharedBlock
 
 	hello     mtproto.ClientHello
 	message   []byte // what the hello's signature covers
@@ -46,9 +50,6 @@ type Probe struct {
 func (p *Probe) Opening(set Set, opening []byte) {
 	p.kernel, p.isHello, p.prepared = set.opening, false, false
 	p.possible = copy(p.opening[:], opening) == mtproto.HeaderLen
-	low, carry := bits.Add64(binary.BigEndian.Uint64(p.opening[ivAt+8:]), tagBlock, 0)
-	binary.BigEndian.PutUint64(p.counter[:], binary.BigEndian.Uint64(p.opening[ivAt:])+carry)
-	binary.BigEndian.PutUint64(p.counter[8:], low)
 }
 
 // Hello makes p try secrets against a FakeTLS hello in one record, which must not change meanwhile.
@@ -146,8 +147,16 @@ func (p *Probe) run(c *Chunk, group, n int) {
 // prepare does the work that all secrets share. A hinted client never needs it.
 func (p *Probe) prepare() {
 	p.prepared = true
+	if p.workspace == nil {
+		p.workspace = new(workspace)
+	}
 	if !p.isHello {
 		p.key.setKeyMaterial(p.opening[materialAt:ivAt])
+		low, carry := bits.Add64(binary.BigEndian.Uint64(p.opening[ivAt+8:]), tagBlock, 0)
+		for i := range p.counters {
+			binary.BigEndian.PutUint64(p.counters[i][:], binary.BigEndian.Uint64(p.opening[ivAt:])+carry)
+			binary.BigEndian.PutUint64(p.counters[i][8:], low)
+		}
 		return
 	}
 	p.message = append(p.message[:0], p.hello...)

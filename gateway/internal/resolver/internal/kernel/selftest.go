@@ -34,7 +34,7 @@ func (t *trial) start(k *kernel, isHello bool) lanes {
 	} else {
 		t.probe.Opening(Set{k, k}, t.handshake[:])
 	}
-	t.probe.out = lanes{}
+	t.probe.workspace = new(workspace) // with no other kernel's answer in it
 	t.probe.run(&t.chunk, 0, GroupLen)
 	return t.probe.out
 }
