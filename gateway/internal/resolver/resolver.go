@@ -25,13 +25,15 @@ const (
 	DefaultQueue = 4096
 )
 
-// maxHints keeps a mistyped bound from taking all memory.
-const maxHints = 1 << 26
+const (
+	maxHints       = 1 << 26 // keeps a mistyped bound from taking all memory
+	hintsPerSecret = 4       // the least that the default bound leaves to each
+)
 
 // Options configures a Resolver. The zero value is ready to use.
 type Options struct {
 	Kernel  string // one of Kernels; "" or "auto" picks the fastest
-	Hints   int    // most hints kept; a client takes two
+	Hints   int    // most hints kept, two for a client; 0 is DefaultHints, or more for a large table
 	Queue   int    // most handshakes that wait for a scan
 	Workers int    // scanning goroutines, fixed by New; 0 is one for each core
 
@@ -87,6 +89,7 @@ type Stats struct {
 // Resolver holds the secrets, the hints and the scan queue. It is safe for concurrent use.
 type Resolver struct {
 	settings atomic.Pointer[settings]
+	changing sync.Mutex // held to replace settings
 	secrets  secretSet
 	recent   recentSecrets
 	queue    *queue
@@ -97,9 +100,10 @@ type Resolver struct {
 
 // settings is what a reload can change.
 type settings struct {
-	kernels kernel.Set
-	hints   *hintTable
-	knownDC func(int16) bool
+	kernels   kernel.Set
+	knownDC   func(int16) bool
+	hintLimit int // Options.Hints
+	hints     *hintTable
 }
 
 // Kernels lists the names that Options.Kernel can take on this CPU, besides "auto".
@@ -119,6 +123,7 @@ func New(opts Options) (*Resolver, error) {
 	r := &Resolver{queue: newQueue()}
 	r.finders.New = func() any { return r.NewSearcher() }
 	r.secrets.current.Store(new(tables))
+	r.settings.Store(new(settings))
 	commit, err := r.Prepare(opts)
 	if err != nil {
 		return nil, err
@@ -144,13 +149,28 @@ func (r *Resolver) Prepare(opts Options) (commit func(), err error) {
 		return nil, err
 	}
 	return func() {
-		var hints *hintTable
-		if old := r.settings.Load(); old != nil {
-			hints = old.hints
-		}
-		r.settings.Store(&settings{kernels, hints.resized(cmp.Or(opts.Hints, DefaultHints)), opts.KnownDC})
+		r.changing.Lock()
+		defer r.changing.Unlock()
+		r.publish(settings{kernels, opts.KnownDC, opts.Hints, r.settings.Load().hints})
 		r.queue.setLimit(cmp.Or(opts.Queue, DefaultQueue))
 	}, nil
+}
+
+// publish gives next a hint table of the right size, and puts it in force. The caller holds r.changing.
+func (r *Resolver) publish(next settings) {
+	size := DefaultHints
+	for size < min(hintsPerSecret*r.secrets.current.Load().live.len, maxHints) {
+		size *= 2
+	}
+	next.hints = next.hints.resized(cmp.Or(next.hintLimit, size))
+	r.settings.Store(&next)
+}
+
+// fitHints follows a change in the number of secrets.
+func (r *Resolver) fitHints() {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	r.publish(*r.settings.Load())
 }
 
 // Close answers every unfinished job with Busy, and returns when the workers have stopped.
@@ -160,10 +180,16 @@ func (r *Resolver) Close() {
 }
 
 // Replace makes all the whole table. It takes time in proportion to their number, and searches go on meanwhile.
-func (r *Resolver) Replace(all []mtproto.Secret) { r.secrets.replace(all) }
+func (r *Resolver) Replace(all []mtproto.Secret) {
+	r.secrets.replace(all)
+	r.fitHints()
+}
 
 // Add puts a secret in the table, unless it is there.
-func (r *Resolver) Add(secret mtproto.Secret) { r.secrets.add(secret) }
+func (r *Resolver) Add(secret mtproto.Secret) {
+	r.secrets.add(secret)
+	r.fitHints()
+}
 
 // Remove takes a secret out of the table, if it is there.
 func (r *Resolver) Remove(secret mtproto.Secret) { r.secrets.remove(secret) }
