@@ -45,6 +45,9 @@ func (d Dialer) TCP(to netip.AddrPort) (fd int, moved bool, err error) {
 // If an earlier socket from UDP, in any process, has the same two addresses,
 // the new one takes its replies over. Where that is not wanted, dial from port 0.
 func (d Dialer) UDP(to netip.AddrPort) (fd int, moved bool, err error) {
+	if from := unmap(d.From); mayBeBroadcast(from.Addr()) && isBroadcast(from) {
+		return -1, false, ErrSource
+	}
 	return d.dial(unix.SOCK_DGRAM, to)
 }
 
@@ -158,15 +161,15 @@ func borrow(fd int, from netip.AddrPort) error {
 func (d Dialer) verify(fd int, to netip.AddrPort) error {
 	const firstEphemeralPort = 1024 // at the lowest
 	mayMeetItself := d.From.Port() == 0 && to.Port() >= firstEphemeralPort
-	mayBeBroadcast := d.From.Addr().Is4() && d.From.Addr().As4()[3]&3 == 3
-	if !mayMeetItself && !mayBeBroadcast {
+	mayBeReplaced := mayBeBroadcast(d.From.Addr())
+	if !mayMeetItself && !mayBeReplaced {
 		return nil
 	}
 	local, err := LocalAddr(fd)
 	switch {
 	case err != nil:
 		return err
-	case mayBeBroadcast && local.Addr() != d.From.Addr():
+	case mayBeReplaced && local.Addr() != d.From.Addr():
 		err = ErrSource
 	case local == to:
 		err = unix.ECONNREFUSED
@@ -176,6 +179,20 @@ func (d Dialer) verify(fd int, to netip.AddrPort) error {
 	// A reset leaves no TIME_WAIT entry on the backend's port.
 	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	return err
+}
+
+// mayBeBroadcast reports whether ip is the last of some subnet that has a broadcast address.
+func mayBeBroadcast(ip netip.Addr) bool { return ip.Is4() && ip.As4()[3]&3 == 3 }
+
+// isBroadcast asks the routing table, and sends nothing. A UDP socket that is
+// bound to such an address goes on reporting it, but sends from the host's own.
+func isBroadcast(addr netip.AddrPort) bool {
+	fd, err := socket(unix.AF_INET, unix.SOCK_DGRAM)
+	if err != nil {
+		return false // and the dial fails as this did
+	}
+	defer closeFD(fd)
+	return errors.Is(callWith(unix.SYS_CONNECT, fd, addr), unix.EACCES)
 }
 
 // DialUnix connects to the stream socket at path; a leading @ names an abstract
