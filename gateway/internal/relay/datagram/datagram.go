@@ -36,20 +36,24 @@ type Policy interface {
 	// origin of the sender's previous datagram, or zero if that flow has ended.
 	// A reason other than None drops the datagram.
 	Parse(data []byte, path Path, last Origin) (o Origin, n int, why reason.Reason)
-	// Open admits a new flow, and dials its backend.
-	Open(loop int, o Origin, path Path) (Session, Route, reason.Reason)
+	Opener
 	// Refused is told of each datagram that found no flow and made none.
 	Refused(loop int, path Path, why reason.Reason)
-	// Lost is told of datagrams that Session.Pass let by and the kernel did not take.
+	// Lost is told of datagrams of a flow that the kernel did not take.
 	Lost(loop, datagrams int)
+}
+
+// Opener begins flows.
+type Opener interface {
+	// Open admits a new flow, and dials its backend.
+	Open(loop int, o Origin, path Path) (Session, Route, reason.Reason)
 }
 
 // Session is the policy's side of one flow. Calls never overlap, but they come
 // from any loop.
 type Session interface {
-	// Pass counts a datagram's payload, on its way up to the backend or down from
-	// it. It returns false to drop the datagram.
-	Pass(loop int, up bool, size int) bool
+	// Count is told of a datagram's payload, on its way up to the backend or down from it.
+	Count(loop int, up bool, size int)
 	// Unreachable reports that the backend refused a datagram. The flow goes on:
 	// over the route returned, or else over the one it has.
 	Unreachable(loop int) (Route, bool)
@@ -61,6 +65,6 @@ type Session interface {
 type Route struct {
 	FD       int           // a connected, non-blocking socket, which the flow now owns
 	Up, Down []byte        // go before each payload, and are never changed
-	UpOnce   bool          // Up goes before the first payload only
+	UpOnce   bool          // Up goes before the first payload only, and again after a refusal
 	Idle     time.Duration // the flow ends when nothing has moved for this long
 }

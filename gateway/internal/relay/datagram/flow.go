@@ -26,6 +26,7 @@ type flow struct {
 	replyTo  hop     // the latest sender, and the address that it wrote to
 	name     key     // in Table.bySender, or zero
 	active   time.Duration
+	greeted  bool // route.Up has gone out, and has not been refused
 	reported bool // a call of unreachable is on its way to the owner
 }
 
@@ -38,13 +39,13 @@ func (f *flow) forward(s *Socket, requests []slot) (lost int) {
 	}
 	f.replyTo, f.active = requests[len(requests)-1].from, s.loop.Now()
 	for i := range requests {
-		if !f.session.Pass(s.loop.Index(), true, len(requests[i].payload)) {
-			continue
+		f.session.Count(s.loop.Index(), true, len(requests[i].payload))
+		header := f.route.Up
+		if f.route.UpOnce && f.greeted {
+			header = nil
 		}
-		s.batch.queue(f.route.Up, requests[i].payload)
-		if f.route.UpOnce {
-			f.route.Up = nil
-		}
+		s.batch.queue(header, requests[i].payload)
+		f.greeted = true
 	}
 	lost, unreachable := s.batch.send(f.route.FD)
 	if unreachable && !f.reported { // the write took the error that the owner would have read
@@ -79,9 +80,8 @@ func (f *flow) queueReplies(replies []slot) {
 	defer f.mu.Unlock()
 	f.active = s.loop.Now()
 	for i := range replies {
-		if f.session.Pass(s.loop.Index(), false, len(replies[i].payload)) {
-			replies[i].address(s.batch.queue(f.route.Down, replies[i].payload), &f.replyTo)
-		}
+		f.session.Count(s.loop.Index(), false, len(replies[i].payload))
+		replies[i].address(s.batch.queue(f.route.Down, replies[i].payload), &f.replyTo)
 	}
 }
 
@@ -106,6 +106,7 @@ func (f *flow) reroute(fd int) bool {
 	if f.session == nil || f.route.FD != fd {
 		return true
 	}
+	f.greeted = false
 	route, ok := f.session.Unreachable(loop.Index())
 	if !ok {
 		return true

@@ -2,6 +2,7 @@ package datagram
 
 import (
 	"fmt"
+	"net/netip"
 
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
@@ -15,7 +16,7 @@ type Socket struct {
 	loop     *relay.Loop
 	batch    *batch
 	fd       int
-	port     uint16
+	local    netip.AddrPort // as bound
 	flows    *flow // a doubly linked list
 	reading  bool
 }
@@ -27,7 +28,7 @@ func (l *Listener) Serve(loop *relay.Loop, fd int) (*Socket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read a UDP listener's address: %w", err)
 	}
-	s := &Socket{listener: l, loop: loop, batch: l.table.batchOf(loop), fd: fd, port: local.Port(), reading: true}
+	s := &Socket{listener: l, loop: loop, batch: l.table.batchOf(loop), fd: fd, local: local, reading: true}
 	if err := loop.WatchLevel(fd, s); err != nil {
 		return nil, err
 	}
@@ -95,7 +96,7 @@ func (s *Socket) forward(f *flow, requests []slot) {
 
 // classify returns the flow of a request and strips its header, or returns nil.
 func (s *Socket) classify(policy Policy, request *slot) *flow {
-	path := request.from.path(s.port)
+	path := request.from.path(s.local.Port())
 	f, why := s.find(policy, request, path)
 	if f == nil {
 		policy.Refused(s.loop.Index(), path, why)
@@ -108,27 +109,31 @@ func (s *Socket) find(policy Policy, request *slot, path Path) (*flow, reason.Re
 		return s.flowOf(policy, Origin{Client: path.Sender, Dest: path.Local}, path)
 	}
 	var last Origin
-	f := s.listener.named(path)
-	if f != nil {
-		last = f.origin
+	named := s.listener.named(path)
+	if named != nil {
+		last = named.origin
 	}
 	origin, n, why := policy.Parse(request.payload, path, last)
-	if why != reason.None {
-		return nil, why
-	}
 	request.payload = request.payload[n:]
-	if f != nil && origin == last {
-		return f, reason.None
+	var f *flow
+	if why == reason.None {
+		if named != nil && origin == last {
+			return named, reason.None
+		}
+		f, why = s.flowOf(policy, origin, path)
 	}
-	if f, why = s.flowOf(policy, origin, path); f != nil {
+	if f != nil {
 		s.listener.name(f, path)
+	} else if named != nil {
+		// What follows without a header is the refused client's, and must not pass for the last one's.
+		s.listener.unname(named, s.listener.senderKey(path))
 	}
 	return f, why
 }
 
 // flowOf finds or opens a flow. The shard stays locked meanwhile, so that two
 // loops cannot both dial for one client.
-func (s *Socket) flowOf(policy Policy, origin Origin, path Path) (f *flow, why reason.Reason) {
+func (s *Socket) flowOf(opener Opener, origin Origin, path Path) (f *flow, why reason.Reason) {
 	table, k := s.listener.table, s.listener.originKey(origin)
 	shard := table.shardOf(&table.byOrigin, k)
 	shard.Lock()
@@ -140,11 +145,11 @@ func (s *Socket) flowOf(policy Policy, origin Origin, path Path) (f *flow, why r
 		return nil, reason.TooManyFlows
 	}
 	defer func() {
-		if f == nil { // refused, or the policy panicked
+		if f == nil { // refused, or the opener panicked
 			table.flows.Add(-1)
 		}
 	}()
-	session, route, why := policy.Open(s.loop.Index(), origin, path)
+	session, route, why := opener.Open(s.loop.Index(), origin, path)
 	if why != reason.None {
 		return nil, why
 	}
