@@ -89,6 +89,9 @@ func (p *Pipe) Running() bool { return p.owner != nil }
 // Active is the loop time at which bytes last moved.
 func (p *Pipe) Active() time.Duration { return p.active }
 
+// DropClientCodec passes the client's bytes on untouched from the next read. The codec itself may call it.
+func (p *Pipe) DropClientCodec() { p.up.codec = nil }
+
 // Ready implements Handler.
 func (p *Pipe) Ready(fd int, ev Events) {
 	from, to := &p.up, &p.down

@@ -1,0 +1,135 @@
+package gateway
+
+import (
+	"cmp"
+	"log/slog"
+	"math"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/gate"
+	"mmgate/gateway/internal/logs"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/sni"
+	"mmgate/gateway/internal/tally"
+	"mmgate/gateway/internal/upstream"
+)
+
+// era is one loaded config, in the form that the data path reads. It never changes, and a connection
+// keeps the era in which it arrived.
+type era struct {
+	cfg       *Config
+	entrances []*entrance
+	routes    map[string]*route // by a pool's name, and config.ToTelegram
+
+	modes     mtproto.Mode
+	window    mtproto.Window
+	maxConns  int64
+	verbosity int // as go-mmproxy's -v
+
+	holders        atomic.Int64 // its connections, and one while it is in force
+	releaseRouting func()
+}
+
+// entrance is one listener in one era.
+type entrance struct {
+	*config.Listener
+	era *era
+
+	name    string
+	to      *route     // nil: only a header or a server name leads anywhere
+	names   *sni.Table // nil without sni
+	proxies *gate.Set  // the senders of PROXY headers
+	allowed *gate.Set  // nil: everyone
+	access  *logs.Access
+
+	// These two pass from era to era.
+	tally   *tally.Listener
+	limiter *gate.Limiter
+}
+
+// route is a destination, and through fallback those that stand in for it.
+type route struct {
+	name     string
+	settings *config.Pool // nil: Telegram
+	pool     *upstream.Pool
+	fallback *route
+}
+
+func (g *Gateway) newEra(cfg *Config, pools *upstream.Plan, access *logs.AccessPlan) *era {
+	e := &era{
+		cfg:      cfg,
+		routes:   map[string]*route{config.ToTelegram: {name: config.ToTelegram}},
+		modes:    modesOf(cfg.MTProto.Modes),
+		window:   mtproto.Window{Ahead: cfg.MTProto.ClockAhead, Behind: cfg.MTProto.ClockBehind},
+		maxConns: int64(cmp.Or(cfg.Limits.Connections, connectionsThatFit(len(g.loops)))),
+	}
+	e.holders.Store(1)
+	if cfg.MMProxy != nil {
+		e.verbosity = cfg.MMProxy.Verbosity
+	} else if cfg.Log.Level <= slog.LevelDebug {
+		e.verbosity = traceSteps
+	}
+	for name, p := range cfg.Pools {
+		e.routes[name] = &route{name: name, settings: p, pool: pools.Pool(name)}
+	}
+	for name, p := range cfg.Pools {
+		e.routes[name].fallback = e.routes[p.Fallback]
+	}
+	for i := range cfg.Listeners {
+		e.entrances = append(e.entrances, g.newEntrance(e, &cfg.Listeners[i], access))
+	}
+	return e
+}
+
+func (g *Gateway) newEntrance(e *era, l *config.Listener, access *logs.AccessPlan) *entrance {
+	in := &entrance{
+		Listener: l, era: e, name: l.Addr.String(), to: e.routes[l.To],
+		names: sni.NewTable(l.SNI), proxies: gate.NewSet(l.ProxyProtocol), access: access.Log(l.AccessLog),
+	}
+	if len(l.Allow)+len(l.Deny) > 0 {
+		in.allowed = gate.Allowed(l.Allow, l.Deny)
+	}
+	if old := g.era.Load(); old != nil {
+		for _, before := range old.entrances {
+			if before.key() == in.key() {
+				in.tally, in.limiter = before.tally, before.limiter
+				return in
+			}
+		}
+	}
+	in.tally, in.limiter = tally.NewListener(len(g.loops)), gate.NewLimiter()
+	return in
+}
+
+// enter keeps the era's routing in place until leave. The caller got the era from a port, which holds it too.
+func (e *era) enter() { e.holders.Add(1) }
+
+func (e *era) leave() {
+	if e.holders.Add(-1) == 0 {
+		go e.releaseRouting()
+	}
+}
+
+func modesOf(m config.Modes) (set mtproto.Mode) {
+	for mode, on := range map[mtproto.Mode]bool{mtproto.Classic: m.Classic, mtproto.Secure: m.Secure, mtproto.TLS: m.TLS} {
+		if on {
+			set |= mode
+		}
+	}
+	return set
+}
+
+// connectionsThatFit is how many clients, at two descriptors each, leave room for everything else.
+func connectionsThatFit(loops int) int {
+	const reserved = 128 // listeners, the store, logs, probes, middle proxy links
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return math.MaxInt32
+	}
+	all := int(min(limit.Cur, math.MaxInt32))
+	return (all - min(reserved+loops*relay.SpareDescriptors, all/2)) / 2
+}

@@ -1,0 +1,160 @@
+// Package gateway is mmgate itself: it accepts a connection, learns who the client is, picks a
+// destination and moves the bytes.
+//
+// A TCP client's path runs through these files in order: accept.go, greet.go (the PROXY header and
+// the listener's limits), identify.go (the MTProto user) or stranger.go (server names and the mask
+// site), dispatch.go and dial.go, and bridge.go, which hands both sockets to the relay.
+package gateway
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"mmgate/gateway/internal/logs"
+	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/replay"
+	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/tally"
+	"mmgate/gateway/internal/upstream"
+	"mmgate/gateway/internal/users"
+)
+
+// Options is what a Gateway needs besides its Config.
+type Options struct {
+	Log     io.Writer // nil: standard error
+	Version string
+}
+
+// Gateway serves one configuration after another. Its methods may be called from any goroutine.
+type Gateway struct {
+	log     *logs.Log
+	version string
+	tally   *tally.Gateway
+	loops   []*relay.Loop
+	shards  []*shard // one for each loop
+
+	// These outlive reloads. Without a state_dir there are no users, and the second group is nil.
+	sockets  *sockets
+	routing  *routing
+	pools    *upstream.Set
+	access   *logs.AccessSet
+	masks    *mask.Mask
+	telegram *telegramSide
+	udp      *udpSide
+
+	users    *users.Directory
+	resolver *resolver.Resolver
+	replay   *replay.Cache
+	fleet    *fleetSide
+	admin    *adminSide
+
+	era      atomic.Pointer[era]
+	draining atomic.Bool
+	ready    chan struct{}
+	aborted  chan struct{}
+	abort    sync.Once
+
+	changing sync.Mutex // held through a reload, and whenever ports is used
+	ports    map[portKey]port
+	serving  bool // the ports accept clients
+
+	cleanups []func() // undo New, last first
+}
+
+// New opens the store and the ports, and sets up the routing. Clients wait in the kernel's queues
+// until Run, which must follow because it also takes all of that down.
+func New(cfg *Config, opts Options) (*Gateway, error) {
+	g := &Gateway{
+		log:     logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, logFormat(cfg)),
+		version: opts.Version,
+		tally:   tally.NewGateway(),
+		ready:   make(chan struct{}),
+		aborted: make(chan struct{}),
+		ports:   map[portKey]port{},
+	}
+	g.onClose(g.log.Close)
+	if err := g.open(cfg); err != nil {
+		g.close()
+		return nil, err
+	}
+	g.log.Flush()
+	return g, nil
+}
+
+func (g *Gateway) open(cfg *Config) (err error) {
+	if g.sockets, err = g.inheritSockets(); err != nil {
+		return err
+	}
+	g.onClose(g.sockets.close)
+	g.routing = newRouting(g.log.Logger)
+	g.onClose(g.routing.close)
+	g.access = logs.NewAccessSet(g.log.Logger)
+	g.onClose(g.access.Close)
+	g.masks = mask.New(g.log.Logger)
+	g.onClose(g.masks.Close)
+	if cfg.StateDir != "" {
+		if err := g.openState(cfg); err != nil {
+			return err
+		}
+	}
+	g.pools = upstream.New(upstream.Options{Log: g.log.Logger, Secret: g.probeSecret, Resolved: g.routing.resolved})
+	g.onClose(g.pools.Close)
+	if err := g.startLoops(cfg.Loops); err != nil {
+		return err
+	}
+	g.telegram = newTelegramSide(g.loops, g.log.Logger)
+	g.onClose(g.telegram.close)
+	g.udp = newUDPSide(g)
+	if cfg.StateDir != "" {
+		g.admin = newAdminSide(g)
+		g.onClose(g.admin.close)
+	}
+	g.onClose(g.closePorts)
+	return g.apply(cfg)
+}
+
+func (g *Gateway) startLoops(n int) error {
+	n = cmp.Or(n, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)))
+	// A loop sleeps in the kernel with its P. With none to spare, the runtime's monitor would keep
+	// taking them away, which costs a wake-up for each event.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), n+1))
+	for i := range n {
+		loop, err := relay.NewLoop(relay.Options{Index: i, OnPanic: g.panicked})
+		if err != nil {
+			return err
+		}
+		g.loops, g.shards = append(g.loops, loop), append(g.shards, newShard(g, loop))
+		go loop.Run()
+		g.onClose(loop.Stop)
+	}
+	return nil
+}
+
+func (g *Gateway) panicked(value any, stack []byte) {
+	g.tally.Panics.Add(1)
+	g.log.Error("a bug ended one connection; please report this", "panic", fmt.Sprint(value), "stack", string(stack))
+}
+
+// config returns the configuration in force.
+func (g *Gateway) config() *Config { return g.era.Load().cfg }
+
+func (g *Gateway) onClose(f func()) { g.cleanups = append(g.cleanups, f) }
+
+func (g *Gateway) close() {
+	for i := len(g.cleanups) - 1; i >= 0; i-- {
+		g.cleanups[i]()
+	}
+}
+
+func logFormat(cfg *Config) logs.Format {
+	if cfg.MMProxy != nil {
+		return logs.MMProxy
+	}
+	return logs.Format(cfg.Log.Format)
+}

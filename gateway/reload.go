@@ -1,0 +1,140 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/logs"
+)
+
+var errStopping = errors.New("the gateway is stopping, and takes no new config")
+
+// Reload reads the config file again and applies it, dropping no client. After an error nothing has
+// changed. It logs its outcome, and does nothing for a Config that came from flags.
+func (g *Gateway) Reload() error {
+	path := g.config().Path
+	if path == "" {
+		return nil
+	}
+	err := g.reload(path)
+	if err != nil {
+		g.tally.BadReloads.Add(1)
+		g.log.Error("reload refused; the old config stays in force", "error", err)
+		return err
+	}
+	g.tally.Reloads.Add(1)
+	g.log.Info("reloaded", "config", path)
+	return nil
+}
+
+func (g *Gateway) reload(path string) error {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	if g.draining.Load() {
+		return errStopping
+	}
+	cfg, err := Load(path)
+	if err != nil {
+		return err
+	}
+	switch old := g.config(); {
+	case cfg.StateDir != old.StateDir:
+		return fmt.Errorf("%s: state_dir cannot change while the gateway runs; stop it, move the folder and start it again", path)
+	case cfg.Loops != old.Loops:
+		return fmt.Errorf("%s: a reload cannot change loops; `mmgate upgrade` can, and drops no client", path)
+	}
+	return g.apply(cfg)
+}
+
+// change collects the two halves of a reload: all that can fail is done first and can be undone,
+// and what follows cannot fail.
+type change struct{ commits, undos []func() }
+
+// add takes the results of a part's prepare method. Either function may be nil.
+func (c *change) add(commit, undo func(), err error) error {
+	if err != nil {
+		return err
+	}
+	if commit != nil {
+		c.commits = append(c.commits, commit)
+	}
+	if undo != nil {
+		c.undos = append(c.undos, undo)
+	}
+	return nil
+}
+
+// addFinal is add for a part that has nothing to undo.
+func (c *change) addFinal(commit func(), err error) error { return c.add(commit, nil, err) }
+
+// apply puts cfg in force, wholly or not at all.
+func (g *Gateway) apply(cfg *Config) error {
+	var c change
+	if err := g.prepare(&c, cfg); err != nil {
+		for _, undo := range slices.Backward(c.undos) {
+			undo()
+		}
+		return err
+	}
+	g.log.Set(cfg.Log.Level, logFormat(cfg))
+	for _, commit := range c.commits {
+		commit()
+	}
+	for _, warning := range cfg.Warnings {
+		g.log.Warn("config", "warning", warning)
+	}
+	return nil
+}
+
+func (g *Gateway) prepare(c *change, cfg *Config) error {
+	if g.users != nil {
+		if err := g.prepareState(c, cfg); err != nil {
+			return err
+		}
+	}
+	if err := c.addFinal(g.telegram.prepare(cfg)); err != nil {
+		return err
+	}
+	pools, err := g.pools.Prepare(context.Background(), poolSpecs(cfg))
+	if err != nil {
+		return err
+	}
+	access, err := g.access.Prepare(accessLogPaths(cfg.Listeners), logs.Format(cfg.Log.Format))
+	if err != nil {
+		return err
+	}
+	c.undos = append(c.undos, access.Abort)
+	next := g.newEra(cfg, pools, access)
+	commitPorts, undoPorts, err := g.preparePorts(next)
+	if err != nil {
+		return err
+	}
+	c.undos = append(c.undos, undoPorts)
+	if next.releaseRouting, err = g.routing.hold(cfg); err != nil {
+		return err
+	}
+	c.undos = append(c.undos, next.releaseRouting)
+	c.commits = append(c.commits, pools.Commit, access.Commit, func() {
+		g.masks.Configure(maskOptions(cfg))
+		old := g.era.Swap(next)
+		commitPorts()
+		if old != nil {
+			old.leave()
+		}
+	})
+	if g.admin == nil {
+		return nil
+	}
+	return c.add(g.admin.prepare(cfg))
+}
+
+func accessLogPaths(listeners []config.Listener) []string {
+	paths := make([]string, len(listeners))
+	for i := range listeners {
+		paths[i] = listeners[i].AccessLog
+	}
+	return paths
+}

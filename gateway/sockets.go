@@ -1,0 +1,156 @@
+package gateway
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// sockets owns every listening descriptor, under a key such as "tcp :443", so that an upgrade can
+// pass them all on and the successor can find each again.
+type sockets struct {
+	mu        sync.Mutex
+	open      map[string][]int
+	inherited map[string][]int // from the process before us, and not asked for yet
+}
+
+func newSockets(inherited map[string][]int) *sockets {
+	return &sockets{open: map[string][]int{}, inherited: inherited}
+}
+
+// take returns n or more sockets for key: those that were inherited, and as many more from listen
+// as are missing. They stay open until release.
+func (s *sockets) take(key string, n int, listen func(missing int) ([]int, error)) ([]int, error) {
+	s.mu.Lock()
+	fds := s.inherited[key]
+	s.mu.Unlock()
+	if len(fds) < n {
+		more, err := listen(n - len(fds))
+		if err != nil {
+			return nil, err
+		}
+		fds = append(fds, more...)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.inherited, key)
+	s.open[key] = fds
+	return fds, nil
+}
+
+// release closes key's sockets in this process.
+func (s *sockets) release(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	closeAll(s.open[key])
+	delete(s.open, key)
+}
+
+// holdsPort reports whether we have a listener's socket on that port, at any address.
+func (s *sockets) holdsPort(network string, port uint16) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, set := range []map[string][]int{s.open, s.inherited} {
+		for key := range set {
+			if strings.HasPrefix(key, network+" ") && strings.HasSuffix(key, fmt.Sprint(":", port)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// listener is take for a server that runs in goroutines. Its key must not begin as a port's does.
+// Closing the listener releases the key, and never removes a unix socket's file.
+func (s *sockets) listener(key string, listen func() (net.Listener, error)) (net.Listener, error) {
+	fds, err := s.take(key, 1, func(int) ([]int, error) {
+		l, err := listen()
+		if err != nil {
+			return nil, err
+		}
+		defer l.Close()
+		if file, ok := l.(*net.UnixListener); ok {
+			file.SetUnlinkOnClose(false)
+		}
+		fd, err := descriptorOf(l.(syscall.Conn))
+		return []int{fd}, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	l, err := listenerOn(fds[0], key)
+	if err != nil {
+		s.release(key)
+		return nil, fmt.Errorf("listen on %s: %w", key, err)
+	}
+	return &heldListener{l, sync.OnceFunc(func() { s.release(key) })}, nil
+}
+
+type heldListener struct {
+	net.Listener
+	release func()
+}
+
+func (l *heldListener) Close() error {
+	defer l.release()
+	return l.Listener.Close()
+}
+
+// descriptorOf returns a copy of c's descriptor.
+func descriptorOf(c syscall.Conn) (fd int, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	if failed := raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) }); failed != nil {
+		return -1, failed
+	}
+	return fd, err
+}
+
+// listenerOn returns a listener on a copy of fd.
+func listenerOn(fd int, name string) (net.Listener, error) {
+	copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(copied), name)
+	defer file.Close()
+	return net.FileListener(file)
+}
+
+// all returns the open sockets, which stay the registry's.
+func (s *sockets) all() map[string][]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.open)
+}
+
+// dropUnclaimed closes the inherited sockets that our config has no use for.
+func (s *sockets) dropUnclaimed() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, fds := range s.inherited {
+		closeAll(fds)
+	}
+	s.inherited = nil
+}
+
+func (s *sockets) close() {
+	s.dropUnclaimed()
+	for key := range s.all() {
+		s.release(key)
+	}
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd) // the descriptor is gone whatever this says
+	}
+}

@@ -1,0 +1,7 @@
+package gateway
+
+type udpSide struct{}
+
+func newUDPSide(*Gateway) *udpSide { return &udpSide{} }
+
+func (*udpSide) newPort([]int) port { return tcpPort(nil) }
