@@ -20,6 +20,9 @@ const (
 )
 
 func main() {
+	if wantsMMProxy(os.Args[0], os.Args[1:]) {
+		os.Exit(runMMProxy(os.Args[1:], os.Stderr))
+	}
 	os.Exit(execute(os.Args[1:], os.Stdout, os.Stderr))
 }
 
