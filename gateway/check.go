@@ -1,0 +1,25 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"mmgate/gateway/internal/resolver"
+)
+
+// Check finds what Load cannot see in the file alone: mistakes in the user files,
+// and settings that this host cannot follow. It opens neither a port nor the
+// store. users counts those that the config and its files list.
+func Check(ctx context.Context, cfg *Config) (users int, warnings []string, err error) {
+	listed, warnings, err := userSources(cfg).Read(ctx)
+	errs := []error{err}
+	if _, err := resolver.ChooseKernel(cfg.MTProto.Kernel); err != nil {
+		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))
+	}
+	if _, err := readTelegramSettings(cfg, 1); err != nil {
+		errs = append(errs, fmt.Errorf("%s: %w", cfg.Path, err))
+	}
+	return len(listed), slices.Concat(cfg.Warnings, warnings), errors.Join(errs...)
+}
