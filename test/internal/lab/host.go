@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -32,7 +33,7 @@ func NewHost(t testing.TB) *Host {
 		Missing(t, "the test namespace", "run make test, or go test -exec $PWD/test/netns.sh")
 	}
 	h := &Host{t: t}
-	Check(t, onBorrowedThread(func() (err error) {
+	Check(t, onBorrowedThread(func(func()) (err error) {
 		if h.ns, err = netns.New(); err != nil {
 			return fmt.Errorf("make a network namespace: %w", err)
 		}
@@ -48,21 +49,24 @@ func NewHost(t testing.TB) *Host {
 	return h
 }
 
-// onBorrowedThread lets fn change its thread's network namespace.
-func onBorrowedThread(fn func() error) error {
+// onBorrowedThread lets fn change its thread's network namespace, until it
+// returns or calls giveBack.
+func onBorrowedThread(fn func(giveBack func()) error) error {
 	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	home, err := netns.Get()
 	if err != nil {
+		runtime.UnlockOSThread()
 		return err
 	}
-	defer func() {
+	giveBack := sync.OnceFunc(func() {
 		if err := netns.Set(home); err != nil {
 			panic(fmt.Sprintf("lab: a thread is stuck in a test's namespace: %v", err))
 		}
 		home.Close()
-	}()
-	return fn()
+		runtime.UnlockOSThread()
+	})
+	defer giveBack()
+	return fn(giveBack)
 }
 
 // With returns the same host for use in a subtest: failures go to t, and what
@@ -74,11 +78,15 @@ func (h *Host) With(t testing.TB) *Host {
 // Do runs fn inside the host. Sockets that fn opens stay there; goroutines that
 // it starts are outside.
 func (h *Host) Do(fn func() error) error {
-	return onBorrowedThread(func() error {
+	return h.enter(func(func()) error { return fn() })
+}
+
+func (h *Host) enter(fn func(leave func()) error) error {
+	return onBorrowedThread(func(giveBack func()) error {
 		if err := netns.Set(h.ns); err != nil {
 			return fmt.Errorf("enter the host: %w", err)
 		}
-		return fn()
+		return fn(giveBack)
 	})
 }
 
@@ -192,12 +200,22 @@ func (h *Host) dial(ctx context.Context, network, from, addr string) (conn net.C
 		if err != nil {
 			return nil, fmt.Errorf("dial from %q: %w", from, err)
 		}
-		dialer.Control, dialer.LocalAddr = freebind, net.TCPAddrFromAddrPort(local)
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(local)
 		if strings.HasPrefix(network, "udp") {
 			dialer.LocalAddr = net.UDPAddrFromAddrPort(local)
 		}
 	}
-	err = h.Do(func() (err error) {
+	err = h.enter(func(leave func()) (err error) {
+		dialer.Control = func(network, address string, c syscall.RawConn) error {
+			// A literal address takes only this socket, so waiting for it needs no thread.
+			if _, err := netip.ParseAddrPort(addr); err == nil {
+				leave()
+			}
+			if from == "" {
+				return nil
+			}
+			return freebind(network, address, c)
+		}
 		conn, err = dialer.DialContext(ctx, network, addr)
 		return err
 	})

@@ -20,6 +20,13 @@ var httpBlock = regexp.MustCompile(`(?m)^\s*http\s*\{`)
 // The config holds the stream and http blocks; the rest is added.
 func (h *Host) Nginx(port int, config string) *Process {
 	h.t.Helper()
+	command := h.NginxCommand(config)
+	return h.Serve(port, command[0], command[1:]...)
+}
+
+// NginxCommand returns the command line that Nginx would run.
+func (h *Host) NginxCommand(config string) []string {
+	h.t.Helper()
 	nginx, dir := Need(h.t, "nginx"), Dir(h.t)
 	if _, err := os.Stat(streamModule); err != nil {
 		Missing(h.t, "nginx's stream module", "apt-get install libnginx-mod-stream")
@@ -30,7 +37,7 @@ func (h *Host) Nginx(port int, config string) *Process {
 		daemon off; master_process off; user root; pid nginx.pid; error_log stderr;
 		events { worker_connections 16384; }
 		`+config)
-	return h.Serve(port, nginx, "-p", dir, "-e", "stderr", "-c", path)
+	return []string{nginx, "-p", dir, "-e", "stderr", "-c", path}
 }
 
 // HAProxy starts haproxy with a whole config, and waits for a TCP port.

@@ -62,7 +62,7 @@ func Connect(t testing.TB, conn net.Conn, o Options) *Conn {
 // Open performs the handshake on conn.
 func (o *Opening) Open(conn net.Conn) (*Conn, error) {
 	c := &Conn{Conn: conn, Mode: o.options.Mode, Framing: o.options.Framing, DC: o.options.DC,
-		Secret: o.options.Secret, recordSize: cmp.Or(o.options.RecordSize, maxRecord), client: true}
+		Secret: o.options.Secret, recordSize: cmp.Or(o.options.RecordSize, maxRecord), client: true, longRecords: o.options.LongRecords}
 	c.encrypt, c.decrypt, _ = streams(o.header, decodeSecret(o.options.InnerSecret))
 	if c.Mode != TLS && o.options.Coalesce {
 		c.held = o.header

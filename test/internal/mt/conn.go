@@ -28,7 +28,7 @@ type Conn struct {
 	// the stream alone, with its framing.
 	WireSent, WireReceived, StreamSent, StreamReceived atomic.Int64
 
-	client bool
+	client, longRecords bool
 
 	// These belong to the reader.
 	decrypt        cipher.Stream
@@ -97,7 +97,7 @@ func (c *Conn) takeStream(limit int) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c.client && (size == 0 || size > maxRecord) {
+		if c.client && (size == 0 || size > maxRecord && !c.longRecords) {
 			return nil, fmt.Errorf("the proxy sent a TLS record of %d bytes", size)
 		}
 		c.take(recordHeaderSize)

@@ -67,6 +67,7 @@ type Options struct {
 	HelloRecords     int       // TLS records that the hello is split over
 	Time             time.Time // default now; time.Unix(n, 0) for an uptime
 	RecordSize       int       // largest record sent afterwards; default 16,384
+	LongRecords      bool      // take records that are too long for TLS, as mtprotoproxy's are
 	InnerSecret      string    // of the obfuscated2 header; default Secret
 }
 

@@ -50,7 +50,7 @@ func checkPattern(got []byte, size int) error {
 }
 
 // whole rounds a size up to that of a packet that any proxy forwards.
-func whole(size int) int { return max(32, (size+3)&^3) }
+func whole(size int) int { return max(56, (size+3)&^3) }
 
 // Echo sends a packet of about this size to a fake, and checks the answer.
 func (c *Conn) Echo(size int) error {
@@ -70,7 +70,7 @@ func (c *Conn) expect(size int) error {
 
 // AskDownload makes a fake send about size bytes, and does not read them.
 func (c *Conn) AskDownload(size int) error {
-	return c.Send(append(le.AppendUint64([]byte(download), uint64(whole(size))), Pattern(16)...))
+	return c.Send(append(le.AppendUint64([]byte(download), uint64(whole(size))), Pattern(40)...))
 }
 
 // ReadDownload reads and checks what AskDownload asked for.
