@@ -55,8 +55,10 @@ tools: $(GOTESTSUM) .tools/tdlib/libtdjson.so
 
 lint-tools: $(GOLANGCI_LINT)
 
+# WORKLOADS, AGAINST, ROUNDS, WINDOW, WRAP and the peers' paths reach it through
+# the environment. Without a package argument, go test shows output as it comes.
 bench: build
-	MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Compare -benchtime 1x ./test/bench
+	cd test/bench && MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Compare -benchtime 1x
 
 microbench:
 	$(GOTEST) -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchmem $$($(GO) list -f '{{if ne .ImportPath "mmgate/test/bench"}}{{.ImportPath}}{{end}}' $(PACKAGES))

@@ -1,0 +1,200 @@
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"mmgate/test/internal/lab"
+)
+
+// A suite is one table: the same workloads for several contenders.
+type suite struct {
+	name, title string
+	contenders  []contender // the last is the one that is judged
+	workloads   []workload
+}
+
+type role int
+
+const (
+	ours  role = iota
+	peer       // the best of them sets the targets
+	floor      // no proxy at all
+)
+
+// A contender is one column.
+type contender struct {
+	name  string
+	role  role
+	path  string // the variable that says where a peer is, unless Debian has it
+	start func(*stage) *proxy
+}
+
+// A workload gives one figure for each of its rows. A figure that does not
+// apply to a contender is NaN.
+type workload struct {
+	name    string
+	rows    []row
+	run     func(*proxy) ([]float64, error)
+	fresh   bool     // each round needs a new process
+	rounds  int      // at most so many, for a slow workload
+	without []string // contenders that cannot take part
+}
+
+// settings come from the environment.
+type settings struct {
+	workloads, against *regexp.Regexp
+	rounds             int
+	window             time.Duration
+	wrap               []string // put before mmgate, such as a profiler
+	proxyCPU           int
+}
+
+func suites() []suite {
+	return []suite{streamSuite(), udpSuite(), telegramSuite(), crowdSuite(), jobSuite(), usersSuite(), stressSuite()}
+}
+
+func BenchmarkCompare(b *testing.B) {
+	s := readSettings(b)
+	s.proxyCPU = pinLoad(b)
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+
+	var tables []*table
+	var names []string
+	text := s.describe()
+	fmt.Print(text)
+	for _, suite := range suites() {
+		names = append(names, suite.names()...)
+		if slices.ContainsFunc(suite.names(), s.workloads.MatchString) {
+			table := s.runSuite(b, suite)
+			tables = append(tables, table)
+			text += table.markdown()
+			fmt.Print(table.markdown())
+		}
+	}
+	if len(tables) == 0 {
+		b.Fatalf("no workload matches WORKLOADS; there are:\n%s", strings.Join(names, "\n"))
+	}
+	dir := filepath.Join(lab.Root(b), "dist/bench")
+	fmt.Print(summary(tables))
+	fmt.Println("\nwrote", lab.WriteFile(b, dir, "results.md", text+summary(tables)), "and", lab.WriteFile(b, dir, "results.svg", chart(tables)))
+}
+
+func readSettings(t testing.TB) *settings {
+	s := &settings{wrap: strings.Fields(os.Getenv("WRAP"))}
+	check := func(variable string, err error) {
+		if err != nil {
+			t.Fatalf("%s: %v", variable, err)
+		}
+	}
+	var err error
+	s.workloads, err = regexp.Compile(os.Getenv("WORKLOADS"))
+	check("WORKLOADS", err)
+	s.against, err = regexp.Compile(os.Getenv("AGAINST"))
+	check("AGAINST", err)
+	s.rounds, err = strconv.Atoi(cmp.Or(os.Getenv("ROUNDS"), "5"))
+	check("ROUNDS", err)
+	s.window, err = time.ParseDuration(cmp.Or(os.Getenv("WINDOW"), "500ms"))
+	check("WINDOW", err)
+	if s.rounds < 1 || s.window <= 0 {
+		t.Fatal("ROUNDS and WINDOW must be above zero")
+	}
+	return s
+}
+
+func (s suite) names() (names []string) {
+	for _, w := range s.workloads {
+		names = append(names, s.name+"/"+w.name)
+	}
+	return names
+}
+
+// runSuite measures the chosen workloads. Those that need no new process share
+// one for each contender.
+func (s *settings) runSuite(t testing.TB, suite suite) *table {
+	table := &table{title: suite.title}
+	for _, c := range suite.contenders {
+		switch {
+		case c.role != ours && !s.against.MatchString(c.name):
+		case c.path != "" && os.Getenv(c.path) == "":
+			table.notes = append(table.notes, fmt.Sprintf("%s did not run: %s is not set.", c.name, c.path))
+		default:
+			table.columns = append(table.columns, c)
+		}
+	}
+	shared := &stage{TB: t, settings: s}
+	defer shared.clear()
+	running := map[string]*proxy{}
+	measure := func(w workload, c contender) ([]float64, error) {
+		if w.fresh {
+			own := &stage{TB: t, settings: s}
+			defer own.clear()
+			return w.run(c.start(own))
+		}
+		if running[c.name] == nil {
+			running[c.name] = c.start(shared)
+		}
+		return w.run(running[c.name])
+	}
+	for _, w := range suite.workloads {
+		if name := suite.name + "/" + w.name; s.workloads.MatchString(name) && len(table.columns) > 0 {
+			began := time.Now()
+			s.runWorkload(t, table, w, measure)
+			fmt.Fprintf(os.Stderr, "%s took %.0f s\n", name, time.Since(began).Seconds())
+		}
+	}
+	return table
+}
+
+func (s *settings) runWorkload(t testing.TB, table *table, w workload, measure func(workload, contender) ([]float64, error)) {
+	results := table.addRows(w.rows)
+	out := slices.Clone(w.without)
+	for round := range min(s.rounds, cmp.Or(w.rounds, s.rounds)) {
+		for turn := range table.columns {
+			column := (round + turn) % len(table.columns)
+			c := table.columns[column]
+			if slices.Contains(out, c.name) {
+				continue
+			}
+			figures, err := measure(w, c)
+			for i, result := range results {
+				if err != nil {
+					result.samples[column] = nil
+				} else {
+					result.add(column, figures[i])
+				}
+			}
+			if err != nil {
+				out = append(out, c.name)
+				table.notes = append(table.notes, fmt.Sprintf("%s failed the %s workload: %v.", c.name, w.name, err))
+				if c.role == ours {
+					t.Errorf("%s, %s: %v", c.name, w.name, err)
+				}
+			}
+		}
+	}
+}
+
+// TestWorkloadsRun keeps the benchmark in working order. It judges no figure.
+func TestWorkloadsRun(t *testing.T) {
+	s := &settings{
+		workloads: regexp.MustCompile(`^(stream|udp|telegram)/(download|upload|ping|round-trip|connection)$`),
+		against:   regexp.MustCompile(`no proxy|go-mmproxy|nginx|haproxy`),
+		rounds:    1, window: 20 * time.Millisecond, proxyCPU: allowedCPUs(t)[0],
+	}
+	for _, suite := range []suite{streamSuite(), udpSuite(), telegramSuite()} {
+		table := s.runSuite(t, suite)
+		if len(table.results) == 0 || len(table.notes) > 0 {
+			t.Errorf("the %s suite is not whole:\n%s", suite.name, table.markdown())
+		}
+	}
+}

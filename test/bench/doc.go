@@ -1,0 +1,9 @@
+// Package bench measures mmgate beside its peers, and holds the results against
+// the project's targets. Run it with make bench; docs/development.md has the
+// settings.
+//
+// The proxy is pinned to one core, and the clients and backends to another.
+// Each contender has a network namespace of its own with no uplink. Contenders
+// take turns within each round, so a slow spell of the machine hits them alike.
+// Every byte that comes back is checked.
+package bench

@@ -1,0 +1,167 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+// Every contender listens on proxyPort.
+const proxyPort = 8443
+
+// A stage is a testing.TB whose cleanups run at clear, so that one benchmark can
+// start and end many labs.
+type stage struct {
+	testing.TB
+	*settings
+	cleanups []func()
+}
+
+func (s *stage) Cleanup(fn func()) { s.cleanups = append(s.cleanups, fn) }
+
+func (s *stage) clear() {
+	for _, fn := range slices.Backward(s.cleanups) {
+		fn()
+	}
+}
+
+// tune lets a host open short connections for as long as a run lasts.
+func tune(h *lab.Host) *lab.Host {
+	h.Sysctl("net.ipv4.ip_local_port_range", "10000 65000")
+	h.Sysctl("net.ipv4.tcp_tw_reuse", "1")
+	return h
+}
+
+// confine returns the words that put a command on the proxy's core, with all
+// the descriptors that it may have.
+func (s *stage) confine() []string {
+	return []string{
+		lab.Need(s, "taskset"), "-c", strconv.Itoa(s.proxyCPU),
+		lab.Need(s, "prlimit"), fmt.Sprintf("--nofile=%d", descriptorLimit(s)),
+	}
+}
+
+// serve starts a confined command, and waits for its port.
+func (s *stage) serve(h *lab.Host, protocol string, port int, command ...string) *lab.Process {
+	words := slices.Concat(s.confine(), command)
+	p := h.Spawn(words[0], words[1:]...)
+	p.Await(fmt.Sprint("port ", port), func() bool { return h.Listening(protocol, port) })
+	return p
+}
+
+// A proxy is a running contender, and the way to be its client.
+type proxy struct {
+	*stage
+	process *lab.Process   // nil for no proxy
+	workers []*lab.Process // behind it, on the same core
+	gateway *lab.Gateway   // if it is mmgate with a config file
+	host    *lab.Host      // the clients'
+	dial    func(caller) (session, error)
+
+	users     int
+	addresses addressBook
+	known     []caller // have connected before, from these addresses
+}
+
+// A caller is one client. Contenders use the fields that mean something to them.
+type caller struct {
+	from string
+	user int
+	mode mt.Mode
+	dc   int
+}
+
+// A session is a client's connection to a backend that checks what it gets.
+type session interface {
+	Echo(size int) error
+	Download(size int) error
+	Upload(size int) error
+	Close() error
+}
+
+// cpu is the proxy's own user and system time.
+func (p *proxy) cpu() float64 {
+	if p.process == nil {
+		return math.NaN()
+	}
+	return p.process.CPU().Seconds()
+}
+
+func (p *proxy) workersCPU() (seconds float64) {
+	for _, worker := range p.workers {
+		seconds += worker.CPU().Seconds()
+	}
+	return seconds
+}
+
+// settle waits for the work that closed connections leave behind.
+func (p *proxy) settle() {
+	const pause = 10 * time.Millisecond
+	for range 100 {
+		before := p.cpu() + p.workersCPU()
+		time.Sleep(pause)
+		if busy := p.cpu()+p.workersCPU()-before > pause.Seconds()/20; !busy {
+			return
+		}
+	}
+}
+
+func descriptorLimit(t testing.TB) int {
+	var limit unix.Rlimit
+	lab.Check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	return int(min(limit.Max, 1<<20))
+}
+
+func allowedCPUs(t testing.TB) (cpus []int) {
+	var set unix.CPUSet
+	lab.Check(t, unix.SchedGetaffinity(0, &set))
+	for cpu := 0; len(cpus) < set.Count(); cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
+}
+
+// pinLoad moves this process to one core, and returns another for the proxies.
+func pinLoad(t testing.TB) (proxyCPU int) {
+	cpus := allowedCPUs(t)
+	if len(cpus) < 2 {
+		t.Fatal("the benchmark needs two cores: one for the proxy and one for the load")
+	}
+	var set unix.CPUSet
+	set.Set(cpus[0])
+	runtime.GOMAXPROCS(1)
+	threads, err := os.ReadDir("/proc/self/task")
+	lab.Check(t, err)
+	for _, thread := range threads {
+		id, err := strconv.Atoi(thread.Name())
+		lab.Check(t, err)
+		lab.Check(t, unix.SchedSetaffinity(id, &set))
+	}
+	return cpus[1]
+}
+
+// describe says where and how the figures were taken.
+func (s *settings) describe() string {
+	info, _ := os.ReadFile("/proc/cpuinfo") // without it the model stays unknown
+	model := "unknown CPU"
+	if match := regexp.MustCompile(`(?m)^model name\s*: (.*)`).FindSubmatch(info); match != nil {
+		model = string(match[1])
+	}
+	var system unix.Utsname
+	_ = unix.Uname(&system) // it fails only on a bad pointer
+	return fmt.Sprintf("%s, Linux %s, %s. Each cell is the median of up to %d rounds of %v, ± half their range.\n",
+		model, unix.ByteSliceToString(system.Release[:]), runtime.Version(), s.rounds, s.window)
+}
