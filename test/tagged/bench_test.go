@@ -1,0 +1,146 @@
+package tagged
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/test/internal/fakemiddle"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+const (
+	crowd     = 1000
+	transfers = 8
+	perRound  = 1 << 30 // bytes, over all transfers
+	rounds    = 5
+
+	mostLinks = 16
+	mostRatio = 0.25
+)
+
+// pythonConfig is a config.py. It is run inside the proxy, and so can point it
+// at the fake and turn off all its requests to the internet.
+const pythonConfig = `import sys
+PORT = 444
+USERS = {"alice": %q}
+AD_TAG = %q
+TLS_DOMAIN = %q
+MASK = False
+proxy = sys.modules["__main__"]
+proxy.init_ip_info = lambda: None
+proxy.create_utilitary_tasks = lambda loop: []
+proxy.my_ip_info["ipv4"] = %q
+proxy.PROXY_SECRET = bytes.fromhex("%x")
+proxy.TG_MIDDLE_PROXIES_V4 = {dc: [(%q, 8888)] for dc in (1, 2)}
+`
+
+// A contender is a proxy, and the clients that move bytes through it.
+type contender struct {
+	name string
+	addr string
+	*lab.Process
+	busy []client
+}
+
+// BenchmarkTagged counts the links of a crowd of tagged clients, and then
+// compares the CPU per gigabyte with that of the mtprotoproxy.py that
+// MTPROTOPROXY names, if it is set. The proxies take turns on one core, and the
+// clients and the fake middle proxy have another. It ignores b.N.
+func BenchmarkTagged(b *testing.B) {
+	internet, edge := lab.Pair(b)
+	w := populate(b, internet, edge, fakemiddle.Options{})
+	w.Binary, w.Wrap = lab.Release(b), splitCores(b, edge)
+	w.Write("list.conf", w.middle.List(2))
+	w.loops = 1
+	w.startTagged("")
+	all := []*contender{{name: "mmgate", addr: edge4, Process: w.Process}}
+
+	w.countLinks(b)
+	if path := os.Getenv("MTPROTOPROXY"); path != "" {
+		config := w.Write("config.py", fmt.Sprintf(pythonConfig, alice, tag, mt.Domain, lab.Edge4, fakemiddle.Secret, lab.Client4))
+		python := edge.Serve(444, w.Wrap[0], slices.Concat(w.Wrap[1:], []string{lab.Python, path, config})...)
+		all = append(all, &contender{name: "mtprotoproxy", addr: lab.Edge4 + ":444", Process: python})
+	}
+	for _, c := range all {
+		for range transfers {
+			c.busy = append(c.busy, w.connectOver(internet.Dial(c.addr), mt.Options{}))
+		}
+	}
+	compare(b, all, "down", client.Download)
+	compare(b, all, "up", client.Upload)
+	if w.dc.Visits.Len() > 0 {
+		b.Error("some clients went direct")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// splitCores pins this process to one core, and returns the words that run a
+// command on another.
+func splitCores(b *testing.B, h *lab.Host) []string {
+	var allowed unix.CPUSet
+	lab.Check(b, unix.SchedGetaffinity(0, &allowed))
+	var cores []string
+	for i := 0; len(cores) < allowed.Count(); i++ {
+		if allowed.IsSet(i) {
+			cores = append(cores, strconv.Itoa(i))
+		}
+	}
+	taskset := lab.Need(b, "taskset")
+	h.Sh(fmt.Sprintf("%s -acp %s %d", taskset, cores[len(cores)-1], os.Getpid()))
+	runtime.GOMAXPROCS(1)
+	return []string{taskset, "-c", cores[0]}
+}
+
+// countLinks leaves the crowd connected.
+func (w *world) countLinks(b *testing.B) {
+	for range crowd {
+		w.viaMiddle(mt.Options{})
+	}
+	if w.middle.Clients() != crowd || w.middle.PeakLinks() > mostLinks {
+		b.Errorf("%d clients on %d links, want %d on at most %d", w.middle.Clients(), w.middle.PeakLinks(), crowd, mostLinks)
+	}
+	b.ReportMetric(float64(w.middle.PeakLinks()), fmt.Sprintf("links/%d-clients", crowd))
+}
+
+// compare reports each contender's median, and the ratio of the first two.
+func compare(b *testing.B, all []*contender, direction string, move func(client, int) error) {
+	costs := make([][]float64, len(all))
+	for range rounds {
+		for i, c := range all {
+			costs[i] = append(costs[i], c.cost(b, move))
+		}
+	}
+	for i, c := range all {
+		slices.Sort(costs[i])
+		b.Logf("%s %s, ms of CPU per GB: %.0f", c.name, direction, costs[i])
+		b.ReportMetric(costs[i][rounds/2], c.name+"-"+direction+"-ms/GB")
+	}
+	if len(all) > 1 {
+		ratio := costs[0][rounds/2] / costs[1][rounds/2]
+		b.ReportMetric(ratio, direction+"-ratio")
+		b.Logf("%s: ratio %.3f, to be at most %.2f", direction, ratio, mostRatio)
+	}
+}
+
+// cost returns milliseconds of CPU per gigabyte, every byte of which is checked.
+func (c *contender) cost(b *testing.B, move func(client, int) error) float64 {
+	before, errs := c.CPU(), make([]error, len(c.busy))
+	var running sync.WaitGroup
+	for i, conn := range c.busy {
+		conn.SetDeadline(time.Now().Add(lab.Patience))
+		running.Go(func() { errs[i] = move(conn, perRound/transfers) })
+	}
+	running.Wait()
+	lab.Check(b, errors.Join(errs...))
+	return (c.CPU() - before).Seconds() * 1e3 / (perRound / 1e9)
+}

@@ -1,0 +1,103 @@
+package tagged
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/fakemiddle"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+const urls = `middle_config = "http://` + lab.Client4 + `/list.conf"
+middle_secret = "http://` + lab.Client4 + `/secret"
+`
+
+// publish serves the world's files at the addresses of urls, with a clock that is ahead by skew.
+func (w *world) publish(skew time.Duration) *http.Server {
+	web := &http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		out.Header().Set("Date", time.Now().Add(skew).UTC().Format(http.TimeFormat))
+		http.FileServer(http.Dir(w.Dir)).ServeHTTP(out, r)
+	})}
+	ln := w.internet.Listen(lab.Client4 + ":80")
+	go func() { _ = web.Serve(ln) }()
+	w.t.Cleanup(func() { web.Close() })
+	return web
+}
+
+func TestTheLastGoodCopyServesAfterARestart(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{}).start(tagged + urls)
+	var web *http.Server
+	w.wantRecovery("no_list", func() { web = w.publish(0) })
+	if kept, err := os.ReadFile(filepath.Join(w.StateDir, "middle-list.conf")); string(kept) != w.middle.List(2, 1) {
+		t.Errorf("the copy is %q, %v", kept, err)
+	}
+	w.Kill()
+	web.Close()
+	w.Start()
+	w.waitOn()
+	w.WaitLog("using the last good copy of the server list")
+	w.viaMiddle(mt.Options{})
+}
+
+func TestTheListsDateShowsAWrongClock(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{Skew: time.Hour})
+	w.publish(time.Hour)
+	w.start(tagged+urls).wantRecovery("clock", func() { w.middle.Set(fakemiddle.Options{}) })
+}
+
+func TestWhenTheServersMoveTheListIsFetchedAgain(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{})
+	w.publish(0)
+	w.start(tagged + urls).waitOn()
+	old := w.middle
+	w.middle = fakemiddle.New(t, w.internet.Listen(lab.Client4+":8889"), fakemiddle.Options{})
+	w.Write("list.conf", w.middle.List(2))
+	old.Close()
+	lab.Eventually(t, "links to the new server", func() bool { return w.middle.Links() > 0 })
+	w.waitOn()
+	w.viaMiddle(mt.Options{})
+}
+
+func TestAnUnlistedServerKeepsItsClientsAndGetsNoMore(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	old, c := w.middle, w.viaMiddle(mt.Options{})
+	w.middle = fakemiddle.New(t, w.internet.Listen(lab.Client4+":8889"), fakemiddle.Options{})
+	w.Write("list.conf", w.middle.List(2))
+	w.Signal(syscall.SIGHUP)
+	lab.EventuallyEqual(t, "the links to the old server", 1, old.Links)
+	w.waitOn()
+	w.viaMiddle(mt.Options{})
+	lab.Check(t, c.Echo(64))
+	c.Close()
+	lab.EventuallyEqual(t, "the links to the old server", 0, old.Links)
+}
+
+func TestABrokenListChangesNothing(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	w.Write("list.conf", "default 2;\nproxy_for 2 198.51")
+	w.Signal(syscall.SIGHUP)
+	w.WaitLog("list.conf: line 2")
+	w.viaMiddle(mt.Options{})
+}
+
+func TestTheListGivesDC203ItsAddressWithoutATag(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{})
+	// The built-in addresses, which serve until the list has been read.
+	w.internet.Own("91.105.192.100", "2a0a:f280:203:a:5000::100")
+	fake.NewDC(t, w.internet.Listen(":443"))
+	w.Write("list.conf", "proxy_for 203 "+w.dc.Addr()+";")
+	w.start(files)
+	lab.Eventually(t, "a client at the listed address", func() bool {
+		w.connect(mt.Options{DC: -203}).Close()
+		return w.dc.Visits.Len() > 0
+	})
+	if v := w.dc.Visits.Last(t); v.DC != 203 {
+		t.Errorf("the DC saw %+v", v)
+	}
+}
