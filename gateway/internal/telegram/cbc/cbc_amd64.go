@@ -49,13 +49,15 @@ func encrypt(jobs []Job, n int) {
 		j := &jobs[min(i, len(jobs)-1)]
 		keys[i], ivs[i], data[i] = j.Stream.keys, j.Stream.iv, &j.Data[0]
 	}
-	switch lanes {
-	case 1:
+	switch {
+	case lanes == 1:
 		encrypt1(&keys, &ivs, &data, n)
-	case 2:
+	case lanes == 2:
 		encrypt2(&keys, &ivs, &data, n)
-	case 4:
+	case lanes == 4:
 		encrypt4(&keys, &ivs, &data, n)
+	case jobs[0].Stream.kernel == vaes:
+		encrypt8VAES(&keys, &ivs, &data, n)
 	default:
 		encrypt8(&keys, &ivs, &data, n)
 	}

@@ -29,3 +29,6 @@ func encrypt4(keys *[8][240]byte, ivs *[8][16]byte, data *[8]*byte, n int)
 
 //go:noescape
 func encrypt8(keys *[8][240]byte, ivs *[8][16]byte, data *[8]*byte, n int)
+
+//go:noescape
+func encrypt8VAES(keys *[8][240]byte, ivs *[8][16]byte, data *[8]*byte, n int)

@@ -26,6 +26,7 @@ func main() {
 	for _, lanes := range []int{1, 2, 4, 8} {
 		encrypt(lanes)
 	}
+	encryptPairs()
 	Generate()
 }
 
@@ -193,4 +194,65 @@ func encrypt(lanes int) {
 		VMOVDQU(s, ivs.Offset(i*block))
 	}
 	RET()
+}
+
+// encryptPairs is encrypt for eight lanes, two to a register. That halves the
+// instructions, so that latency is the only limit left.
+func encryptPairs() {
+	const lanes, pair = 8, 2 * block
+	TEXT("encrypt8VAES", 0, "func(keys *[8][240]byte, ivs *[8][16]byte, data *[8]*byte, n int)")
+	Pragma("noescape")
+	keys, ivs, table := pointer("keys"), pointer("ivs"), pointer("data")
+	paired := AllocLocal(lanes * scheduleLen)
+	key := func(i, r int) Mem { return paired.Offset((r*lanes/2 + i) * pair) }
+	state := make([]VecVirtual, lanes/2)
+	for i := range state {
+		state[i] = YMM()
+		VMOVDQU(ivs.Offset(i*pair), state[i])
+		for r := 0; r <= rounds; r++ {
+			at := keys.Offset(2*i*scheduleLen + r*block)
+			VMOVDQU(loadPair(at, at.Offset(scheduleLen)), key(i, r))
+		}
+	}
+	n, at := Load(Param("n"), GP64()), GP64()
+	data := make([]Mem, lanes)
+	for i := range data {
+		data[i] = Mem{Base: GP64(), Index: at, Scale: 1}
+		MOVQ(table.Offset(i*8), data[i].Base)
+	}
+	XORQ(at, at)
+
+	Label("loop")
+	for r := 0; r <= rounds; r++ {
+		for i, s := range state {
+			switch r {
+			case 0:
+				t := loadPair(data[2*i], data[2*i+1])
+				VPXOR(key(i, r), t, t)
+				VPXOR(t, s, s)
+			case rounds:
+				VAESENCLAST(key(i, r), s, s)
+				VMOVDQU(s.AsX(), data[2*i])
+				VEXTRACTI128(U8(1), s, data[2*i+1])
+			default:
+				VAESENC(key(i, r), s, s)
+			}
+		}
+	}
+	ADDQ(U8(block), at)
+	CMPQ(at, n)
+	JB(LabelRef("loop"))
+
+	for i, s := range state {
+		VMOVDQU(s, ivs.Offset(i*pair))
+	}
+	VZEROUPPER()
+	RET()
+}
+
+func loadPair(low, high Mem) VecVirtual {
+	v := YMM()
+	VBROADCASTI128(low, v)
+	VINSERTI128(U8(1), high, v, v)
+	return v
 }
