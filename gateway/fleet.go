@@ -10,6 +10,8 @@ func (*fleetSide) prepare(*Config) (commit, undo func(), err error) { return nil
 
 func (*fleetSide) current() interface {
 	Claim(replay.Entry, func(bool))
-} { return nil }
+} {
+	return nil
+}
 
 func (*fleetSide) close() {}

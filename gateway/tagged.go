@@ -31,6 +31,9 @@ func (s *session) carryTagged() bool {
 	return s.tagged != nil
 }
 
+// Placed implements tagged.Owner.
+func (s *session) Placed() { s.dropSetup() }
+
 // Done implements tagged.Owner.
 func (s *session) Done(why reason.Reason) {
 	s.blame(why)

@@ -24,7 +24,6 @@ type telegramSide struct {
 
 // telegramSettings is the [telegram] table in the terms of the packages that act on it.
 type telegramSettings struct {
-	tag    *config.Secret   // nil: only users' own tags
 	socks  *telegram.SOCKS5 // nil: DCs are dialled directly
 	dcs    telegram.Options
 	middle middle.Options
@@ -64,7 +63,6 @@ func readTelegramSettings(cfg *Config, loops int) (s *telegramSettings, err erro
 	c := &cfg.Telegram
 	prefer := map[config.Family]telegram.Family{config.FamilyIPv4: telegram.IPv4, config.FamilyIPv6: telegram.IPv6}[c.Prefer]
 	s = &telegramSettings{
-		tag:    c.AdTag,
 		dcs:    telegram.Options{Overrides: c.DC, Prefer: prefer},
 		memory: cmp.Or(cfg.Limits.TaggedMemory, tagged.DefaultMemory),
 	}

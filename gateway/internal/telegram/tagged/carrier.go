@@ -95,9 +95,12 @@ func (c *Carrier) Retire(l *middle.Link) {
 	h.loop.Post(func() { h.retire(l) })
 }
 
-// An Owner hears once, on the loop that called Carry and after that call, what
-// became of its client.
+// An Owner hears on the loop that called Carry what became of its client. Exactly
+// one of Done and Direct comes, after Carry has returned.
 type Owner interface {
+	// Placed says that the client is on a link, so Direct will not come. It may
+	// be called from within Carry.
+	Placed()
 	// Done says that the descriptor is closed. reason.None is an orderly end.
 	Done(reason.Reason)
 	// Direct gives the client back untouched, because no link came up in time.

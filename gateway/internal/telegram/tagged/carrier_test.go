@@ -68,6 +68,9 @@ func TestAWaitingClientGetsALinkOnAnotherLoop(t *testing.T) {
 	conn := u.greet(s)
 	u.client.Cut(reason.Quota)
 	u.wantDone(reason.Quota)
+	if n := u.placed.Load(); n != 1 {
+		t.Errorf("the owner heard %d times that the client is placed", n)
+	}
 	if got := s.recv(); rpc.Type(le.Uint32(got)) != rpc.CloseConn || le.Uint64(got[4:]) != conn {
 		t.Errorf("the server got %x, want the client's close", got)
 	}
@@ -89,8 +92,8 @@ func TestAWaitingClientGoesDirectFromItsOwnLoop(t *testing.T) {
 	u := r.user()
 	r.route.Store(new(middle.Route))
 	receive(t, u.direct)
-	if got := r.Stats(); got != (Stats{Missed: 1}) {
-		t.Errorf("stats %+v", got)
+	if got := r.Stats(); got != (Stats{Missed: 1}) || u.placed.Load() != 0 {
+		t.Errorf("stats %+v, placed %d times", got, u.placed.Load())
 	}
 }
 

@@ -155,6 +155,11 @@ func (c *Client) attach(l *link) {
 		c.wake(c.idle)
 	}
 	h.loop.Again(c.fd)
+	if h == c.home {
+		c.owner.Placed()
+	} else {
+		c.home.loop.Post(c.owner.Placed)
+	}
 }
 
 func (c *Client) detach() {

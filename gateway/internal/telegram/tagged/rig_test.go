@@ -150,12 +150,14 @@ type user struct {
 	client   *Client
 	up, down ctr.Stream
 	buf      []byte
+	placed   atomic.Int32
 	done     chan reason.Reason
 	direct   chan struct{}
 	home     *relay.Loop
 	fd       int
 }
 
+func (u *user) Placed()                { u.placed.Add(1) }
 func (u *user) Done(why reason.Reason) { u.done <- why }
 
 func (u *user) Direct() {
