@@ -62,7 +62,7 @@ func BenchmarkTagged(b *testing.B) {
 	w.Binary, w.Wrap = lab.Release(b), splitCores(b, edge)
 	w.Write("list.conf", w.middle.List(2))
 	w.loops = 1
-	w.startTagged("")
+	w.start(tagged + files).WaitLog("the ad tag is on")
 	all := []*contender{{name: "mmgate", addr: edge4, Process: w.Process}}
 
 	w.countLinks(b)
@@ -73,7 +73,7 @@ func BenchmarkTagged(b *testing.B) {
 	}
 	for _, c := range all {
 		for range transfers {
-			c.busy = append(c.busy, w.connectOver(internet.Dial(c.addr), mt.Options{}))
+			c.busy = append(c.busy, w.connectOver(internet.Dial(c.addr), mt.Options{LongRecords: true}))
 		}
 	}
 	compare(b, all, "down", client.Download)
