@@ -1,0 +1,21 @@
+// Package api holds the JSON shapes of the gateway's HTTP API. The running
+// gateway serves their description at /v1/openapi.yaml.
+package api
+
+// Envelope wraps every JSON answer.
+type Envelope[T any] struct {
+	OK       bool     `json:"ok"`
+	Data     T        `json:"data"`
+	Revision string   `json:"revision"`
+	Warnings []string `json:"warnings,omitempty"`
+	Error    *Error   `json:"error,omitempty"`
+}
+
+// Error is why a request was refused.
+type Error struct {
+	Status  int    `json:"-"` // HTTP's
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }

@@ -1,0 +1,95 @@
+package api
+
+import (
+	"net/netip"
+	"time"
+)
+
+// User is a user's settings and present state. A nil setting is no limit.
+type User struct {
+	Name        string     `json:"username"`
+	Enabled     bool       `json:"enabled"`
+	AdTag       *string    `json:"user_ad_tag"`
+	MaxConns    *int64     `json:"max_tcp_conns"`
+	MaxAddrs    *int64     `json:"max_unique_ips"`
+	Expires     *time.Time `json:"expiration_rfc3339"`
+	Quota       *int64     `json:"data_quota_bytes"`
+	QuotaPeriod string     `json:"quota_period"`
+	RateUp      *int64     `json:"rate_limit_up_bps"` // bits a second
+	RateDown    *int64     `json:"rate_limit_down_bps"`
+
+	InRuntime bool   `json:"in_runtime"`
+	Status    string `json:"status"` // "ok", "disabled", "expired" or "quota"
+	Source    string `json:"source"` // "store", "fleet", or the path of the file that owns the user
+
+	Conns       int          `json:"current_connections"`
+	AddrCount   int          `json:"active_unique_ips"`
+	Addrs       []netip.Addr `json:"active_unique_ips_list"`
+	RecentCount int          `json:"recent_unique_ips"` // for telemt's clients: the same as the active ones
+	Recent      []netip.Addr `json:"recent_unique_ips_list"`
+
+	Total     int64 `json:"total_octets"`
+	Up        int64 `json:"octets_up"`
+	Down      int64 `json:"octets_down"`
+	Connects  int64 `json:"total_connections"`
+	Used      int64 `json:"used_bytes"` // what counts against the quota
+	LastReset int64 `json:"last_reset_epoch_secs"`
+
+	Links Links `json:"links"`
+}
+
+// Links are a user's tg://proxy links, by mode.
+type Links struct {
+	Classic    []string     `json:"classic"`
+	Secure     []string     `json:"secure"`
+	TLS        []string     `json:"tls"`
+	TLSDomains []DomainLink `json:"tls_domains"` // for the older domains that are still served
+}
+
+// DomainLink is a FakeTLS link with its domain.
+type DomainLink struct {
+	Domain string `json:"domain"`
+	Link   string `json:"link"`
+}
+
+// EdgeLinks are a user's links to one gateway.
+type EdgeLinks struct {
+	Edge        string `json:"edge"` // "" outside a fleet
+	Alive       bool   `json:"alive"`
+	HostGuessed bool   `json:"host_guessed"` // the edge has no mtproto.public_host
+	Links       Links  `json:"links"`
+}
+
+// Credentials answer a request that sets a secret.
+type Credentials struct {
+	User   User   `json:"user"`
+	Secret string `json:"secret"`
+}
+
+// Refusal is a connection that was refused or cut, or a run of like ones.
+type Refusal struct {
+	Time        time.Time  `json:"time"` // of the latest
+	Reason      string     `json:"reason"`
+	Explanation string     `json:"explanation"`
+	Detail      string     `json:"detail"`
+	Client      netip.Addr `json:"client"`
+	Count       int        `json:"count"`
+}
+
+// Imported counts what an import did.
+type Imported struct {
+	Added     int `json:"added"`
+	Updated   int `json:"updated"`
+	Unchanged int `json:"unchanged"`
+}
+
+// Usage is the traffic of one group. What the query does not group by is left out.
+type Usage struct {
+	Day      string `json:"day,omitempty"`
+	User     string `json:"username,omitempty"`
+	Worker   string `json:"worker,omitempty"`
+	Up       int64  `json:"octets_up"`
+	Down     int64  `json:"octets_down"`
+	Total    int64  `json:"total_octets"`
+	Connects int64  `json:"total_connections"`
+}

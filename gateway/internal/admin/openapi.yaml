@@ -1,0 +1,680 @@
+openapi: 3.0.3
+info:
+  title: mmgate
+  version: "1"
+  description: >-
+    Served on admin.sock in state_dir with no token, and on admin.listen with one.
+    The routes under /v1/users, /v1/health, /v1/stats and /v1/system have telemt's shapes.
+    Later releases may add fields to answers.
+security:
+  - token: []
+paths:
+  /v1/users:
+    get:
+      summary: List the users, by name
+      responses:
+        "200": {$ref: "#/components/responses/Users"}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Add a user
+      parameters: [{$ref: "#/components/parameters/IfMatch"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              allOf:
+                - $ref: "#/components/schemas/Settings"
+                - type: object
+                  required: [username]
+                  properties:
+                    username: {type: string, minLength: 1, description: Any text of up to 256 bytes}
+      responses:
+        "201": {$ref: "#/components/responses/Credentials"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: Show a user
+      responses:
+        "200": {$ref: "#/components/responses/User"}
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      summary: Change or renew a user, all at once or not at all
+      parameters: [{$ref: "#/components/parameters/IfMatch"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf:
+                - $ref: "#/components/schemas/Settings"
+                - type: object
+                  properties:
+                    extend_secs:
+                      type: integer
+                      minimum: 0
+                      description: Moves the expiry later, counting from now if it has passed or there is none
+                    reset_quota: {type: boolean, description: Starts the quota afresh}
+      responses:
+        "200": {$ref: "#/components/responses/User"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Remove a user and cut their connections; their history stays
+      parameters: [{$ref: "#/components/parameters/IfMatch"}]
+      responses:
+        "200":
+          description: Removed
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [username, in_runtime]
+                    properties:
+                      username: {type: string}
+                      in_runtime: {type: boolean}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/rotate-secret:
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    post:
+      summary: Give a user a new secret, and cut their connections
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                secret: {$ref: "#/components/schemas/Secret"}
+      responses:
+        "200": {$ref: "#/components/responses/Credentials"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/enable:
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    post:
+      summary: Let a user in again
+      responses:
+        "200": {$ref: "#/components/responses/User"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/disable:
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    post:
+      summary: Keep a user out, and cut their connections
+      responses:
+        "200": {$ref: "#/components/responses/User"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/reset-quota:
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    post:
+      summary: Start a user's quota afresh; totals and history stay
+      responses:
+        "200":
+          description: Reset
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [username, used_bytes, last_reset_epoch_secs]
+                    properties:
+                      username: {type: string}
+                      used_bytes: {$ref: "#/components/schemas/Count"}
+                      last_reset_epoch_secs: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/links:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: List a user's links to this gateway, and then to each other edge of its fleet
+      responses:
+        "200":
+          description: Links by edge
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: array
+                    items:
+                      type: object
+                      required: [edge, alive, host_guessed, links]
+                      properties:
+                        edge: {type: string, description: Empty outside a fleet}
+                        alive: {type: boolean}
+                        host_guessed: {type: boolean, description: The edge has no mtproto.public_host}
+                        links: {$ref: "#/components/schemas/Links"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/refusals:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: List a user's latest refusals and cuts in this process, newest first
+      responses:
+        "200":
+          description: Refusals
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: array
+                    items:
+                      type: object
+                      required: [time, reason, explanation, detail, client, count]
+                      properties:
+                        time: {type: string, format: date-time}
+                        reason: {type: string, description: As in mmgate_refused_total}
+                        explanation: {type: string}
+                        detail: {type: string}
+                        client: {type: string}
+                        count: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/export:
+    get:
+      summary: Export every user, with secrets, as a file that /v1/import reads
+      parameters:
+        - {name: format, in: query, schema: {type: string, enum: [csv, json], default: csv}}
+      responses:
+        "200":
+          description: The file, with no envelope
+          content:
+            text/csv: {}
+            application/json: {}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/import:
+    post:
+      summary: Add the users of a CSV or JSON file, or none if one is refused
+      parameters:
+        - $ref: "#/components/parameters/IfMatch"
+        - {name: overwrite, in: query, description: Change users who exist, schema: {type: boolean}}
+        - {name: dates, in: query, description: How to read 01/02/2030, schema: {type: string, enum: [dmy, mdy]}}
+        - {name: encoding, in: query, description: For a file that is not Unicode, schema: {type: string, example: windows-1251}}
+      requestBody:
+        required: true
+        content:
+          "*/*": {}
+      responses:
+        "200":
+          description: Imported
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [added, updated, unchanged]
+                    properties:
+                      added: {$ref: "#/components/schemas/Count"}
+                      updated: {$ref: "#/components/schemas/Count"}
+                      unchanged: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/usage:
+    get:
+      summary: Sum the history of traffic, earlier days first and then the largest first
+      parameters:
+        - {name: from, in: query, description: The first day (UTC), schema: {type: string, format: date}}
+        - {name: to, in: query, description: The last day (UTC), schema: {type: string, format: date}}
+        - {name: user, in: query, schema: {type: string}}
+        - name: by
+          in: query
+          explode: false
+          schema: {type: array, items: {type: string, enum: [day, user, worker]}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000000}}
+        - {name: fleet, in: query, description: Sum over all edges, schema: {type: boolean}}
+      responses:
+        "200":
+          description: A row for each group
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: array
+                    items:
+                      type: object
+                      required: [octets_up, octets_down, total_octets, total_connections]
+                      properties:
+                        day: {type: string, format: date}
+                        username: {type: string}
+                        worker: {type: string}
+                        octets_up: {$ref: "#/components/schemas/Count"}
+                        octets_down: {$ref: "#/components/schemas/Count"}
+                        total_octets: {$ref: "#/components/schemas/Count"}
+                        total_connections: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/backends:
+    get:
+      summary: List the backends of all pools
+      responses:
+        "200": {$ref: "#/components/responses/Backends"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/backends/{backend}/drain:
+    parameters: [{$ref: "#/components/parameters/Backend"}, {$ref: "#/components/parameters/Pool"}]
+    post:
+      summary: Send a backend no new clients
+      responses:
+        "200": {$ref: "#/components/responses/Backends"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/backends/{backend}/resume:
+    parameters: [{$ref: "#/components/parameters/Backend"}, {$ref: "#/components/parameters/Pool"}]
+    post:
+      summary: Send a drained backend clients again
+      responses:
+        "200": {$ref: "#/components/responses/Backends"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/live:
+    get:
+      summary: Read the gauges and counters that mmgate top shows
+      responses:
+        "200":
+          description: One reading
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data: {$ref: "#/components/schemas/Live"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/fleet:
+    get:
+      summary: List the fleet's edges, and this edge's clashes of names
+      responses:
+        "200":
+          description: The fleet
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [edges, clashes]
+                    properties:
+                      edges: {type: array, items: {$ref: "#/components/schemas/Edge"}}
+                      clashes:
+                        type: array
+                        items:
+                          type: object
+                          required: [username, detail]
+                          properties:
+                            username: {type: string}
+                            detail: {type: string}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/health:
+    get:
+      summary: Answer while the process lives; warnings name a failing store or user file
+      responses:
+        "200":
+          description: Alive
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [status, read_only]
+                    properties:
+                      status: {type: string, enum: [ok]}
+                      read_only: {type: boolean}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/health/ready:
+    get:
+      summary: Say whether clients are accepted and have somewhere to go
+      responses:
+        "200": {$ref: "#/components/responses/Readiness"}
+        "503": {$ref: "#/components/responses/Readiness"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/system/info:
+    get:
+      summary: Show the release and the uptime
+      responses:
+        "200":
+          description: The process
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [version, target_os, target_arch, process_started_at_epoch_secs, uptime_seconds, config_reload_count]
+                    properties:
+                      version: {type: string}
+                      target_os: {type: string}
+                      target_arch: {type: string}
+                      process_started_at_epoch_secs: {$ref: "#/components/schemas/Count"}
+                      uptime_seconds: {type: number}
+                      config_reload_count: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/summary:
+    get:
+      summary: Count the MTProto listeners' clients
+      responses:
+        "200":
+          description: Counters since the process started
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [uptime_seconds, configured_users, connections_total, connections_bad_total, handshake_timeouts_total]
+                    properties:
+                      uptime_seconds: {type: number}
+                      configured_users: {$ref: "#/components/schemas/Count"}
+                      connections_total: {$ref: "#/components/schemas/Count"}
+                      connections_bad_total: {$ref: "#/components/schemas/Count"}
+                      handshake_timeouts_total: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/users:
+    get:
+      summary: The same as GET /v1/users
+      responses:
+        "200": {$ref: "#/components/responses/Users"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/users/active-ips:
+    get:
+      summary: List the addresses of the users who are online
+      responses:
+        "200":
+          description: Addresses by user
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: array
+                    items:
+                      type: object
+                      required: [username, active_ips]
+                      properties:
+                        username: {type: string}
+                        active_ips: {$ref: "#/components/schemas/Strings"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/users/quota:
+    get:
+      summary: List the users who have a quota
+      responses:
+        "200":
+          description: Quotas
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [users]
+                    properties:
+                      users:
+                        type: array
+                        items:
+                          type: object
+                          required: [username, data_quota_bytes, used_bytes, last_reset_epoch_secs]
+                          properties:
+                            username: {type: string}
+                            data_quota_bytes: {$ref: "#/components/schemas/Count"}
+                            used_bytes: {$ref: "#/components/schemas/Count"}
+                            last_reset_epoch_secs: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/openapi.yaml:
+    get:
+      summary: This description
+      responses:
+        "200":
+          description: OpenAPI 3.0
+          content:
+            application/yaml: {}
+        default: {$ref: "#/components/responses/Error"}
+  /metrics:
+    get:
+      summary: Prometheus metrics
+      responses:
+        "200":
+          description: The text format
+          content:
+            text/plain: {}
+        default: {$ref: "#/components/responses/Error"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: admin.token; the word Bearer may be left out}
+  parameters:
+    Name: {name: name, in: path, required: true, description: Percent-encoded, schema: {type: string}}
+    Backend: {name: backend, in: path, required: true, description: Its addr or its entry, schema: {type: string}}
+    Pool: {name: pool, in: query, description: Without it every pool that has the backend, schema: {type: string}}
+    IfMatch: {name: If-Match, in: header, description: A revision that must still hold, schema: {type: string}}
+  responses:
+    Error:
+      description: Refused
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [ok, error, request_id]
+            properties:
+              ok: {type: boolean, enum: [false]}
+              request_id: {$ref: "#/components/schemas/Count"}
+              error:
+                type: object
+                required: [code, message]
+                properties:
+                  message: {type: string}
+                  code:
+                    type: string
+                    enum: [bad_request, unauthorized, not_found, no_fleet, method_not_allowed, user_exists, revision_conflict,
+                      file_owned, payload_too_large, internal_error, store_failing, fleet_unavailable]
+    User:
+      description: The user
+      content:
+        application/json:
+          schema:
+            allOf: [{$ref: "#/components/schemas/Success"}]
+            properties:
+              data: {$ref: "#/components/schemas/User"}
+    Users:
+      description: The users
+      content:
+        application/json:
+          schema:
+            allOf: [{$ref: "#/components/schemas/Success"}]
+            properties:
+              data: {type: array, items: {$ref: "#/components/schemas/User"}}
+    Credentials:
+      description: The user and their secret
+      content:
+        application/json:
+          schema:
+            allOf: [{$ref: "#/components/schemas/Success"}]
+            properties:
+              data:
+                type: object
+                required: [user, secret]
+                properties:
+                  user: {$ref: "#/components/schemas/User"}
+                  secret: {type: string, pattern: "^[0-9a-f]{32}$"}
+    Backends:
+      description: The backends concerned
+      content:
+        application/json:
+          schema:
+            allOf: [{$ref: "#/components/schemas/Success"}]
+            properties:
+              data: {type: array, items: {$ref: "#/components/schemas/Backend"}}
+    Readiness:
+      description: Ready with status 200, not ready with 503
+      content:
+        application/json:
+          schema:
+            allOf: [{$ref: "#/components/schemas/Success"}]
+            properties:
+              data:
+                type: object
+                required: [ready, status, admission_open, healthy_upstreams, total_upstreams]
+                properties:
+                  ready: {type: boolean}
+                  status: {type: string, enum: [ready, not_ready]}
+                  reason: {type: string, enum: [admission_closed, no_healthy_upstreams]}
+                  admission_open: {type: boolean}
+                  healthy_upstreams: {$ref: "#/components/schemas/Count"}
+                  total_upstreams: {$ref: "#/components/schemas/Count"}
+  schemas:
+    Success:
+      type: object
+      required: [ok, data, revision]
+      properties:
+        ok: {type: boolean, enum: [true]}
+        revision: {type: string, description: Changes with any user's settings}
+        warnings: {$ref: "#/components/schemas/Strings"}
+    Count: {type: integer, format: int64, minimum: 0}
+    Limit: {type: integer, format: int64, minimum: 0, nullable: true, description: null is no limit}
+    Strings: {type: array, items: {type: string}}
+    Secret:
+      type: string
+      nullable: true
+      description: 32 hex digits, or the dd or ee secret of a link. Without it a new secret is random.
+    Settings:
+      type: object
+      description: A setting that is left out stays as it is, and null clears it. Other fields are ignored with a warning.
+      properties:
+        secret: {$ref: "#/components/schemas/Secret"}
+        enabled: {type: boolean, nullable: true}
+        max_tcp_conns: {type: integer, minimum: 0, nullable: true, description: 0 is no limit}
+        max_unique_ips: {type: integer, minimum: 0, nullable: true, description: 0 is no limit}
+        data_quota_bytes: {type: integer, format: int64, minimum: 0, nullable: true, description: Both directions together; 0 allows nothing}
+        quota_period: {type: string, nullable: true, enum: [never, daily, monthly, null]}
+        expiration_rfc3339: {type: string, format: date-time, nullable: true}
+        rate_limit_up_bps: {type: integer, format: int64, minimum: 0, nullable: true, description: Bits a second; 0 is no limit}
+        rate_limit_down_bps: {type: integer, format: int64, minimum: 0, nullable: true, description: Bits a second; 0 is no limit}
+        user_ad_tag: {type: string, nullable: true, pattern: "^([0-9a-fA-F]{32})?$"}
+    User:
+      type: object
+      required: [username, enabled, user_ad_tag, max_tcp_conns, max_unique_ips, expiration_rfc3339, data_quota_bytes, quota_period,
+        rate_limit_up_bps, rate_limit_down_bps, in_runtime, status, source, current_connections, active_unique_ips,
+        active_unique_ips_list, recent_unique_ips, recent_unique_ips_list, total_octets, octets_up, octets_down,
+        total_connections, used_bytes, last_reset_epoch_secs, links]
+      properties:
+        username: {type: string}
+        enabled: {type: boolean}
+        user_ad_tag: {type: string, nullable: true}
+        max_tcp_conns: {$ref: "#/components/schemas/Limit"}
+        max_unique_ips: {$ref: "#/components/schemas/Limit"}
+        expiration_rfc3339: {type: string, format: date-time, nullable: true}
+        data_quota_bytes: {$ref: "#/components/schemas/Limit"}
+        quota_period: {type: string, enum: [never, daily, monthly]}
+        rate_limit_up_bps: {$ref: "#/components/schemas/Limit"}
+        rate_limit_down_bps: {$ref: "#/components/schemas/Limit"}
+        in_runtime: {type: boolean}
+        status: {type: string, enum: [ok, disabled, expired, quota]}
+        source: {type: string, description: "store, fleet, or the path of the file that owns the user"}
+        current_connections: {$ref: "#/components/schemas/Count"}
+        active_unique_ips: {$ref: "#/components/schemas/Count"}
+        active_unique_ips_list: {$ref: "#/components/schemas/Strings"}
+        recent_unique_ips: {type: integer, description: The same as active_unique_ips}
+        recent_unique_ips_list: {$ref: "#/components/schemas/Strings"}
+        total_octets: {$ref: "#/components/schemas/Count"}
+        octets_up: {$ref: "#/components/schemas/Count"}
+        octets_down: {$ref: "#/components/schemas/Count"}
+        total_connections: {$ref: "#/components/schemas/Count"}
+        used_bytes: {type: integer, format: int64, description: What counts against the quota}
+        last_reset_epoch_secs: {type: integer, format: int64, description: 0 if the quota has never started afresh}
+        links: {$ref: "#/components/schemas/Links"}
+    Links:
+      type: object
+      required: [classic, secure, tls, tls_domains]
+      properties:
+        classic: {$ref: "#/components/schemas/Strings"}
+        secure: {$ref: "#/components/schemas/Strings"}
+        tls: {$ref: "#/components/schemas/Strings"}
+        tls_domains:
+          type: array
+          description: For the older domains that are still served
+          items:
+            type: object
+            required: [domain, link]
+            properties:
+              domain: {type: string}
+              link: {type: string}
+    Backend:
+      type: object
+      required: [pool, addr, entry, state, healthy, drained, weight, backup, max_conns, active, total, failures, bytes_up, bytes_down]
+      properties:
+        pool: {type: string}
+        addr: {type: string}
+        entry: {type: string, description: As the config has it}
+        state: {type: string, enum: [up, down, draining, drained, unresolved]}
+        healthy: {type: boolean}
+        drained: {type: boolean}
+        error: {type: string}
+        weight: {$ref: "#/components/schemas/Count"}
+        backup: {type: boolean}
+        max_conns: {type: integer, description: 0 is no limit}
+        active: {$ref: "#/components/schemas/Count"}
+        total: {$ref: "#/components/schemas/Count"}
+        failures: {$ref: "#/components/schemas/Count"}
+        bytes_up: {$ref: "#/components/schemas/Count"}
+        bytes_down: {$ref: "#/components/schemas/Count"}
+    CPU:
+      type: object
+      description: The host's processor time since boot, in seconds
+      required: [busy, total]
+      properties:
+        busy: {type: number}
+        total: {type: number}
+    Live:
+      type: object
+      description: Rates come from two readings that have the same value of started
+      required: [version, started, time, connections, users, users_online, bytes_up, bytes_down, cpu, cores, backends, busiest]
+      properties:
+        version: {type: string}
+        started: {type: string, format: date-time}
+        time: {type: string, format: date-time}
+        connections: {$ref: "#/components/schemas/Count"}
+        users: {$ref: "#/components/schemas/Count"}
+        users_online: {$ref: "#/components/schemas/Count"}
+        bytes_up: {$ref: "#/components/schemas/Count"}
+        bytes_down: {$ref: "#/components/schemas/Count"}
+        cpu: {$ref: "#/components/schemas/CPU"}
+        cores: {type: array, items: {$ref: "#/components/schemas/CPU"}}
+        backends: {type: array, items: {$ref: "#/components/schemas/Backend"}}
+        busiest:
+          type: array
+          items:
+            type: object
+            required: [username, connections, bytes_per_second]
+            properties:
+              username: {type: string}
+              connections: {$ref: "#/components/schemas/Count"}
+              bytes_per_second: {type: number}
+    Edge:
+      type: object
+      required: [name, self, alive, seen, entry, live]
+      properties:
+        name: {type: string}
+        self: {type: boolean}
+        alive: {type: boolean}
+        seen: {type: string, format: date-time}
+        entry:
+          type: object
+          nullable: true
+          description: All of a link but the secret
+          required: [host, host_guessed, port, modes, domain]
+          properties:
+            host: {type: string}
+            host_guessed: {type: boolean}
+            port: {type: integer}
+            modes: {$ref: "#/components/schemas/Strings"}
+            domain: {type: string}
+            old_domains: {$ref: "#/components/schemas/Strings"}
+        live:
+          nullable: true
+          description: Without cores and backends
+          allOf: [{$ref: "#/components/schemas/Live"}]

@@ -1,0 +1,149 @@
+package admin
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	_ "embed"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+// Route is one method on one path. A segment in braces is a value for Request.PathValue.
+type Route struct {
+	Method, Path string
+
+	// Handle returns the envelope's data, or a Raw. An *api.Error chooses its own status.
+	Handle func(*Request) (any, error)
+
+	live  bool // needs a running gateway
+	local bool // on the admin socket alone
+}
+
+// Add serves more routes, on the admin socket alone: they are the commands' own
+// and no part of the published API. Call it before the first request.
+func (s *Server) Add(routes ...Route) {
+	for _, route := range routes {
+		route.local = true
+		s.routes = append(s.routes, route)
+	}
+}
+
+// publicRoutes are those of openapi.yaml.
+func (s *Server) publicRoutes() []Route {
+	const get, post = http.MethodGet, http.MethodPost
+	return []Route{
+		{Method: get, Path: "/v1/users", Handle: s.listUsers},
+		{Method: post, Path: "/v1/users", Handle: s.createUser},
+		{Method: get, Path: "/v1/users/{name}", Handle: s.getUser},
+		{Method: http.MethodPatch, Path: "/v1/users/{name}", Handle: s.patchUser},
+		{Method: http.MethodDelete, Path: "/v1/users/{name}", Handle: s.deleteUser},
+		{Method: post, Path: "/v1/users/{name}/rotate-secret", Handle: s.rotateSecret},
+		{Method: post, Path: "/v1/users/{name}/enable", Handle: s.setEnabled(true)},
+		{Method: post, Path: "/v1/users/{name}/disable", Handle: s.setEnabled(false)},
+		{Method: post, Path: "/v1/users/{name}/reset-quota", Handle: s.resetQuota},
+		{Method: get, Path: "/v1/users/{name}/links", Handle: s.userLinks},
+		{Method: get, Path: "/v1/users/{name}/refusals", Handle: s.refusals, live: true},
+		//HOLD{Method: get, Path: "/v1/export", Handle: s.exportUsers},
+		//HOLD{Method: post, Path: "/v1/import", Handle: s.importUsers},
+		{Method: get, Path: "/v1/usage", Handle: s.usage},
+
+		{Method: get, Path: "/v1/backends", Handle: s.listBackends, live: true},
+		{Method: post, Path: "/v1/backends/{backend}/drain", Handle: s.setDrained(true), live: true},
+		{Method: post, Path: "/v1/backends/{backend}/resume", Handle: s.setDrained(false), live: true},
+		{Method: get, Path: "/v1/live", Handle: s.getLive, live: true},
+		{Method: get, Path: "/v1/fleet", Handle: s.getFleet},
+
+		{Method: get, Path: "/v1/health", Handle: s.health, live: true},
+		{Method: get, Path: "/v1/health/ready", Handle: s.ready, live: true},
+		{Method: get, Path: "/v1/system/info", Handle: s.systemInfo, live: true},
+		{Method: get, Path: "/v1/stats/summary", Handle: s.summary, live: true},
+		{Method: get, Path: "/v1/stats/users", Handle: s.listUsers},
+		{Method: get, Path: "/v1/stats/users/active-ips", Handle: s.activeAddrs},
+		{Method: get, Path: "/v1/stats/users/quota", Handle: s.quotas},
+
+		{Method: get, Path: "/v1/openapi.yaml", Handle: describe},
+		{Method: get, Path: "/metrics", Handle: s.metrics, live: true},
+	}
+}
+
+func describe(*Request) (any, error) { return rawBytes("application/yaml", openAPI), nil }
+
+// LocalHandler serves every route to whoever can reach it.
+func (s *Server) LocalHandler() http.Handler {
+	return s.handler(func(r *Request) (any, error) { return s.dispatch(r, true) })
+}
+
+// TokenHandler serves the published routes to those who have the token.
+func (s *Server) TokenHandler() http.Handler {
+	return s.handler(func(r *Request) (any, error) {
+		if !tokenFits(r.Header.Get("Authorization"), s.settings.Load().Token) {
+			r.writer.Header().Set("WWW-Authenticate", "Bearer")
+			r.writer.Header().Set("Connection", "close") // or strangers could keep every place
+			return nil, Errorf(http.StatusUnauthorized, "unauthorized", "send admin.token in the Authorization header")
+		}
+		return s.dispatch(r, false)
+	})
+}
+
+// MetricsHandler serves the metrics and nothing else. Like mtprotoproxy it
+// answers on any path, so that a billing script's URL keeps working.
+func (s *Server) MetricsHandler() http.Handler {
+	return s.handler(func(r *Request) (any, error) {
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			return nil, r.wrongMethod([]string{http.MethodGet})
+		}
+		return s.metrics(r)
+	})
+}
+
+func tokenFits(header, token string) bool {
+	const scheme = "Bearer "
+	if len(header) > len(scheme) && strings.EqualFold(header[:len(scheme)], scheme) {
+		header = strings.TrimSpace(header[len(scheme):])
+	}
+	// Hashing first hides the token's length too.
+	got, want := sha256.Sum256([]byte(header)), sha256.Sum256([]byte(token))
+	return subtle.ConstantTimeCompare(got[:], want[:]) == 1 && token != ""
+}
+
+// dispatch finds the route. http.ServeMux would redirect the names "." and "..",
+// miss the name "/", and refuse in plain text.
+func (s *Server) dispatch(r *Request, local bool) (any, error) {
+	segments := strings.Split(strings.TrimSuffix(r.URL.EscapedPath(), "/"), "/")
+	var allowed []string
+	for _, route := range s.routes {
+		switch {
+		case route.local && !local || !route.match(r.Request, segments):
+		case route.Method != r.Method && (route.Method != http.MethodGet || r.Method != http.MethodHead):
+			allowed = append(allowed, route.Method)
+		case route.live && s.opts.Gateway == nil:
+			return nil, errNotRunning
+		default:
+			return route.Handle(r)
+		}
+	}
+	if allowed != nil {
+		return nil, r.wrongMethod(allowed)
+	}
+	return nil, Errorf(http.StatusNotFound, "not_found", "there is no such route; /v1/openapi.yaml lists them")
+}
+
+func (route Route) match(r *http.Request, segments []string) bool {
+	pattern := strings.Split(route.Path, "/")
+	if len(pattern) != len(segments) {
+		return false
+	}
+	for i, want := range pattern {
+		segment, err := url.PathUnescape(segments[i])
+		if name := strings.Trim(want, "{}"); err == nil && name != want {
+			r.SetPathValue(name, segment)
+		} else if err != nil || segment != want {
+			return false
+		}
+	}
+	return true
+}

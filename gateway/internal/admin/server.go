@@ -1,0 +1,110 @@
+// Package admin is how programs look into a gateway and steer it: the HTTP API,
+// the Prometheus metrics, and the verify service. It opens no listening socket itself.
+package admin
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"mmgate/gateway/api"
+	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/tally"
+	"mmgate/gateway/internal/upstream"
+	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/store"
+)
+
+// Options are the parts that a Server shows. They last as long as it does.
+type Options struct {
+	Version string
+	Log     *slog.Logger
+	Users   *users.Directory
+	Fleet   func() Fleet // returns nil while the box runs alone
+
+	// Gateway is nil when a command has opened the store and no gateway runs.
+	Gateway *Gateway
+}
+
+// Gateway is what only a running gateway has.
+type Gateway struct {
+	Tally      *tally.Gateway
+	Pools      *upstream.Set
+	Resolver   *resolver.Resolver
+	Listeners  func() []Listener
+	Accepting  func() bool
+	Collectors []prometheus.Collector
+}
+
+// Listener is one [[listen]] table's counters.
+type Listener struct {
+	Addr, Protocol string
+	Tally          *tally.Listener
+}
+
+// Fleet answers for all edges.
+type Fleet interface {
+	Edges(context.Context) ([]Edge, error)
+	Usage(context.Context, store.Query) ([]store.Usage, error)
+}
+
+// Edge is one member of a fleet, with what its EdgeInfo last returned.
+type Edge struct {
+	Name        string
+	Self, Alive bool
+	Seen        time.Time
+	Info        []byte
+}
+
+// Settings are what a reload may change.
+type Settings struct {
+	Token       string // for the API on TCP, which refuses everyone without one
+	UserMetrics bool
+	Entry       api.Entry
+	Direct      bool   // clients can go straight to Telegram, with no backend
+	Edge        string // this gateway's name in a fleet; "" outside one
+}
+
+// Server answers requests about one gateway.
+type Server struct {
+	opts     Options
+	started  time.Time
+	settings atomic.Pointer[Settings]
+	routes   []Route
+	registry *prometheus.Registry
+	requests atomic.Uint64
+	scrapes  chan struct{} // a place for each scrape under way
+	importer chan struct{} // likewise for imports
+	services sync.WaitGroup
+}
+
+// New returns a Server that serves nothing yet.
+func New(opts Options) *Server {
+	s := &Server{opts: opts, started: time.Now(), scrapes: make(chan struct{}, maxScrapes), importer: make(chan struct{}, 1)}
+	s.Configure(Settings{})
+	s.routes = s.publicRoutes()
+	if opts.Gateway != nil {
+		s.registry = s.newRegistry()
+	}
+	return s
+}
+
+// Configure applies to the requests that follow.
+func (s *Server) Configure(settings Settings) { s.settings.Store(&settings) }
+
+// Wait returns when every service has been stopped and has finished its requests.
+func (s *Server) Wait() { s.services.Wait() }
+
+// take waits for a free place, and returns the function that gives it back.
+func take(ctx context.Context, places chan struct{}) (release func(), err error) {
+	select {
+	case places <- struct{}{}:
+		return func() { <-places }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

@@ -1,0 +1,167 @@
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/record"
+)
+
+const (
+	bitsPerByte = 8
+	maxExtend   = 100 * 366 * 24 * time.Hour
+)
+
+// A setter puts one JSON value into a user. null clears a setting.
+type setter func(u *record.User, raw json.RawMessage) error
+
+var setters = map[string]setter{
+	"enabled": field("true or false", func(u *record.User, on *bool) error {
+		u.Disabled = on != nil && !*on
+		return nil
+	}),
+	// As in telemt, a count of 0 is no limit, but a quota of 0 is spent.
+	"max_tcp_conns":       number(func(u *record.User, n *int64) { u.MaxConns = countLimit(n) }),
+	"max_unique_ips":      number(func(u *record.User, n *int64) { u.MaxAddrs = countLimit(n) }),
+	"data_quota_bytes":    number(func(u *record.User, n *int64) { u.Quota = limit(n) }),
+	"rate_limit_up_bps":   number(func(u *record.User, n *int64) { u.RateUp = byteRate(n) }),
+	"rate_limit_down_bps": number(func(u *record.User, n *int64) { u.RateDown = byteRate(n) }),
+	"expiration_rfc3339": field(`a time like "2030-01-31T00:00:00Z"`, func(u *record.User, t *time.Time) error {
+		if u.Expires = 0; t != nil {
+			u.Expires = max(t.Unix(), 1) // 0 would read as "never"
+		}
+		return nil
+	}),
+	"quota_period": field(`"daily" or "monthly"`, func(u *record.User, text *string) (err error) {
+		u.Period, err = record.ParsePeriod(orZero(text))
+		return err
+	}),
+	"user_ad_tag": field("32 hex digits", func(u *record.User, text *string) (err error) {
+		u.AdTag, err = record.ParseAdTag(orZero(text))
+		return err
+	}),
+	"secret": field("32 hex digits", setSecret),
+}
+
+// field decodes a value for set, which gets nil for null. Errors never quote the value, which may be a secret.
+func field[T any](want string, set func(*record.User, *T) error) setter {
+	return func(u *record.User, raw json.RawMessage) error {
+		var value *T
+		if json.Unmarshal(raw, &value) != nil {
+			return errors.New("must be " + want + ", or null")
+		}
+		return set(u, value)
+	}
+}
+
+func number(set func(*record.User, *int64)) setter {
+	return field("a whole number from 0 up", func(u *record.User, n *uint64) error {
+		if n == nil {
+			set(u, nil)
+		} else {
+			set(u, new(int64(min(*n, math.MaxInt64))))
+		}
+		return nil
+	})
+}
+
+func orZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}
+
+func limit(n *int64) record.Limit {
+	if n == nil {
+		return record.Limit{}
+	}
+	return record.LimitOf(*n)
+}
+
+func countLimit(n *int64) record.Limit {
+	if orZero(n) == 0 {
+		return record.Limit{}
+	}
+	return limit(n)
+}
+
+// byteRate rounds up, so that a few bits a second do not become no limit.
+func byteRate(bits *int64) int64 {
+	return (min(orZero(bits), math.MaxInt64-bitsPerByte) + bitsPerByte - 1) / bitsPerByte
+}
+
+// setSecret takes a link's dd or ee secret too. null leaves the secret as it is.
+func setSecret(u *record.User, text *string) error {
+	if text == nil {
+		return nil
+	}
+	secret, err := mtproto.ParseSecret(*text)
+	if inner, mode, _, linkErr := mtproto.ParseLinkSecret(*text); linkErr == nil && mode != mtproto.Classic {
+		secret, err = inner, nil
+	}
+	if err == nil && secret == (mtproto.Secret{}) {
+		return errors.New("everyone knows the all-zero secret; leave it out to get a random one")
+	}
+	u.Secret = secret
+	return err
+}
+
+// readEdit checks the settings among fields and returns the function that applies
+// them. Like telemt it passes over other fields, but it warns of them.
+func readEdit(r *Request, fields map[string]json.RawMessage) (func(*record.User) error, error) {
+	var known []string
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if setters[name] != nil {
+			known = append(known, name)
+		} else {
+			r.Warnf("%.64q is not a setting, and was ignored; the settings are %s", name, strings.Join(slices.Sorted(maps.Keys(setters)), ", "))
+		}
+	}
+	edit := func(u *record.User) error {
+		for _, name := range known {
+			if err := setters[name](u, fields[name]); err != nil {
+				return badRequest("%s: %v", name, err)
+			}
+		}
+		return nil
+	}
+	return edit, edit(new(record.User))
+}
+
+// pluck decodes one field and takes it out of fields.
+func pluck[T any](fields map[string]json.RawMessage, name, want string) (value T, err error) {
+	if raw, ok := fields[name]; ok && json.Unmarshal(raw, &value) != nil {
+		err = badRequest("%s: must be %s", name, want)
+	}
+	delete(fields, name)
+	return value, err
+}
+
+// readPatch reads settings, and the two parts of a renewal.
+func readPatch(r *Request) (patch users.Patch, err error) {
+	fields, err := r.object()
+	if err != nil {
+		return patch, err
+	}
+	seconds, err := pluck[uint64](fields, "extend_secs", "a whole number of seconds")
+	if err != nil {
+		return patch, err
+	}
+	if seconds > uint64(maxExtend/time.Second) {
+		return patch, badRequest("extend_secs: is over 100 years; for no expiry set expiration_rfc3339 to null")
+	}
+	patch.Extend = time.Duration(seconds) * time.Second
+	if patch.ResetQuota, err = pluck[bool](fields, "reset_quota", "true or false"); err != nil {
+		return patch, err
+	}
+	patch.Edit, err = readEdit(r, fields)
+	return patch, err
+}

@@ -1,0 +1,101 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/resolver"
+)
+
+const (
+	maxVerifyConns = 1024
+	verifyTimeout  = 10 * time.Second // from a request's first byte to its answer
+	acceptPause    = 100 * time.Millisecond
+)
+
+// verdict is the verify service's answer to one opening.
+type verdict struct {
+	Success bool   `json:"success"`
+	User    string `json:"user,omitempty"`
+	Reason  string `json:"reason,omitempty"`
+}
+
+// ServeVerify tells patched workers whose handshake they have, until stop is
+// called. A request is the 64-byte opening, and its answer is a line of JSON.
+func (s *Server) ServeVerify(ln net.Listener) (stop func()) {
+	ln = netutil.LimitListener(ln, maxVerifyConns)
+	ctx, cancel := context.WithCancel(context.Background())
+	s.services.Go(func() {
+		var workers sync.WaitGroup
+		defer workers.Wait()
+		for ctx.Err() == nil {
+			conn, err := ln.Accept()
+			switch {
+			case err == nil:
+				workers.Go(func() { s.serveWorker(ctx, conn) })
+			case errors.Is(err, net.ErrClosed):
+				return
+			default: // out of descriptors
+				time.Sleep(acceptPause)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		ln.Close()
+	}
+}
+
+// serveWorker waits any time between requests, but not within one.
+func (s *Server) serveWorker(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	var opening mtproto.Header
+	for encoder := newEncoder(conn); ; conn.SetDeadline(time.Time{}) {
+		n, err := conn.Read(opening[:])
+		if err != nil {
+			return
+		}
+		conn.SetDeadline(time.Now().Add(verifyTimeout))
+		if _, err := io.ReadFull(conn, opening[n:]); err != nil {
+			return
+		}
+		if encoder.Encode(s.verify(ctx, opening[:])) != nil {
+			return
+		}
+	}
+}
+
+// verify leaves the replay cache and the hints alone, since the gateway may have seen the same bytes.
+func (s *Server) verify(ctx context.Context, opening []byte) verdict {
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout/2)
+	defer cancel()
+	found := s.opts.Gateway.Resolver.Find(ctx, resolver.Handshake{Kind: resolver.Opening, Bytes: opening})
+	switch found.Verdict {
+	case resolver.Found:
+	case resolver.Busy:
+		return verdict{Reason: reason.ScanBusy.String()}
+	default:
+		return verdict{Reason: reason.Stranger.String()}
+	}
+	account := s.opts.Users.BySecret(found.Secret)
+	if account == nil {
+		return verdict{Reason: reason.Removed.String()}
+	}
+	v, err := s.opts.Users.View(account.Name())
+	switch {
+	case err != nil:
+		return verdict{Reason: reason.Removed.String()}
+	case v.Status != reason.None:
+		return verdict{Reason: v.Status.String()}
+	}
+	return verdict{Success: true, User: v.Name}
+}
