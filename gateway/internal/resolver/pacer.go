@@ -18,11 +18,12 @@ type pacer struct {
 }
 
 const (
-	longWait  = time.Millisecond
-	waitShare = 4 // the worker runs for a quarter of a long wait
-	maxKeep   = 2 * time.Millisecond
+	minSlice  = 40 * time.Microsecond // a pause costs up to 4 µs, when it wakes an idle thread
+	maxSlice  = 2 * time.Millisecond
+	waitShare = 4 // a slice is a quarter of the wait before it
 )
 
+// pause yields if the slice is over.
 func (p *pacer) pause() {
 	before := time.Now()
 	if before.Before(p.keepUntil) {
@@ -30,7 +31,6 @@ func (p *pacer) pause() {
 	}
 	runtime.Gosched()
 	_, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	if waited := time.Since(before); waited > longWait {
-		p.keepUntil = before.Add(waited + min(waited/waitShare, maxKeep))
-	}
+	waited := time.Since(before)
+	p.keepUntil = before.Add(waited + min(max(minSlice, waited/waitShare), maxSlice))
 }

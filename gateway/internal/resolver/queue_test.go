@@ -72,7 +72,7 @@ func TestPrefixesTakeTurns(t *testing.T) {
 }
 
 func TestALongScanGivesWayAndGoesOn(t *testing.T) {
-	const users = slicesPerTurn*kernel.GroupLen + 1 // a slice of the longest hello is one group
+	const users = stepsPerTurn*kernel.GroupLen + 1 // a step of the longest hello is one group
 	d := newDesk(t, 100)
 	d.Replace(secrets(users))
 	d.submitHandshake("long", Handshake{Hello, hello(secret(users-1), mtproto.MaxHelloLen), home})

@@ -6,14 +6,14 @@ import (
 	"mmgate/gateway/internal/resolver/internal/kernel"
 )
 
-// slicesPerTurn is how long a job keeps a worker before other prefixes get a turn: about 50 ms.
+// stepsPerTurn is how long a job keeps a worker before other prefixes get a turn: some tens of milliseconds.
 // Most scans end sooner. Sharing more finely would make every client in a crowd late, not just the last.
-const slicesPerTurn = 4096
+const stepsPerTurn = 4096
 
 // largeTable is the size from which it pays to try a prefix's annexes, one secret at a time, before a scan.
 const largeTable = 8192
 
-// worker runs jobs in slices of some 20 µs, and lets the event loops run between them.
+// worker runs jobs in steps of some microseconds, and lets its pacer pause between them.
 type worker struct {
 	*Searcher
 	pacer pacer
@@ -46,12 +46,12 @@ func (w *worker) turn(job *Job) bool {
 		return true
 	}
 	if job.next == 0 && live.len > removed.len {
-		if _, over := w.scanSlices(job, removed, 0); over {
+		if _, over := w.scanSteps(job, removed, 0); over {
 			return true
 		}
 	}
 	var over bool
-	if job.next, over = w.scanSlices(job, live, job.next); !over && job.next == live.len {
+	if job.next, over = w.scanSteps(job, live, job.next); !over && job.next == live.len {
 		w.conclude()
 		return true
 	}
@@ -68,21 +68,18 @@ func (w *worker) tryHints(job *Job) bool {
 		return false
 	}
 	for n := range annexes {
-		before := w.search.Tried
 		if w.tryPlace(prefix.annex(n), math.MaxInt) {
 			return true
 		}
-		if w.search.Tried > before {
-			w.pacer.pause()
-		}
+		w.pacer.pause()
 	}
 	return false
 }
 
-// scanSlices scans t from a position until it has a verdict, the table or the turn ends, or nobody waits for the answer.
-func (w *worker) scanSlices(job *Job, t table, from int) (next int, over bool) {
+// scanSteps scans t from a position until it has a verdict, the table or the turn ends, or nobody waits for the answer.
+func (w *worker) scanSteps(job *Job, t table, from int) (next int, over bool) {
 	step := max(1, w.probe.Span()/kernel.GroupLen) * kernel.GroupLen
-	for range slicesPerTurn {
+	for range stepsPerTurn {
 		if from == t.len || job.ended.Load() || job.queue.closed.Load() {
 			break
 		}

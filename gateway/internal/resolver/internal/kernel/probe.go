@@ -58,7 +58,7 @@ func (p *Probe) Hello(set Set, hello []byte) {
 	p.hello, p.possible = hello, len(hello) >= mtproto.RandomEnd
 }
 
-// Span returns how many secrets Next gets through in roughly 20 µs. It is at least 1.
+// Span returns how many secrets Next gets through in 5 to 20 µs, by kernel. It is at least 1.
 func (p *Probe) Span() int {
 	const blocks = 512 // what a vector kernel hashes in that time
 	cost := 1
