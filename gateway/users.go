@@ -1,13 +1,12 @@
 package gateway
 
 import (
-	"context"
-	"fmt"
 	"log/slog"
 	"path/filepath"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/pyconfig"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -23,10 +22,8 @@ func openUsers(cfg *Config, log *slog.Logger, feed users.SecretFeed, offline boo
 // userSources returns the users that the config lists, itself or through files.
 func userSources(cfg *Config) users.Sources {
 	s := users.Sources{
-		Files: cfg.Users.Files,
-		ReadFile: func(_ context.Context, path string) ([]record.User, []string, error) {
-			return nil, nil, fmt.Errorf("%s: this build cannot read config.py", path)
-		},
+		Files:    cfg.Users.Files,
+		ReadFile: pyconfig.Reader{Python: cfg.Users.Python}.Users,
 	}
 	for _, u := range cfg.Users.Secrets {
 		s.Inline = append(s.Inline, record.User{Name: u.Name, Secret: mtproto.Secret(u.Secret), Source: cfg.Path})
