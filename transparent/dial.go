@@ -141,9 +141,7 @@ func (d Dialer) connect(fd, kind int, to netip.AddrPort) error {
 
 // borrow binds fd to an address that need not be this host's.
 func borrow(fd int, from netip.AddrPort) error {
-	if err := setOption(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1); err != nil { // serves IPv6 sockets too
-		return needCapability("dial from a client's address", "CAP_NET_ADMIN", err)
-	}
+	forbidden := setOption(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1) // serves IPv6 sockets too
 	reuse := option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1} // gets past TIME_WAIT, and the same port towards another backend
 	if from.Port() == 0 {
 		reuse = option{unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1} // connect picks a port that is free towards this backend
@@ -151,7 +149,11 @@ func borrow(fd int, from netip.AddrPort) error {
 	if err := setOptions(fd, reuse); err != nil {
 		return err
 	}
-	return callWith(unix.SYS_BIND, fd, from)
+	err := callWith(unix.SYS_BIND, fd, from)
+	if err != nil && forbidden != nil { // one of the host's own addresses needs no capability
+		return needCapability("dial from a client's address", "CAP_NET_ADMIN", forbidden)
+	}
+	return err
 }
 
 // verify checks the source that the kernel settled on, when it had a say. It

@@ -129,6 +129,9 @@ func TestMissingCapabilityNamesTheCure(t *testing.T) {
 		if peer, _ := b.peerOf(t, Dialer{}, b.addr); !peer.Addr().IsLoopback() {
 			t.Errorf("a plain dial came from %v", peer)
 		}
+		if peer, _ := b.peerOf(t, Dialer{From: at("127.0.0.1:4000")}, b.addr); peer != at("127.0.0.1:4000") {
+			t.Errorf("a dial from our own address came from %v", peer)
+		}
 	})
 }
 

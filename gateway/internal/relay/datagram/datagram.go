@@ -56,9 +56,9 @@ type Session interface {
 	Count(loop int, up bool, size int)
 	// Unreachable reports that the backend refused a datagram. The flow goes on:
 	// over the route returned, or else over the one it has.
-	Unreachable(loop int) (Route, bool)
+	Unreachable(loop int, o Origin) (Route, bool)
 	// End is the last call.
-	End(loop int, why reason.Reason)
+	End(loop int, o Origin, why reason.Reason)
 }
 
 // Route is a flow's way to its backend.

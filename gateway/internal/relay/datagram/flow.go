@@ -107,7 +107,7 @@ func (f *flow) reroute(fd int) bool {
 		return true
 	}
 	f.greeted = false
-	route, ok := f.session.Unreachable(loop.Index())
+	route, ok := f.session.Unreachable(loop.Index(), f.origin)
 	if !ok {
 		return true
 	}
@@ -161,7 +161,7 @@ func (f *flow) end(why reason.Reason) {
 	f.session = nil
 	f.mu.Unlock()
 	s.loop.Close(f.route.FD)
-	session.End(s.loop.Index(), why)
+	session.End(s.loop.Index(), f.origin, why)
 }
 
 // rename enters f in the senders' index under k, and returns the key that it had.

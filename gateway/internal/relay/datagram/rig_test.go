@@ -75,10 +75,12 @@ func (r *rig) start(t *testing.T) *rig {
 		r.fds = must(transparent.ListenConfig{Addr: r.listen, UDP: true}.Listen(2))
 		t.Cleanup(func() { unix.Close(r.fds[0]); unix.Close(r.fds[1]) })
 	}
-	listener := r.table.NewListener(r)
+	listener := r.table.NewListener()
+	listener.SetPolicy(r)
 	for i, fd := range r.fds {
 		loop := must(relay.NewLoop(relay.Options{Index: i, OnPanic: func(any, []byte) { r.panics.Add(1) }}))
-		r.loops, r.sockets = append(r.loops, loop), append(r.sockets, must(listener.Serve(loop, fd)))
+		r.loops, r.sockets = append(r.loops, loop), append(r.sockets, listener.NewSocket(loop, fd))
+		must(0, r.sockets[i].StartReading())
 		go loop.Run()
 	}
 	t.Cleanup(r.stop)
@@ -137,7 +139,7 @@ func (r *rig) Open(int, Origin, Path) (Session, Route, reason.Reason) {
 	return r, r.routeTo(r.first), reason.None
 }
 
-func (r *rig) Unreachable(int) (Route, bool) {
+func (r *rig) Unreachable(int, Origin) (Route, bool) {
 	defer r.unreachable.Add(1)
 	if !r.spare.IsValid() {
 		return Route{}, false
@@ -155,7 +157,7 @@ func (r *rig) Count(_ int, up bool, size int) {
 
 func (r *rig) Refused(_ int, _ Path, why reason.Reason) { r.refused[why].Add(1) }
 func (r *rig) Lost(_, datagrams int)                    { r.lost.Add(int64(datagrams)) }
-func (r *rig) End(_ int, why reason.Reason)             { r.ended[why].Add(1) }
+func (r *rig) End(_ int, _ Origin, why reason.Reason)   { r.ended[why].Add(1) }
 
 func (r *rig) awaitCount(what string, counter *atomic.Int64, want int64) {
 	r.t.Helper()

@@ -1,7 +1,6 @@
 package datagram
 
 import (
-	"fmt"
 	"net/netip"
 
 	"mmgate/gateway/internal/reason"
@@ -17,22 +16,25 @@ type Socket struct {
 	batch    *batch
 	fd       int
 	local    netip.AddrPort // as bound
-	flows    *flow // a doubly linked list
+	flows    *flow          // a doubly linked list
 	reading  bool
 }
 
-// Serve reads datagrams from fd, which must report their destinations as a UDP
-// socket from package transparent does. The caller closes fd, after Close.
-func (l *Listener) Serve(loop *relay.Loop, fd int) (*Socket, error) {
-	local, err := transparent.LocalAddr(fd)
-	if err != nil {
-		return nil, fmt.Errorf("read a UDP listener's address: %w", err)
+// NewSocket puts fd on loop. It must report each datagram's destination, as a
+// UDP socket from package transparent does. The caller closes fd, after Close.
+func (l *Listener) NewSocket(loop *relay.Loop, fd int) *Socket {
+	local, _ := transparent.LocalAddr(fd) // fails only for a descriptor that is no socket
+	return &Socket{listener: l, loop: loop, batch: l.table.batchOf(loop), fd: fd, local: local}
+}
+
+// StartReading serves new datagrams, if the socket does not already.
+func (s *Socket) StartReading() error {
+	if s.reading {
+		return nil
 	}
-	s := &Socket{listener: l, loop: loop, batch: l.table.batchOf(loop), fd: fd, local: local, reading: true}
-	if err := loop.WatchLevel(fd, s); err != nil {
-		return nil, err
-	}
-	return s, nil
+	err := s.loop.WatchLevel(s.fd, s)
+	s.reading = err == nil
+	return err
 }
 
 // StopReading leaves new datagrams to another process that has the same socket.
@@ -156,7 +158,7 @@ func (s *Socket) flowOf(opener Opener, origin Origin, path Path) (f *flow, why r
 	opened := &flow{owner: s, origin: origin, session: session, route: route, active: s.loop.Now()}
 	if err := s.loop.WatchLevel(route.FD, opened); err != nil {
 		s.loop.Close(route.FD)
-		session.End(s.loop.Index(), reason.TooManyFlows)
+		session.End(s.loop.Index(), origin, reason.TooManyFlows)
 		return nil, reason.TooManyFlows
 	}
 	s.loop.Schedule(&opened.timer, route.Idle, opened)

@@ -106,11 +106,8 @@ type Listener struct {
 }
 
 // NewListener returns a listener whose flows count towards t's limit.
-func (t *Table) NewListener(p Policy) *Listener {
-	l := &Listener{table: t, id: t.listeners.Add(1)}
-	l.SetPolicy(p)
-	return l
-}
+// It needs a policy before any of its sockets reads.
+func (t *Table) NewListener() *Listener { return &Listener{table: t, id: t.listeners.Add(1)} }
 
 // SetPolicy replaces the policy. Flows keep their sessions and routes.
 func (l *Listener) SetPolicy(p Policy) { l.policy.Store(&p) }

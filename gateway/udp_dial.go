@@ -1,0 +1,183 @@
+package gateway
+
+import (
+	"errors"
+	"hash/maphash"
+	"net/netip"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/balancer"
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/relay/datagram"
+	"mmgate/netsetup"
+	"mmgate/transparent"
+)
+
+// udpWay is where a flow goes, and what it holds on the way. The zero udpWay leads to the header's destination.
+type udpWay struct {
+	route   *route
+	backend *balancer.Backend
+	claim   uint64 // in sourceSet, or 0
+}
+
+func (w udpWay) target(o datagram.Origin) netip.AddrPort {
+	if w.backend == nil {
+		return o.Dest
+	}
+	return w.backend.Target().Addr
+}
+
+func (w udpWay) poolName() string {
+	if w.route == nil {
+		return ""
+	}
+	return w.route.name
+}
+
+func (w udpWay) source() config.Source {
+	if w.route == nil {
+		return config.SourceTransparent
+	}
+	return w.route.settings.Source
+}
+
+// borrows reports whether the backend sees o's client as its peer.
+func (w udpWay) borrows(o datagram.Origin) bool {
+	return w.source() == config.SourceTransparent && !isAnonymous(o)
+}
+
+// leave gives back what w holds.
+func (u *udpSide) leave(w udpWay) {
+	u.sources.release(w.claim)
+	if w.backend != nil {
+		w.backend.Release()
+	}
+}
+
+// dial finds a new flow its way. Backends that look dead get their turn only when all else has failed.
+func (p *udpPolicy) dial(o datagram.Origin) (way udpWay, fd int, err error) {
+	switch {
+	case p.steered(o):
+		return p.connect(udpWay{}, o, netip.AddrPort{})
+	case p.in.to == nil:
+		return way, -1, errNoRoute
+	}
+	if way, fd, err = p.dialPools(o, false, nil); err == nil || outOfSockets(err) {
+		return way, fd, err
+	}
+	return p.dialPools(o, true, nil)
+}
+
+// dialPools walks the listener's pool and its fallbacks.
+func (p *udpPolicy) dialPools(o datagram.Origin, anyway bool, except *balancer.Backend) (way udpWay, fd int, err error) {
+	err = errNoBackend
+	for r := p.in.to; r != nil; r = r.fallback {
+		request, pick := p.requestFor(r, o), r.pool.Pick
+		if anyway {
+			pick = r.pool.PickAnyway
+		}
+		for b := pick(&request); b != nil; b = pick(&request) {
+			if b == except {
+				b.Release()
+				continue
+			}
+			way, fd, err = p.connect(udpWay{route: r, backend: b}, o, netip.AddrPort{})
+			if err == nil && r != p.in.to {
+				p.g.tally.Fallbacks.Add(1)
+			}
+			if err == nil || outOfSockets(err) {
+				return way, fd, err
+			}
+			if !aboutTheClient(err) && !errors.Is(err, unix.EINVAL) { // EINVAL: a client on loopback, and a backend elsewhere
+				r.pool.Failed(b, err)
+			}
+		}
+	}
+	return udpWay{}, -1, err
+}
+
+func (p *udpPolicy) requestFor(r *route, o datagram.Origin) balancer.Request {
+	return balancer.Request{Client: o.Client.Addr(), PreferFamily: udpWay{route: r}.borrows(o), OnlyFamily: p.in.HeaderOnly}
+}
+
+// connect opens way's socket, from the given address if it is valid. If it fails, it leaves the way.
+func (p *udpPolicy) connect(way udpWay, o datagram.Origin, from netip.AddrPort) (udpWay, int, error) {
+	to, dialer, displaced := way.target(o), transparent.Dialer{From: from}, false
+	if way.borrows(o) {
+		if !from.IsValid() {
+			dialer.From = o.Client
+		}
+		dialer.Mark = netsetup.SocketMark(p.in.era.cfg.Mark, to.Addr(), true)
+		if way.claim = p.sources.claim(dialer.From, to); way.claim == 0 {
+			dialer.From, displaced = netip.AddrPortFrom(dialer.From.Addr(), 0), true
+		}
+	}
+	fd, moved, err := dialer.UDP(to)
+	if err != nil {
+		p.leave(way)
+		return udpWay{}, -1, err
+	}
+	if moved || displaced {
+		p.g.tally.MovedPorts.Add(1)
+	}
+	return way, fd, nil
+}
+
+// routeOver adds the headers that the backend and the sender expect.
+func (p *udpPolicy) routeOver(way udpWay, fd int, o datagram.Origin) datagram.Route {
+	route, client := datagram.Route{FD: fd, Idle: p.in.IdleTimeout}, o.Client
+	if isAnonymous(o) {
+		client = netip.AddrPort{}
+	}
+	switch way.source() {
+	case config.SourceProxyV1:
+		route.Up, route.UpOnce = proxyhdr.AppendV1(nil, client, o.Dest), true
+	case config.SourceProxyV2:
+		route.Up = proxyhdr.AppendV2Datagram(nil, client, o.Dest)
+	default:
+	}
+	if formOf(o) == proxyhdr.Spectrum {
+		route.Down = proxyhdr.AppendSpectrum(make([]byte, 0, proxyhdr.SpectrumLen), o.Client, o.Dest)
+	}
+	return route
+}
+
+// outOfSockets is outOfResources, or EAGAIN: every port of ip_local_port_range is taken.
+func outOfSockets(err error) bool { return outOfResources(err) || errors.Is(err, unix.EAGAIN) }
+
+// sourceSet knows which clients' ports are in use towards which backends. The kernel would let a
+// second socket have the same two addresses, and give it the first one's replies.
+//
+// It holds hashes. The worst that a collision does is move a flow to another port.
+type sourceSet struct {
+	mu     sync.Mutex
+	claims map[uint64]struct{}
+}
+
+var sourceSeed = maphash.MakeSeed()
+
+// claim returns what to release, or 0 if the pair is in use.
+func (s *sourceSet) claim(from, to netip.AddrPort) uint64 {
+	claim := maphash.Comparable(sourceSeed, [2]netip.AddrPort{from, to}) | 1
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, taken := s.claims[claim]; taken {
+		return 0
+	}
+	if s.claims == nil {
+		s.claims = map[uint64]struct{}{}
+	}
+	s.claims[claim] = struct{}{}
+	return claim
+}
+
+func (s *sourceSet) release(claim uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.claims, claim); len(s.claims) == 0 {
+		s.claims = nil // a map never shrinks
+	}
+}
