@@ -51,7 +51,7 @@ func (s *session) readHeader() {
 	if u.anonymous = h.Local(); !u.anonymous {
 		s.client, u.local = h.Source, h.Dest
 	}
-	s.traceStep("successfully parsed PROXY header")
+	s.traceHeader()
 	s.enter()
 }
 

@@ -79,6 +79,18 @@ func (s *session) traceStep(message string) {
 	}
 }
 
+// traceHeader also names the target that go-mmproxy's flags lead to, as go-mmproxy does.
+func (s *session) traceHeader() {
+	if cfg := s.in.era.cfg; cfg.MMProxy != nil && s.story != nil && len(s.in.AllowedDestinations) == 0 {
+		for _, target := range cfg.Pools[s.in.To].Backends {
+			if target.Addr.Addr().Is4() == s.client.Addr().Is4() {
+				s.noteBackend(target.Addr)
+			}
+		}
+	}
+	s.traceStep("successfully parsed PROXY header")
+}
+
 // traceFailure logs why the connection is about to be dropped. err may be nil.
 func (s *session) traceFailure(message string, err error) {
 	if s.in.era.verbosity < traceFailures {
