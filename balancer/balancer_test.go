@@ -260,3 +260,16 @@ func BenchmarkPick(b *testing.B) {
 		})
 	}
 }
+
+func TestTakeIgnoresHealthAndLimits(t *testing.T) {
+	p := poolOf(LeastConn, Settings{MaxConns: 1})
+	b := p.Pick(&Request{})
+	b.SetHealthy(false)
+	b.SetDrained(true)
+	if got := p.Take(b.Target()); got != b || b.Status().Active != 2 {
+		t.Errorf("took %s, with %d connections", letter(p, got), b.Status().Active)
+	}
+	if p.Take(at("192.0.2.1:80")) != nil {
+		t.Error("took a backend that the pool lacks")
+	}
+}

@@ -29,6 +29,21 @@ func (p *Pool) Pick(r *Request) *Backend { return p.pick(r, false) }
 // that is drained or full, and no dead one in place of a healthy one that is full.
 func (p *Pool) PickAnyway(r *Request) *Backend { return p.pick(r, true) }
 
+// Take is Pick for a connection that already belongs to a backend. It returns
+// that one even if it is dead, drained or full, and nil if the pool lacks it.
+func (p *Pool) Take(t Target) *Backend {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, b := range p.backends {
+		if b.target == t {
+			b.total++
+			b.active.Add(1)
+			return b
+		}
+	}
+	return nil
+}
+
 // A backend's rank for a request is the sum of these. The lowest rank is chosen from.
 const (
 	rankBackup = 1 << iota

@@ -55,6 +55,9 @@ func (p *Pool) Pick(r *balancer.Request) *balancer.Backend { return p.balancer.P
 // PickAnyway is Pick, but returns a backend that looks dead when no other is left.
 func (p *Pool) PickAnyway(r *balancer.Request) *balancer.Backend { return p.balancer.PickAnyway(r) }
 
+// Take is Pick for one given backend, whatever its state. It returns nil if the pool lacks it.
+func (p *Pool) Take(t balancer.Target) *balancer.Backend { return p.balancer.Take(t) }
+
 // Succeeded records that a client got through to b.
 func (p *Pool) Succeeded(b *balancer.Backend) {
 	if b.Succeeded() {
