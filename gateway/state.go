@@ -48,7 +48,7 @@ func (g *Gateway) openState(cfg *Config) (err error) {
 			g.log.Error("the last usage could not be saved", "error", err)
 		}
 	})
-	g.fleet = newFleetSide(g)
+	g.fleet = newFleetSide(g.users, g.log.Logger)
 	g.onClose(g.fleet.close)
 	for name, cache := range g.snapshots() {
 		if err := loadSnapshot(filepath.Join(cfg.StateDir, name), cache); err != nil {

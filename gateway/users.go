@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"log/slog"
 	"path/filepath"
 
@@ -21,10 +22,13 @@ func openUsers(cfg *Config, log *slog.Logger, feed users.SecretFeed, offline boo
 
 // userSources returns the users that the config lists, itself or through files.
 func userSources(cfg *Config) users.Sources {
-	s := users.Sources{
-		Files:    cfg.Users.Files,
-		ReadFile: pyconfig.Reader{Python: cfg.Users.Python}.Users,
-	}
+	s := users.Sources{Files: cfg.Users.Files, ReadFile: func(ctx context.Context, path string) (users.File, error) {
+		f, err := pyconfig.Reader{Python: cfg.Users.Python}.Read(ctx, path)
+		if err != nil {
+			return users.File{}, err
+		}
+		return users.File{Users: f.Users, Warnings: f.Warnings, Port: f.Worker.Port, Socket: f.Worker.ListenUnix}, nil
+	}}
 	for _, u := range cfg.Users.Secrets {
 		s.Inline = append(s.Inline, record.User{Name: u.Name, Secret: mtproto.Secret(u.Secret), Source: cfg.Path})
 	}

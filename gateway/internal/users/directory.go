@@ -76,6 +76,8 @@ type Directory struct {
 	box     box
 	unsaved map[*Account]struct{} // their Listed record differs from the store's
 
+	workers atomic.Pointer[[]worker]
+
 	files  watcher
 	health health
 

@@ -1,11 +1,8 @@
 package users
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/netip"
 	"slices"
 
 	"mmgate/gateway/internal/users/store"
@@ -163,96 +160,25 @@ func (d *Directory) Merge(users []store.User, totals []store.Totals, again bool)
 	return err
 }
 
-// News is what one user has open at one edge.
-type News struct {
-	Name  string
-	Tag   int64
-	Conns int
-	Addrs []netip.Addr // only for a user with an address limit
-}
-
-// TakeNews returns the users whose connections have changed since the last call, or all who are online.
-func (d *Directory) TakeNews(all bool) (list []News) {
-	if all {
-		d.online.each(func(a *Account) { a.live.enqueue(news) })
-	}
-	for _, lv := range d.queues[news].take() {
-		a := lv.account
-		a.mu.Lock()
-		lv.dequeued(news)
-		n := News{Name: a.name}
-		if u := a.user.Load(); u != nil {
-			n.Tag, n.Conns, n.Addrs = tagOf(u), lv.conns, lv.limitedClients()
-		}
-		list = append(list, n)
-		a.retire()
-		a.mu.Unlock()
-	}
-	return list
-}
-
-// Hear takes in another edge's news. When a user is past a limit, the connections of a senior edge stay.
-func (d *Directory) Hear(member string, senior bool, list []News) {
+// SetNote keeps a small value in the store.
+func (d *Directory) SetNote(key, value string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	now := d.now()
-	for _, n := range list {
-		d.putPeer(d.account(n.Name), peer{member: member, senior: senior, tag: n.Tag, conns: n.Conns, addrs: n.Addrs}, now)
-	}
+	return d.write(func(tx *store.Tx) error {
+		tx.SetNote(key, value)
+		return nil
+	})
 }
 
-// ForgetEdges stops counting the connections of the members that are gone.
-func (d *Directory) ForgetEdges(gone func(member string) bool) {
+// RenewOrigin makes this box bill under a new origin, and returns it.
+func (d *Directory) RenewOrigin() (string, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.dropPeers(func(p peer) bool { return !p.onBox && gone(p.member) })
-}
-
-// Foreign reports whether the usage in a slot belongs to another user than the one who has the name here.
-func (d *Directory) Foreign(name, slot string) bool {
-	a := d.ByName(name)
-	if a == nil {
-		return false
+	if err := d.write(func(tx *store.Tx) error {
+		tx.RenewOrigin()
+		return nil
+	}); err != nil {
+		return "", err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	row := a.slot(slot)
-	return row != nil && !a.owns(row.Tag, row.Mine)
-}
-
-// Clash is a name or a secret that two different users have.
-type Clash struct {
-	Name   string
-	Detail string // what is served, and the cure
-}
-
-// Clashes lists the clashes, by name.
-func (d *Directory) Clashes() (list []Clash) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, a := range d.byName {
-		if detail := a.clash(); detail != "" {
-			list = append(list, Clash{a.name, detail})
-		}
-	}
-	slices.SortFunc(list, func(a, b Clash) int { return cmp.Compare(a.Name, b.Name) })
-	return list
-}
-
-func (a *Account) clash() string {
-	u := a.user.Load()
-	if u == nil {
-		return ""
-	}
-	if hidden := a.hidden(); hidden != nil {
-		return fmt.Sprintf("%s and %s give this name different secrets, and this box serves the first; "+
-			"remove one of them, and add it again under another name with its secret", describe(u), describe(hidden))
-	}
-	if billed := a.dir.secrets.find(u.Secret); billed != a {
-		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.name, describe(billed.user.Load()))
-	}
-	if u.Layer == store.Listed && slices.ContainsFunc(a.totals, func(row store.Totals) bool { return !row.Mine && !a.owns(row.Tag, false) }) {
-		return "another edge has billed this name under another secret, and that is counted apart from " + u.Source
-	}
-	return ""
+	return d.store.Origin()
 }

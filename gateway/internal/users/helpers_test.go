@@ -197,23 +197,24 @@ func (c *clock) now() time.Time { return *c.Load() }
 
 // listFiles reads files that hold names, each with an optional "=seed" for its secret, and end in a full stop.
 func listFiles(paths ...string) Sources {
-	return Sources{Files: paths, ReadFile: func(_ context.Context, path string) (users []record.User, _ []string, _ error) {
+	return Sources{Files: paths, ReadFile: func(_ context.Context, path string) (f File, _ error) {
 		b, err := os.ReadFile(path)
 		if err != nil {
-			return nil, nil, err
+			return f, err
 		}
 		text, whole := strings.CutSuffix(string(b), ".")
 		if !whole {
-			return nil, nil, fmt.Errorf("%s:1: cut short", path)
+			return f, fmt.Errorf("%s:1: cut short", path)
 		}
 		for word := range strings.FieldsSeq(text) {
 			name, seed, ok := strings.Cut(word, "=")
 			if !ok {
 				seed = name
 			}
-			users = append(users, record.User{Name: name, Secret: secretOf(seed)})
+			f.Users = append(f.Users, record.User{Name: name, Secret: secretOf(seed)})
 		}
-		return users, nil, nil
+		f.Port = 8000 + len(f.Users)
+		return f, nil
 	}}
 }
 

@@ -18,7 +18,7 @@ const (
 
 var shardSeed = maphash.MakeSeed()
 
-// index finds accounts by secret. All methods but find need Directory.mu.
+// index finds accounts by secret. All methods but find and any need Directory.mu.
 type index struct {
 	shards [shardCount]shard
 
@@ -42,6 +42,19 @@ func (x *index) find(secret mtproto.Secret) *Account {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.accounts[secret]
+}
+
+func (x *index) any() (secret mtproto.Secret, ok bool) {
+	for i := 0; i < shardCount && !ok; i++ {
+		s := &x.shards[i]
+		s.mu.RLock()
+		for secret = range s.accounts {
+			ok = true
+			break
+		}
+		s.mu.RUnlock()
+	}
+	return secret, ok
 }
 
 func (x *index) holders(secret mtproto.Secret) []*Account {

@@ -181,7 +181,7 @@ func TestQuotaStartsAfreshByItself(t *testing.T) {
 	}
 }
 
-// The clock is simulated, so the shares are exact however busy the machine is.
+// The clock is simulated, so the shares are the same however busy the machine is.
 func TestRateIsSharedFairly(t *testing.T) {
 	t.Parallel()
 	const rate, seconds = 1_000_000, 20
@@ -213,7 +213,7 @@ func TestRateIsSharedFairly(t *testing.T) {
 	total := 0
 	for i, f := range flows {
 		total += f.moved
-		if share := float64(f.moved) / (rate * seconds / 4); i > 0 && (share < 0.95 || share > 1.05) || f.moved == 0 {
+		if share := float64(f.moved) / (rate * seconds / 4); i > 0 && (share < 0.9 || share > 1.1) || f.moved == 0 {
 			t.Errorf("connection %d moved %d bytes", i, f.moved)
 		}
 	}

@@ -25,8 +25,17 @@ type Sources struct {
 	Inline []record.User // the config's own, with its path as their Source
 	Files  []string      // config.py files
 
-	// ReadFile returns a file's users in order. Its warnings and errors name the file.
-	ReadFile func(ctx context.Context, path string) (users []record.User, warnings []string, err error)
+	ReadFile func(ctx context.Context, path string) (File, error)
+}
+
+// File is the content of one config.py. Its warnings, like ReadFile's errors, name the file.
+type File struct {
+	Users    []record.User // in order
+	Warnings []string
+
+	// Where the file's worker listens.
+	Port   int
+	Socket string
 }
 
 // reading is the content of the sources at one time.
@@ -38,6 +47,7 @@ type reading struct {
 	bySecret map[mtproto.Secret]string
 	errs     map[string]error
 	warnings []string
+	workers  []worker
 }
 
 // read reads every source. In place of a file at fault it takes lastGood's users for it.
@@ -48,15 +58,17 @@ func read(ctx context.Context, s Sources, lastGood func(path string) []record.Us
 	}
 	r.add(s.Inline)
 	for _, path := range s.Files {
-		users, warnings, err := s.ReadFile(ctx, path)
+		f, err := s.ReadFile(ctx, path)
 		if err != nil {
-			r.errs[path], users = err, lastGood(path)
+			r.errs[path], f.Users = err, lastGood(path)
+		} else if len(f.Users) > 0 {
+			r.workers = append(r.workers, worker{path, f.Port, f.Socket, f.Users[0].Secret})
 		}
-		for i := range users {
-			users[i].Source = path
+		for i := range f.Users {
+			f.Users[i].Source = path
 		}
-		r.warnings = append(r.warnings, warnings...)
-		r.add(users)
+		r.warnings = append(r.warnings, f.Warnings...)
+		r.add(f.Users)
 	}
 	if extra := len(r.warnings) - maxWarnings; extra > 0 {
 		r.warnings = append(r.warnings[:maxWarnings], fmt.Sprintf("and %d more warnings about the user files", extra))
@@ -151,6 +163,7 @@ func (d *Directory) adopt(r *reading) {
 	}
 	w.sources, w.stamps, w.warned = r.sources, r.stamps, r.warnings
 	d.reportFiles(r.errs)
+	d.noteWorkers(r)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -1,0 +1,141 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"mmgate/gateway/internal/users/store"
+)
+
+const (
+	keepDays  = 400                // of usage by day; each edge's store keeps its own for good
+	keepEdges = 7 * 24 * time.Hour // for which a dead edge is listed
+)
+
+func oldestDay() store.Day { return store.DayOf(time.Now()) - keepDays + 1 }
+
+func (f *Fleet) dayKey(day store.Day) string { return f.key("usage:" + day.String()) }
+
+// Edge is one box of the fleet.
+type Edge struct {
+	Name  string
+	Self  bool
+	Alive bool
+	Seen  time.Time // by Redis's clock
+	Info  []byte    // what its Options.Info last gave
+}
+
+type edgeRow struct {
+	Name   string `json:"name"`
+	Member string `json:"member"`
+	Info   []byte `json:"info,omitempty"`
+}
+
+// Edges lists the boxes by name, with those that have stopped in the last week.
+func (f *Fleet) Edges(ctx context.Context) ([]Edge, error) {
+	if err := f.Status().Err; err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	pipe := f.client.Pipeline()
+	rows, alive := pipe.HGetAll(ctx, f.key("edges")), pipe.ZRangeWithScores(ctx, f.key("alive"), 0, -1)
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil, f.explain(err)
+	}
+	now, err := f.client.Time(ctx).Result()
+	if err != nil {
+		return nil, f.explain(err)
+	}
+	origin, _ := f.dir.Store().Origin() // then no edge is marked as this one
+	var edges []Edge
+	for box, value := range rows.Val() {
+		head, body, _ := strings.Cut(value, " ")
+		ms, err := strconv.ParseInt(head, 10, 64)
+		var r edgeRow
+		if err != nil || json.Unmarshal([]byte(body), &r) != nil || now.Sub(time.UnixMilli(ms)) > keepEdges {
+			f.client.HDel(ctx, f.key("edges"), box) // or the next call does
+			continue
+		}
+		lives := slices.ContainsFunc(alive.Val(), func(z redis.Z) bool {
+			return z.Member == r.Member && now.Sub(time.UnixMilli(int64(z.Score))) < deadAfter
+		})
+		edges = append(edges, Edge{Name: r.Name, Self: box == origin, Alive: lives, Seen: time.UnixMilli(ms), Info: r.Info})
+	}
+	return withoutReplaced(edges), nil
+}
+
+// withoutReplaced sorts the edges, and drops a dead one whose name a later one has.
+func withoutReplaced(edges []Edge) (kept []Edge) {
+	slices.SortFunc(edges, func(a, b Edge) int { return cmp.Or(cmp.Compare(a.Name, b.Name), b.Seen.Compare(a.Seen)) })
+	for i, e := range edges {
+		if e.Alive || i == 0 || edges[i-1].Name != e.Name {
+			kept = append(kept, e)
+		}
+	}
+	return kept
+}
+
+// Usage answers q from the history of all edges. Traffic of another user who has
+// the same name elsewhere is reported apart, with " (clash)" after the name.
+func (f *Fleet) Usage(ctx context.Context, q store.Query) ([]store.Usage, error) {
+	_ = f.dir.Flush() // a failure has been reported, and the rest can still be read
+	if _, err := f.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	days, err := f.days(ctx, q)
+	if err != nil {
+		return nil, f.explain(err)
+	}
+	report := store.Report{Query: q}
+	for _, day := range days {
+		rows := map[string]string{} // a scan may give a field twice
+		scan := f.client.HScan(ctx, f.dayKey(day), 0, "", pageSize).Iterator()
+		for scan.Next(ctx) {
+			if field := scan.Val(); scan.Next(ctx) {
+				rows[field] = scan.Val()
+			}
+		}
+		if err := scan.Err(); err != nil {
+			return nil, f.explain(err)
+		}
+		for field, value := range rows {
+			if u, ok := decodeUsage(day, field, value); ok {
+				if f.dir.Foreign(u.Name, u.Slot) {
+					u.Name += " (clash)"
+				}
+				report.Add(u)
+			}
+		}
+	}
+	return report.Rows(), nil
+}
+
+// days returns the days of q that have any usage.
+func (f *Fleet) days(ctx context.Context, q store.Query) (days []store.Day, err error) {
+	first, last := max(q.From, oldestDay()), store.DayOf(time.Now())+1 // another edge's clock may be ahead
+	if q.To != 0 {
+		last = min(last, q.To)
+	}
+	pipe := f.client.Pipeline()
+	var exists []*redis.IntCmd
+	for day := first; day <= last; day++ {
+		exists = append(exists, pipe.Exists(ctx, f.dayKey(day)))
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil, err
+	}
+	for i, cmd := range exists {
+		if cmd.Val() > 0 {
+			days = append(days, first+store.Day(i))
+		}
+	}
+	return days, nil
+}

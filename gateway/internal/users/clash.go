@@ -1,0 +1,58 @@
+package users
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"mmgate/gateway/internal/users/store"
+)
+
+// Foreign reports whether the usage in a slot belongs to another user than the one who has the name here.
+func (d *Directory) Foreign(name, slot string) bool {
+	a := d.ByName(name)
+	if a == nil {
+		return false
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	row := a.slot(slot)
+	return row != nil && !a.owns(row.Tag, row.Mine)
+}
+
+// Clash is a name or a secret that two different users have.
+type Clash struct {
+	Name   string
+	Detail string // what is served, and the cure
+}
+
+// Clashes lists the clashes, by name.
+func (d *Directory) Clashes() (list []Clash) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, a := range d.byName {
+		if detail := a.clash(); detail != "" {
+			list = append(list, Clash{a.name, detail})
+		}
+	}
+	slices.SortFunc(list, func(a, b Clash) int { return cmp.Compare(a.Name, b.Name) })
+	return list
+}
+
+func (a *Account) clash() string {
+	u := a.user.Load()
+	if u == nil {
+		return ""
+	}
+	if hidden := a.hidden(); hidden != nil {
+		return fmt.Sprintf("%s and %s give this name different secrets, and this box serves the first; "+
+			"remove one of them, and add it again under another name with its secret", describe(u), describe(hidden))
+	}
+	if billed := a.dir.secrets.find(u.Secret); billed != a {
+		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.name, describe(billed.user.Load()))
+	}
+	if u.Layer == store.Listed && slices.ContainsFunc(a.totals, func(row store.Totals) bool { return !row.Mine && !a.owns(row.Tag, false) }) {
+		return "another edge has billed this name under another secret, and that is counted apart from " + u.Source
+	}
+	return ""
+}

@@ -1,0 +1,41 @@
+package users
+
+import "mmgate/gateway/internal/mtproto"
+
+// worker is what a user file says of the worker that runs on it.
+type worker struct {
+	file   string
+	port   int
+	socket string
+
+	// The first user's. Bots append, so a worker that has yet to reload has it too.
+	secret mtproto.Secret
+}
+
+// noteWorkers keeps what was known of a worker whose file is now at fault.
+func (d *Directory) noteWorkers(r *reading) {
+	workers := r.workers
+	if old := d.workers.Load(); old != nil {
+		for _, w := range *old {
+			if r.errs[w.file] != nil {
+				workers = append(workers, w)
+			}
+		}
+	}
+	d.workers.Store(&workers)
+}
+
+// WorkerSecret returns a secret that the worker at a port or unix socket should
+// have: one from its own file, else from the first file, else that of any user.
+func (d *Directory) WorkerSecret(port int, socket string) (mtproto.Secret, bool) {
+	workers := *d.workers.Load()
+	for _, w := range workers {
+		if socket != "" && w.socket == socket || socket == "" && w.port == port {
+			return w.secret, true
+		}
+	}
+	if len(workers) > 0 {
+		return workers[0].secret, true
+	}
+	return d.secrets.any()
+}
