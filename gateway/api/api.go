@@ -19,3 +19,6 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// MaxImport is the size of the largest file that /v1/import takes.
+const MaxImport = 64 << 20

@@ -47,8 +47,8 @@ func (s *Server) publicRoutes() []Route {
 		{Method: post, Path: "/v1/users/{name}/reset-quota", Handle: s.resetQuota},
 		{Method: get, Path: "/v1/users/{name}/links", Handle: s.userLinks},
 		{Method: get, Path: "/v1/users/{name}/refusals", Handle: s.refusals, live: true},
-		//HOLD{Method: get, Path: "/v1/export", Handle: s.exportUsers},
-		//HOLD{Method: post, Path: "/v1/import", Handle: s.importUsers},
+		{Method: get, Path: "/v1/export", Handle: s.exportUsers},
+		{Method: post, Path: "/v1/import", Handle: s.importUsers},
 		{Method: get, Path: "/v1/usage", Handle: s.usage},
 
 		{Method: get, Path: "/v1/backends", Handle: s.listBackends, live: true},

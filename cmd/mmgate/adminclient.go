@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"mmgate/cmd/mmgate/internal/client"
+	"mmgate/cmd/mmgate/internal/display"
+)
+
+// connect returns a client of the running gateway that prints its warnings.
+func connect(cmd *cobra.Command) (*client.Client, error) {
+	cfg, err := loadConfig(cmd)
+	if err != nil {
+		return nil, err
+	}
+	c := client.Connect(cfg)
+	c.Warn = func(warnings []string) { warn(cmd, warnings) }
+	return c, nil
+}
+
+// withUsers calls use with a client of the gateway, or of its store if it is not running.
+func withUsers(cmd *cobra.Command, use func(*client.Client) error) error {
+	cfg, err := loadConfig(cmd)
+	if err != nil {
+		return err
+	}
+	c, err := client.ConnectOrOpen(cmd.Context(), cfg)
+	if err != nil {
+		return err
+	}
+	c.Warn = func(warnings []string) { warn(cmd, warnings) }
+	if err = use(c); err == nil && !c.Running() {
+		report(cmd.ErrOrStderr(), "note: ", "the gateway is not running, so this used its store")
+	}
+	return errors.Join(err, c.Close())
+}
+
+// terminalOf returns w's descriptor if it is a terminal.
+func terminalOf(w io.Writer) (fd int, ok bool) {
+	file, isFile := w.(*os.File)
+	if !isFile {
+		return 0, false
+	}
+	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+}
+
+// printData prints CSV or JSON: as it is into a file or a pipe, and made safe on a terminal.
+func printData(w io.Writer, write func(io.Writer) error) error {
+	if _, onTerminal := terminalOf(w); !onTerminal {
+		return write(w)
+	}
+	var data strings.Builder
+	if err := write(&data); err != nil {
+		return err
+	}
+	for line := range strings.Lines(strings.TrimPrefix(data.String(), "\ufeff")) {
+		if _, err := io.WriteString(w, display.Safe(strings.TrimRight(line, "\r\n"))+"\n"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printJSON(cmd *cobra.Command, v any) error {
+	return printData(cmd.OutOrStdout(), func(w io.Writer) error { return display.JSON(w, v) })
+}

@@ -1,0 +1,28 @@
+package client
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+)
+
+// inProcess is a transport that calls a handler.
+type inProcess struct{ http.Handler }
+
+func (t inProcess) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Body == nil {
+		request.Body = http.NoBody
+	}
+	answer := &recording{header: http.Header{}, status: http.StatusOK}
+	t.ServeHTTP(answer, request)
+	return &http.Response{StatusCode: answer.status, Header: answer.header, Body: io.NopCloser(answer)}, nil
+}
+
+type recording struct {
+	bytes.Buffer
+	header http.Header
+	status int
+}
+
+func (r *recording) Header() http.Header    { return r.header }
+func (r *recording) WriteHeader(status int) { r.status = status }
