@@ -8,6 +8,7 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"mmgate/gateway/internal/handover"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/relay"
@@ -35,6 +37,7 @@ type Options struct {
 type Gateway struct {
 	log     *logs.Log
 	version string
+	path    string // of the program, for upgrades
 	tally   *tally.Gateway
 	loops   []*relay.Loop
 	shards  []*shard // one for each loop
@@ -57,8 +60,15 @@ type Gateway struct {
 	era      atomic.Pointer[era]
 	draining atomic.Bool
 	ready    chan struct{}
+	replaced chan struct{} // closed when a successor serves
+	stopping context.Context
+	stop     context.CancelFunc
 	aborted  chan struct{}
 	abort    sync.Once
+
+	systemd     systemd
+	predecessor *handover.Predecessor // nil unless an upgrade started this process
+	inherited   legacy
 
 	changing sync.Mutex // held through a reload, and whenever ports is used
 	ports    map[portKey]port
@@ -71,24 +81,29 @@ type Gateway struct {
 // until Run, which must follow because it also takes all of that down.
 func New(cfg *Config, opts Options) (*Gateway, error) {
 	g := &Gateway{
-		log:     logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, logFormat(cfg)),
-		version: opts.Version,
-		tally:   tally.NewGateway(),
-		ready:   make(chan struct{}),
-		aborted: make(chan struct{}),
-		ports:   map[portKey]port{},
+		log:      logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, logFormat(cfg)),
+		version:  opts.Version,
+		tally:    tally.NewGateway(),
+		ready:    make(chan struct{}),
+		aborted:  make(chan struct{}),
+		replaced: make(chan struct{}),
+		path:     ownPath(),
+		ports:    map[portKey]port{},
 	}
+	g.stopping, g.stop = context.WithCancel(context.Background())
 	g.onClose(g.log.Close)
 	if err := g.open(cfg); err != nil {
 		g.close()
+		g.tellPredecessor(err)
 		return nil, err
 	}
+	g.inheritDrains()
 	g.log.Flush()
 	return g, nil
 }
 
-func (g *Gateway) open(cfg *Config) (err error) {
-	if g.sockets, err = g.inheritSockets(); err != nil {
+func (g *Gateway) open(cfg *Config) error {
+	if err := g.inherit(cfg); err != nil {
 		return err
 	}
 	g.onClose(g.sockets.close)

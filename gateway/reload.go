@@ -10,7 +10,7 @@ import (
 	"mmgate/gateway/internal/logs"
 )
 
-var errStopping = errors.New("the gateway is stopping, and takes no new config")
+var errStopping = errors.New("this process is stopping, or has been replaced by an upgrade")
 
 // Reload reads the config file again and applies it, dropping no client. After an error nothing has
 // changed. It logs its outcome, and does nothing for a Config that came from flags.
@@ -42,7 +42,7 @@ func (g *Gateway) reload(path string) error {
 	}
 	switch old := g.config(); {
 	case cfg.StateDir != old.StateDir:
-		return fmt.Errorf("%s: state_dir cannot change while the gateway runs; stop it, move the folder and start it again", path)
+		return errStateDir(cfg)
 	case cfg.Loops != old.Loops:
 		return fmt.Errorf("%s: a reload cannot change loops; `mmgate upgrade` can, and drops no client", path)
 	}

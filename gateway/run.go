@@ -3,25 +3,43 @@ package gateway
 import (
 	"context"
 	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
 )
 
 const drainPoll = 20 * time.Millisecond
 
 // Run serves until ctx ends. It then stops accepting, gives open connections the config's
-// drain_timeout to finish, saves its state and removes its routing. Call it once.
+// drain_timeout to finish, saves its state and removes its routing. After an upgrade it returns by
+// itself, once its connections have ended or upgrade_timeout has passed. Call it once.
 func (g *Gateway) Run(ctx context.Context) error {
 	defer g.close()
+	defer context.AfterFunc(ctx, g.stop)()
 	g.serve()
+	g.tellPredecessor(nil)
+	g.systemd.notify(daemon.SdNotifyReady)
 	close(g.ready)
 
-	stopSaving := g.keepSnapshots()
-	defer stopSaving()
+	done := make(chan struct{})
+	defer close(done)
+	go g.systemd.watch(g.loops, done)
+	defer g.keepSnapshots()()
+
 	select {
-	case <-ctx.Done():
-	case <-g.aborted:
+	case <-g.replaced:
+		g.pools.Close() // the successor probes the backends
+		g.drain(g.config().UpgradeTimeout, g.stopping.Done())
+	case <-g.stopping.Done():
+		g.systemd.notify(daemon.SdNotifyStopping)
 	}
 	g.closePorts()
-	g.drain(g.config().DrainTimeout)
+	if open := g.openClients(); open > 0 && g.stopping.Err() != nil {
+		g.log.Info("draining; a second signal stops at once", "connections", open, "timeout", g.config().DrainTimeout)
+		g.drain(g.config().DrainTimeout, g.aborted)
+	}
+	if open := g.openClients(); open > 0 {
+		g.log.Warn("cutting the connections that are still open", "connections", open)
+	}
 	return nil
 }
 
@@ -29,27 +47,33 @@ func (g *Gateway) Run(ctx context.Context) error {
 func (g *Gateway) Ready() <-chan struct{} { return g.ready }
 
 // Abort makes Run cut all connections and return, without waiting for them.
-func (g *Gateway) Abort() { g.abort.Do(func() { close(g.aborted) }) }
+func (g *Gateway) Abort() {
+	g.abort.Do(func() { close(g.aborted) })
+	g.stop()
+}
 
-// inheritSockets returns the registry of listening sockets.
-func (g *Gateway) inheritSockets() (*sockets, error) { return newSockets(nil), nil }
-
-// drain waits for the last TCP client to leave.
-func (g *Gateway) drain(patience time.Duration) {
-	if g.tally.Open.Load() == 0 {
-		return
-	}
-	g.log.Info("draining; a second signal stops at once", "connections", g.tally.Open.Load(), "timeout", patience)
+// drain waits until the last client has left, or patience has run out, or cancel is closed.
+func (g *Gateway) drain(patience time.Duration, cancel <-chan struct{}) {
 	poll := time.NewTicker(drainPoll)
 	defer poll.Stop()
-	for timeout := time.After(patience); g.tally.Open.Load() > 0; {
+	for timeout := time.After(patience); g.openClients() > 0; {
 		select {
 		case <-poll.C:
-			continue
 		case <-timeout:
-		case <-g.aborted:
+			return
+		case <-cancel:
+			return
 		}
-		g.log.Warn("cutting the connections that are still open", "connections", g.tally.Open.Load())
-		return
 	}
+}
+
+// openClients counts connections and UDP flows.
+func (g *Gateway) openClients() int64 {
+	open := g.tally.Open.Load()
+	for _, in := range g.era.Load().entrances {
+		if in.key().network == "udp" {
+			open += in.tally.Totals().Open
+		}
+	}
+	return open
 }

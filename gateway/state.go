@@ -50,6 +50,10 @@ func (g *Gateway) openState(cfg *Config) (err error) {
 	})
 	g.fleet = newFleetSide(g.users, g.log.Logger)
 	g.onClose(g.fleet.close)
+	if g.predecessor != nil {
+		g.inheritCaches()
+		return nil
+	}
 	for name, cache := range g.snapshots() {
 		if err := loadSnapshot(filepath.Join(cfg.StateDir, name), cache); err != nil {
 			g.log.Warn("a cache could not be restored, and will fill again by itself", "file", name, "error", err)
@@ -101,6 +105,11 @@ func (g *Gateway) keepSnapshots() (stop func()) {
 }
 
 func (g *Gateway) saveSnapshots() {
+	select {
+	case <-g.replaced: // the files are the successor's
+		return
+	default:
+	}
 	for name, cache := range g.snapshots() {
 		if err := saveSnapshot(filepath.Join(g.config().StateDir, name), cache); err != nil {
 			g.log.Warn("a cache could not be saved; free some space in state_dir", "file", name, "error", err)

@@ -1,0 +1,126 @@
+package handover
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Plan says what to start, and what to give it.
+type Plan struct {
+	Path      string
+	Args, Env []string
+	Sockets   map[string][]int // they stay open here too
+	Streams   []string
+	Note      any // passed as JSON, in the environment: no secrets
+}
+
+// Successor is a process that has been started.
+type Successor struct {
+	Streams Streams
+
+	process *os.Process
+	exited  chan struct{}
+	state   *os.ProcessState // set before exited is closed
+}
+
+// Start runs the successor, with our standard streams.
+func Start(plan Plan) (s *Successor, err error) {
+	files := []uintptr{0, 1, 2}
+	give := func(fd int) int {
+		files = append(files, uintptr(fd))
+		return len(files) - 1
+	}
+	m := manifest{Sockets: map[string][]int{}, Streams: map[string]int{}}
+	if m.Note, err = json.Marshal(plan.Note); err != nil {
+		return nil, err
+	}
+	for key, fds := range plan.Sockets {
+		for _, fd := range fds {
+			m.Sockets[key] = append(m.Sockets[key], give(fd))
+		}
+	}
+	ours := Streams{}
+	defer func() {
+		if err != nil {
+			ours.Close()
+		}
+	}()
+	for _, name := range append([]string{control}, plan.Streams...) {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+		if err != nil {
+			return nil, fmt.Errorf("open a socket pair: %w", err)
+		}
+		defer unix.Close(pair[1]) //nolint:errcheck // the successor has its own copy by then
+		ours[name], m.Streams[name] = os.NewFile(uintptr(pair[0]), name), give(pair[1])
+	}
+	text, err := json.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	// Package os would want a File for each socket, and would close it in a finalizer.
+	pid, err := syscall.ForkExec(plan.Path, plan.Args, &syscall.ProcAttr{Env: append(plan.Env, variable+"="+string(text)), Files: files})
+	if err != nil {
+		return nil, fmt.Errorf("run %s: %w", plan.Path, err)
+	}
+	s = &Successor{Streams: ours, exited: make(chan struct{})}
+	s.process, _ = os.FindProcess(pid) // cannot fail on Linux
+	go func() {
+		s.state, _ = s.process.Wait() // a nil state prints as such
+		close(s.exited)
+	}()
+	return s, nil
+}
+
+// Pid is the successor's process id.
+func (s *Successor) Pid() int { return s.process.Pid }
+
+// Await returns nil once the successor serves. Otherwise the successor is dead by the time it
+// returns, and the streams are closed.
+func (s *Successor) Await(ctx context.Context) error {
+	const maxLine = 64 << 10
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(io.LimitReader(s.Streams[control], maxLine)).ReadString('\n') // an error leaves the line short
+		answer <- line
+	}()
+	var line string
+	select {
+	case line = <-answer:
+	case <-ctx.Done():
+	}
+	if line == readyLine {
+		s.Streams[control].Close()
+		return nil
+	}
+	s.Streams.Close()
+	s.stop(ctx)
+	if cause, ok := strings.CutPrefix(line, errorPrefix); ok {
+		return errors.New(strings.TrimSpace(cause))
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return fmt.Errorf("it ended before it served (%v); the gateway's log has what it printed", s.state)
+}
+
+// stop lets a successor that has given up remove its routing, and kills one that hangs.
+func (s *Successor) stop(ctx context.Context) {
+	const patience = 5 * time.Second
+	select {
+	case <-s.exited:
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	_ = s.process.Kill() // fails only if it has ended
+	<-s.exited
+}
