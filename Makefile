@@ -2,10 +2,13 @@
 
 GO      ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-GOBUILD  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$(VERSION)"
+LDFLAGS  = -s -w
+GOBUILD  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags "$(LDFLAGS) -X main.version=$(VERSION)"
 GOTEST   = $(GO) test -exec "'$(CURDIR)/test/netns.sh'" -count=1
 
 PORT     ?= 8443
+RUN       = .run
+MMGATE    = bin/mmgate
 PACKAGES ?= ./...
 BENCH    ?= .
 SOAK     ?= 10m
@@ -34,9 +37,8 @@ bin/mmgate:
 	$(GOBUILD) -o $@ ./cmd/mmgate
 
 run: build
-	@mkdir -p .run
-	@test -e .run/mmgate.toml || bin/mmgate init -c .run/mmgate.toml --listen :$(PORT) --state-dir state
-	@exec bin/mmgate run -c .run/mmgate.toml --links
+	@test -e "$(RUN)/mmgate.toml" || "$(MMGATE)" init -c "$(RUN)/mmgate.toml" --listen :$(PORT) --state-dir state >/dev/null
+	@exec "$(MMGATE)" run -c "$(RUN)/mmgate.toml" --links
 
 test: build $(GOTESTSUM) $(if $(shell command -v npm),.tools/tdlib/libtdjson.so)
 	$(call need,gcc,the race detector needs it: apt-get install gcc)
