@@ -29,8 +29,9 @@ func (p *pacer) pause() {
 	if before.Before(p.keepUntil) {
 		return
 	}
-	runtime.Gosched()
+	// In this order: a loop's thread has to run before its goroutine can ask for our P.
 	_, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	runtime.Gosched()
 	waited := time.Since(before)
 	p.keepUntil = before.Add(waited + min(max(minSlice, waited/waitShare), maxSlice))
 }
