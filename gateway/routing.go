@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"mmgate/gateway/internal/config"
 	"mmgate/netsetup"
 	"mmgate/transparent"
@@ -97,6 +99,12 @@ func (r *routing) resolved(pool string, addrs []netip.AddrPort) {
 	}
 }
 
+func (r *routing) collector() prometheus.Collector {
+	return prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "mmgate_routing_repairs_total", Help: "Times that routing which another program deleted was put back.",
+	}, func() float64 { return float64(r.keeper.Repairs()) })
+}
+
 // close removes the routing that no other process needs, a successor included.
 func (r *routing) close() { r.keeper.Close() }
 
@@ -138,10 +146,6 @@ func borrowedBackends(cfg *Config) []netsetup.Backend {
 		}
 		if l.Protocol == config.ProtocolMTProto && cfg.MTProto.MaskSource == config.SourceTransparent {
 			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, cfg.MTProto.Mask))...)
-			for _, domain := range cfg.MTProto.Domains {
-				const httpsPort = 443
-				all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, config.Endpoint{Host: domain, Port: httpsPort}))...)
-			}
 		}
 	}
 	return all

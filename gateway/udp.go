@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/relay/datagram"
 )
@@ -22,6 +24,12 @@ type udpSide struct {
 }
 
 func newUDPSide(g *Gateway) *udpSide { return &udpSide{g: g, flows: datagram.NewTable(0)} }
+
+func (u *udpSide) collector() prometheus.Collector {
+	return prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "mmgate_udp_lost_total", Help: "Datagrams of a flow that could not be sent on: too long, or a socket's buffer was full.",
+	}, func() float64 { return float64(u.lost.Load()) })
+}
 
 // udpPort implements port. Its flows last as long as it does, whatever else a reload changes.
 type udpPort struct {

@@ -142,20 +142,9 @@ func (r resumer) findWay(o datagram.Origin) (udpWay, bool) {
 	}
 	for route := r.in.to; route != nil; route = route.fallback {
 		if route.name == r.saved.Pool && route.settings.Source == r.saved.Source {
-			b := takeBackend(route, r.saved.Backend)
+			b := route.pool.Take(balancer.Target{Addr: r.saved.Backend})
 			return udpWay{route: route, backend: b}, b != nil
 		}
 	}
 	return udpWay{}, false
-}
-
-func takeBackend(r *route, addr netip.AddrPort) *balancer.Backend {
-	var request balancer.Request
-	for {
-		b := r.pool.PickAnyway(&request)
-		if b == nil || b.Target().Addr == addr {
-			return b
-		}
-		b.Release()
-	}
 }

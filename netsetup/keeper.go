@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,11 +24,12 @@ type Keeper struct {
 	log  *slog.Logger
 	name string // tells our claims from those of others
 
-	mu      sync.Mutex
-	held    map[string]*holding // by entry name
-	watch   *watcher            // nil until something is held
-	repairs uint64
-	closed  bool
+	mu     sync.Mutex
+	held   map[string]*holding // by entry name
+	watch  *watcher            // nil until something is held
+	closed bool
+
+	repairs atomic.Uint64
 }
 
 type holding struct {
@@ -72,11 +74,7 @@ func (k *Keeper) Hold(p Plan) (release func(), err error) {
 }
 
 // Repairs returns how many times deleted entries have been put back.
-func (k *Keeper) Repairs() uint64 {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.repairs
-}
+func (k *Keeper) Repairs() uint64 { return k.repairs.Load() }
 
 // Close releases every plan, and stops watching.
 func (k *Keeper) Close() {
@@ -166,7 +164,7 @@ func (k *Keeper) repair() bool {
 	}
 	changes, err := k.converge()
 	if len(changes.Added) > 0 {
-		k.repairs++
+		k.repairs.Add(1)
 		k.log.Warn("routing was deleted by another program, and has been put back", "entries", changes.Added)
 	}
 	if err != nil {
