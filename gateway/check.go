@@ -14,7 +14,7 @@ import (
 // store. users counts those that the config and its files list.
 func Check(ctx context.Context, cfg *Config) (users int, warnings []string, err error) {
 	listed, warnings, err := userSources(cfg).Read(ctx)
-	errs := []error{err}
+	errs := []error{err, checkFleet(cfg)}
 	if _, err := resolver.ChooseKernel(cfg.MTProto.Kernel); err != nil {
 		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))
 	}
