@@ -41,18 +41,14 @@ func withUsers(cmd *cobra.Command, use func(*client.Client) error) error {
 	return errors.Join(err, c.Close())
 }
 
-// terminalOf returns w's descriptor if it is a terminal.
-func terminalOf(w io.Writer) (fd int, ok bool) {
+func isTerminal(w io.Writer) bool {
 	file, isFile := w.(*os.File)
-	if !isFile {
-		return 0, false
-	}
-	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+	return isFile && term.IsTerminal(int(file.Fd()))
 }
 
 // printData prints CSV or JSON: as it is into a file or a pipe, and made safe on a terminal.
 func printData(w io.Writer, write func(io.Writer) error) error {
-	if _, onTerminal := terminalOf(w); !onTerminal {
+	if !isTerminal(w) {
 		return write(w)
 	}
 	var data strings.Builder

@@ -39,7 +39,7 @@ a fleet for each edge. On a terminal, each edge's first link is drawn as a QR co
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !cmd.Flags().Changed("qr") {
-			_, o.qr = terminalOf(cmd.OutOrStdout())
+			o.qr = isTerminal(cmd.OutOrStdout())
 		}
 		return withUsers(cmd, func(c *client.Client) error {
 			edges, err := client.Get[[]api.EdgeLinks](cmd.Context(), c, client.Path(usersPath, args[0], "links"))
