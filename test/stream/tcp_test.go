@@ -1,0 +1,184 @@
+package stream
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+// ends starts a gateway, and returns a function that opens a connection through it and gives both its ends.
+func (r *rig) ends(listener string) func() (client, backend *net.TCPConn) {
+	ln := r.edge.Listen("127.0.0.1:8000").(*net.TCPListener)
+	if r.gw == nil {
+		r.start(listener, onePort)
+	}
+	return func() (client, backend *net.TCPConn) {
+		r.t.Helper()
+		client = r.client.Dial(front4)
+		ln.SetDeadline(time.Now().Add(lab.Patience))
+		backend, err := ln.AcceptTCP()
+		lab.Check(r.t, err)
+		r.t.Cleanup(func() { backend.Close() })
+		backend.SetDeadline(time.Now().Add(lab.Patience))
+		return client, backend
+	}
+}
+
+// eachWay runs test on two connections: from the client's end, and from the backend's.
+func eachWay(open func() (client, backend *net.TCPConn), test func(from, to *net.TCPConn)) {
+	test(open())
+	client, backend := open()
+	test(backend, client)
+}
+
+// pour sends data and then the end of the stream, and checks that just that arrives.
+func pour(t *testing.T, from, to *net.TCPConn, data []byte) {
+	t.Helper()
+	go func() {
+		_, _ = from.Write(data) // a failure shows at the other end
+		from.CloseWrite()
+	}()
+	got, err := io.ReadAll(to)
+	if err != nil || !bytes.Equal(got, data) {
+		t.Fatalf("got %d bytes of %d, error %v", len(got), len(data), err)
+	}
+}
+
+func TestTheReplyArrivesAfterAHalfClose(t *testing.T) {
+	r := newRig(t)
+	open := r.ends("")
+	for _, size := range []int{0, 5, 3 << 20} {
+		eachWay(open, func(from, to *net.TCPConn) {
+			pour(t, from, to, mt.Pattern(size))
+			pour(t, to, from, mt.Pattern(size+1))
+		})
+	}
+	r.gw.WaitMetric(0, "mmgate_connections")
+}
+
+func TestAResetTravelsAsAReset(t *testing.T) {
+	r := newRig(t)
+	eachWay(r.ends(""), func(from, to *net.TCPConn) {
+		send(t, from, "hello")
+		lab.Check(t, fake.Expect(to, []byte("hello")))
+		lab.Check(t, from.SetLinger(0))
+		from.Close()
+		if _, err := to.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("error %v, want a reset", err)
+		}
+	})
+}
+
+func TestOneIdleTimerServesBothDirections(t *testing.T) {
+	const idle = 3 * time.Second
+	r := newRig(t)
+	open := r.ends(`idle_timeout = "3s"`)
+	uploader, sink := open()
+	downloader, source := open()
+	for began := time.Now(); time.Since(began) < idle*3/2; time.Sleep(20 * time.Millisecond) {
+		send(t, uploader, "u")
+		send(t, source, "d")
+		lab.Check(t, fake.Expect(sink, []byte("u")))
+		lab.Check(t, fake.Expect(downloader, []byte("d")))
+	}
+	for _, conn := range []net.Conn{uploader, sink, downloader, source} {
+		wantEnd(t, conn)
+	}
+	r.waitRefused(2, "idle")
+}
+
+func TestAReceiverThatStopsHoldsTheSenderBackAndMemoryStaysFlat(t *testing.T) {
+	const most = 128 << 20 // far more than the sockets' buffers hold
+	r := newRig(t)
+	r.gw = r.edge.NewGateway(tcpConfig("", onePort))
+	r.gw.Binary = lab.Release(t)
+	r.gw.Start()
+	before, block := r.gw.RSS(), mt.Pattern(1<<20)
+	eachWay(r.ends(""), func(from, to *net.TCPConn) {
+		sent := 0
+		for stalled := false; !stalled; {
+			from.SetWriteDeadline(time.Now().Add(500 * time.Millisecond))
+			n, err := from.Write(block[sent%len(block):])
+			if stalled = errors.Is(err, os.ErrDeadlineExceeded); !stalled {
+				lab.Check(t, err)
+			}
+			if sent += n; sent > most {
+				t.Fatalf("%d bytes were taken with nobody reading", sent)
+			}
+		}
+		if grown := r.gw.RSS() - before; grown > 32<<20 {
+			t.Errorf("the gateway grew by %d bytes", grown)
+		}
+		for ; sent > 0; sent -= len(block) {
+			lab.Check(t, fake.Expect(to, block[:min(sent, len(block))]))
+		}
+	})
+}
+
+func TestRunningOutOfDescriptorsHarmsOnlyNewClients(t *testing.T) {
+	for name, limits := range map[string]string{"at the connection limit": "", "in the kernel": "\n[limits]\nconnections = 10000"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			fake.NewBanner(t, r.edge.Listen("127.0.0.1:8000"))
+			r.gw = r.edge.NewGateway("loops = 2\n" + tcpConfig("", onePort+limits))
+			r.gw.Wrap = []string{"prlimit", "--nofile=200"}
+			r.gw.Start()
+			_, old := r.hold("")
+			var crowd []net.Conn
+			for range 250 {
+				if conn, err := r.client.TryDial("tcp", "", front4); err == nil {
+					crowd = append(crowd, conn)
+				}
+			}
+			lab.Eventually(t, "a quiet half second", func() bool {
+				before := r.gw.CPU()
+				time.Sleep(500 * time.Millisecond)
+				return r.gw.CPU()-before < 50*time.Millisecond
+			})
+			lab.Check(t, fake.RoundTrip(old, mt.Pattern(1<<20)))
+			for _, conn := range crowd {
+				conn.Close()
+			}
+			lab.Eventually(t, "recovery", func() bool { return r.served("", front4) })
+			r.waitBackend(0, "failures_total", "127.0.0.1:8000") // the lack was ours
+		})
+	}
+}
+
+func TestAPortThatCannotBeBorrowedMovesAndTheAddressStays(t *testing.T) {
+	r := newRig(t)
+	fake.NewBanner(t, r.edge.Listen("127.0.0.1:8000"))
+	r.start(trustClient, onePort)
+	peerOf := func(port uint16) netip.AddrPort {
+		conn := r.client.Dial(front4)
+		send(t, conn, v1(port))
+		peer := netip.MustParseAddrPort(fake.ReadBanner(t, conn))
+		want(t, "address", peer.Addr().String(), "203.0.113.7")
+		return peer
+	}
+	want(t, "a free port", peerOf(5000).Port(), 5000)
+	want(t, "a port in use moves", peerOf(5000).Port() != 5000, true)
+	r.gw.WaitMetric(1, "mmgate_moved_ports_total")
+	if low := peerOf(80); low.Port() != 80 { // which it can keep with CAP_NET_BIND_SERVICE
+		r.gw.WaitMetric(2, "mmgate_moved_ports_total")
+	}
+}
+
+func TestATakenPortEndsTheStartAndIsNamed(t *testing.T) {
+	r := newRig(t)
+	r.edge.Listen(":443")
+	gw := r.edge.NewGateway(tcpConfig("", onePort))
+	want(t, "exit status", gw.Launch().Wait(), 1)
+	want(t, "the port is named in "+gw.Log(), strings.Contains(gw.Log(), ":443"), true)
+}
