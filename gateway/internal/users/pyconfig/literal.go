@@ -52,7 +52,8 @@ func (l *lexer) text(prefix string) value {
 		quote = l.rest[:triple]
 	}
 	l.take(len(quote))
-	line, body := l.line, l.body(quote)
+	line := l.line
+	body := l.body(quote)
 	if strings.Contains(prefix, "f") && strings.ContainsAny(body, "{}") {
 		failProgram(line, "an f-string")
 	}
@@ -112,7 +113,8 @@ func unescape(s string, line int) string {
 
 // appendHexEscape joins the surrogate pairs that json.dumps writes for emoji.
 func appendHexEscape(out []byte, s string, digits, line int) (_ []byte, rest string) {
-	r, rest := codePoint(s, digits, 16, line), s[digits:]
+	r := codePoint(s, digits, 16, line)
+	rest = s[digits:]
 	if !utf16.IsSurrogate(r) {
 		return utf8.AppendRune(out, r), rest
 	}

@@ -21,7 +21,8 @@ func (p *parser) name() string {
 
 // operand reads an atom with the attributes, calls and indexes that follow it.
 func (p *parser) operand() expr {
-	line, isName, e, depth := p.token.line, p.token.kind == word, p.atom(), p.depth
+	line, isName, depth := p.token.line, p.token.kind == word, p.depth
+	e := p.atom()
 	for p.at(".") || p.at("(") || p.at("[") {
 		p.nest()
 		e = p.trailer(e)
@@ -203,8 +204,8 @@ type pair struct {
 func (p *parser) braces() expr {
 	var pairs []pair
 	for more := true; more && !p.at("}"); more = p.accept(",") {
-		item := pair{line: p.token.line, spread: p.accept("**")}
-		if !item.spread {
+		item := pair{line: p.token.line}
+		if item.spread = p.accept("**"); !item.spread {
 			if item.key = p.expression(); len(pairs) == 0 && (p.at(",") || p.at("}")) {
 				set := p.restOfTuple(item.key, "}")
 				p.expect("}")

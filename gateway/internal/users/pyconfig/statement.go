@@ -91,7 +91,8 @@ func (p *parser) dottedName() string {
 func (p *parser) imports(prefix string) {
 	bracketed := prefix != "" && p.accept("(")
 	for more := true; more && !p.at(")"); more = p.accept(",") {
-		line, full := p.token.line, p.dottedName()
+		line := p.token.line
+		full := p.dottedName()
 		name, _, _ := strings.Cut(full, ".")
 		if p.accept("as") {
 			name = p.name()
@@ -112,7 +113,8 @@ func (p *parser) imports(prefix string) {
 var updates = []string{"+=", "-=", "*=", "/=", "//=", "%=", "**=", "<<=", "|="}
 
 func (p *parser) assignment() {
-	line, last := p.token.line, p.expressions()
+	line := p.token.line
+	last := p.expressions()
 	if op := p.token; slices.Contains(updates, op.text) {
 		p.advance()
 		op.text = strings.TrimSuffix(op.text, "=")
