@@ -78,9 +78,10 @@ class Verifier:
 
     def _close(self) -> None:
         if self._link is not None:
-            for part in self._link:
-                part.close()
+            connection, answers = self._link
             self._link = None
+            answers.close()
+            connection.close()
 
 
 verify = Verifier(os.environ.get("MMGATE_VERIFY", "127.0.0.1:9999")).verify
