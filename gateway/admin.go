@@ -48,7 +48,10 @@ func newAdminSide(g *Gateway) *adminSide {
 		Version: g.version, Log: g.log.Logger, Users: g.users, Fleet: adminFleetOf(g.fleet),
 		Gateway: &admin.Gateway{
 			Tally: g.tally, Pools: g.pools, Resolver: g.resolver, Listeners: g.listenerTallies, Accepting: g.accepting,
-			Collectors: []prometheus.Collector{tagged.Collector{Pool: g.telegram.links, Carrier: g.telegram.carrier}, g.fleet},
+			Collectors: []prometheus.Collector{
+				tagged.Collector{Pool: g.telegram.links, Carrier: g.telegram.carrier},
+				g.fleet, g.routing.collector(), g.udp.collector(),
+			},
 		},
 	})
 	for _, routes := range adminRoutes {
