@@ -9,8 +9,8 @@ import (
 
 var _ = addAdminRoutes((*Gateway).controlRoutes)
 
-// controlRoutes are behind `mmgate reload` and `mmgate upgrade`. The command that calls the second
-// is as a rule of a newer release than the process that answers, so neither route may ever change.
+// controlRoutes are behind `mmgate reload`, `backup` and `upgrade`. The command may be of a newer
+// release than the process that answers, so these routes never change.
 func (g *Gateway) controlRoutes() []admin.Route {
 	refused := func(err error) error {
 		return &api.Error{Status: http.StatusConflict, Code: "refused", Message: err.Error()}
@@ -21,6 +21,9 @@ func (g *Gateway) controlRoutes() []admin.Route {
 				return nil, refused(err)
 			}
 			return map[string]any{"warnings": g.config().Warnings}, nil
+		}},
+		{Method: http.MethodPost, Path: "/v1/flush", Handle: func(*admin.Request) (any, error) {
+			return struct{}{}, g.users.Flush()
 		}},
 		{Method: http.MethodPost, Path: "/v1/upgrade", Handle: func(*admin.Request) (any, error) {
 			pid, err := g.upgrade()

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"mmgate/cmd/mmgate/internal/client"
+	"mmgate/gateway"
+)
+
+var _ = register(newBackupCommand, newRestoreCommand)
+
+func newBackupCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy the users and their usage to a file, also while serving",
+		Long: `Write a consistent copy of the store to FILE, which only its owner can read: it
+holds every secret. An earlier backup of that name is replaced; no other file is.`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := loadConfig(cmd)
+			if err != nil {
+				return err
+			}
+			// A running gateway saves its latest usage first. Without one, the store is complete as it is.
+			_, _ = client.Call[any](cmd.Context(), client.Connect(cfg), http.MethodPost, "/v1/flush", nil)
+			if err := gateway.Backup(cmd.Context(), cfg, args[0]); err != nil {
+				return err
+			}
+			report(cmd.OutOrStdout(), "", "Wrote "+args[0]+". It holds every user's secret; keep it with a copy of "+cfg.Path+".")
+			return nil
+		},
+	}
+}
+
+func newRestoreCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Make a backup this box's store",
+		Long: `Make FILE, which mmgate backup wrote, this box's store. Stop the gateway first.
+A store that is there already is kept beside it under another name.`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := loadConfig(cmd)
+			if err != nil {
+				return err
+			}
+			kept, err := gateway.Restore(cmd.Context(), cfg, args[0])
+			if err != nil {
+				return err
+			}
+			if kept != "" {
+				report(cmd.OutOrStdout(), "", "The store that was here is now "+kept+".")
+			}
+			report(cmd.OutOrStdout(), "", "Restored. Old links work if the port and mtproto.domain are the same, and their host leads here.")
+			return nil
+		},
+	}
+}
