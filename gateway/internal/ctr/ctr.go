@@ -9,7 +9,14 @@ import (
 	"math/bits"
 )
 
+//go:generate go run -C _asm . -out ../ctr_amd64.s -stubs ../stubs_amd64.go -pkg ctr
+
 const blockLen = 16
+
+// kernel is an implementation. A CPU can run every kernel up to best.
+type kernel uint8
+
+const portable kernel = 0
 
 // Stream is a position in a keystream. It holds no pointers, and a copy is an
 // independent stream at the same position.
@@ -28,8 +35,7 @@ func (s *Stream) XOR(dst, src []byte) {
 	if len(src) == 0 {
 		return
 	}
-	s.xor(dst[:len(src):len(dst)], src)
-	s.offset += uint64(len(src))
+	s.xor(best, dst[:len(src):len(dst)], src)
 }
 
 // Skip passes over n bytes of keystream at no cost.

@@ -1,0 +1,36 @@
+//go:build !purego
+
+package ctr
+
+import "golang.org/x/sys/cpu"
+
+const (
+	aesni = portable + 1 + iota
+	vaes
+)
+
+var best = func() kernel {
+	const hasVAES = 1 << 9 // package cpu reports it only beside AVX-512
+	switch {
+	case !cpu.X86.HasAES || !cpu.X86.HasSSE41:
+		return portable
+	case cpu.X86.HasAVX2 && extendedFeatures()&hasVAES != 0:
+		return vaes
+	}
+	return aesni
+}()
+
+func (k kernel) batchLen() int {
+	if k == vaes {
+		return 16 * blockLen
+	}
+	return 8 * blockLen
+}
+
+func (k kernel) xor(keys *[240]byte, hi, lo uint64, dst, src *byte, n int) {
+	if k == vaes {
+		xorVAES(keys, hi, lo, dst, src, n)
+	} else {
+		xorAESNI(keys, hi, lo, dst, src, n)
+	}
+}
