@@ -57,7 +57,25 @@ func (u *udpSide) leave(w udpWay) {
 	}
 }
 
-// dial finds a new flow its way. Backends that look dead get their turn only when all else has failed.
+// udpSearch says which backends may take a flow.
+type udpSearch struct {
+	dead        bool // also those that look dead
+	otherFamily bool // also those that would see an IPv4 client inside 64:ff9b::/96
+	except      *balancer.Backend
+}
+
+func (s udpSearch) pick(r *route, request *balancer.Request) *balancer.Backend {
+	if s.dead {
+		return r.pool.PickAnyway(request)
+	}
+	return r.pool.Pick(request)
+}
+
+// udpSearches are tried in turn for a new flow. A pool's IPv6 backend is most often its IPv4 one over
+// again, and looks healthy only because nobody has asked, so it comes last.
+var udpSearches = [...]udpSearch{{}, {dead: true}, {dead: true, otherFamily: true}}
+
+// dial finds a new flow its way.
 func (p *udpPolicy) dial(o datagram.Origin) (way udpWay, fd int, err error) {
 	switch {
 	case p.steered(o):
@@ -65,22 +83,22 @@ func (p *udpPolicy) dial(o datagram.Origin) (way udpWay, fd int, err error) {
 	case p.in.to == nil:
 		return way, -1, errNoRoute
 	}
-	if way, fd, err = p.dialPools(o, false, nil); err == nil || outOfSockets(err) {
-		return way, fd, err
+	for _, search := range udpSearches {
+		if way, fd, err = p.dialPools(o, search); err == nil || outOfSockets(err) {
+			break
+		}
 	}
-	return p.dialPools(o, true, nil)
+	return way, fd, err
 }
 
 // dialPools walks the listener's pool and its fallbacks.
-func (p *udpPolicy) dialPools(o datagram.Origin, anyway bool, except *balancer.Backend) (way udpWay, fd int, err error) {
+func (p *udpPolicy) dialPools(o datagram.Origin, search udpSearch) (way udpWay, fd int, err error) {
 	err = errNoBackend
 	for r := p.in.to; r != nil; r = r.fallback {
-		request, pick := p.requestFor(r, o), r.pool.Pick
-		if anyway {
-			pick = r.pool.PickAnyway
-		}
-		for b := pick(&request); b != nil; b = pick(&request) {
-			if b == except {
+		ownFamily := p.in.HeaderOnly || udpWay{route: r}.borrows(o) && !search.otherFamily
+		request := balancer.Request{Client: o.Client.Addr(), OnlyFamily: ownFamily}
+		for b := search.pick(r, &request); b != nil; b = search.pick(r, &request) {
+			if b == search.except {
 				b.Release()
 				continue
 			}
@@ -97,10 +115,6 @@ func (p *udpPolicy) dialPools(o datagram.Origin, anyway bool, except *balancer.B
 		}
 	}
 	return udpWay{}, -1, err
-}
-
-func (p *udpPolicy) requestFor(r *route, o datagram.Origin) balancer.Request {
-	return balancer.Request{Client: o.Client.Addr(), PreferFamily: udpWay{route: r}.borrows(o), OnlyFamily: p.in.HeaderOnly}
 }
 
 // connect opens way's socket, from the given address if it is valid. If it fails, it leaves the way.

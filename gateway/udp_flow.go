@@ -69,7 +69,8 @@ func (f *udpFlow) Unreachable(_ int, o datagram.Origin) (datagram.Route, bool) {
 	}
 	f.taken, f.unrefused = false, 0
 	f.way.route.pool.Failed(f.way.backend, errDatagramRefused)
-	way, fd, err := f.dialPools(o, false, f.way.backend)
+	crossed := f.way.target(o).Addr().Is4() != o.Client.Addr().Is4()
+	way, fd, err := f.dialPools(o, udpSearch{otherFamily: crossed, except: f.way.backend})
 	if err != nil {
 		return datagram.Route{}, false
 	}

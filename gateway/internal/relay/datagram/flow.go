@@ -150,7 +150,7 @@ func (f *flow) end(why reason.Reason) {
 	// The shard stays locked until the session has let go of the client's port,
 	// so that the same client's next flow can have it.
 	table, k := s.listener.table, s.listener.originKey(f.origin)
-	shard := table.shardOf(&table.byOrigin, k)
+	shard := table.byOrigin.shard(k)
 	shard.Lock()
 	defer shard.Unlock()
 	shard.remove(k, f)
@@ -167,7 +167,7 @@ func (f *flow) end(why reason.Reason) {
 // rename enters f in the senders' index under k, and returns the key that it had.
 func (f *flow) rename(k key) (old key) {
 	table := f.owner.listener.table
-	shard := table.shardOf(&table.bySender, k)
+	shard := table.bySender.shard(k)
 	shard.Lock()
 	defer shard.Unlock()
 	f.mu.Lock()

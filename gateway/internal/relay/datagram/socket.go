@@ -137,7 +137,7 @@ func (s *Socket) find(policy Policy, request *slot, path Path) (*flow, reason.Re
 // loops cannot both dial for one client.
 func (s *Socket) flowOf(opener Opener, origin Origin, path Path) (f *flow, why reason.Reason) {
 	table, k := s.listener.table, s.listener.originKey(origin)
-	shard := table.shardOf(&table.byOrigin, k)
+	shard := table.byOrigin.shard(k)
 	shard.Lock()
 	defer shard.Unlock()
 	if f = shard.flows[k]; f != nil {

@@ -18,10 +18,12 @@ type Table struct {
 
 	// Each flow is in byOrigin. A flow behind a proxy is in bySender too, until
 	// that sender names another client.
-	byOrigin, bySender [shardCount]shard
+	byOrigin, bySender index
 
 	batches sync.Map // *relay.Loop to its *batch
 }
+
+type index [shardCount]shard
 
 // A shard's lock is taken before a flow's, and never with another shard's.
 type shard struct {
@@ -30,14 +32,10 @@ type shard struct {
 	_     [48]byte // a cache line each
 }
 
-// key is two addresses at a listener. Holding neither pointer nor padding, it
-// is hashed and compared as plain memory.
-type key struct {
-	listener     uint32
-	form         uint32
-	ports        [2]uint16
-	remote, near [16]byte
-}
+// key is a hash of two addresses at a listener, and never 0. The addresses
+// themselves would make the indexes a third of a flow's memory. The seed is
+// secret, so among a million flows a new one meets another's key once in 10^13.
+type key uint64
 
 // NewTable returns a table for at most limit flows.
 func NewTable(limit int) *Table {
@@ -61,9 +59,7 @@ func (t *Table) reserve() bool {
 	return true
 }
 
-func (t *Table) shardOf(index *[shardCount]shard, k key) *shard {
-	return &index[maphash.Comparable(t.seed, k)%shardCount]
-}
+func (x *index) shard(k key) *shard { return &x[k>>1%shardCount] }
 
 func (t *Table) batchOf(loop *relay.Loop) *batch {
 	b, ok := t.batches.Load(loop)
@@ -113,7 +109,13 @@ func (t *Table) NewListener() *Listener { return &Listener{table: t, id: t.liste
 func (l *Listener) SetPolicy(p Policy) { l.policy.Store(&p) }
 
 func (l *Listener) originKey(o Origin) key {
-	return key{l.id, uint32(o.Form), [2]uint16{o.Client.Port(), o.Dest.Port()}, o.Client.Addr().As16(), o.Dest.Addr().As16()}
+	// Holding neither pointer nor padding, this is hashed as plain memory.
+	plain := struct {
+		listener, form uint32
+		ports          [2]uint16
+		client, dest   [16]byte
+	}{l.id, uint32(o.Form), [2]uint16{o.Client.Port(), o.Dest.Port()}, o.Client.Addr().As16(), o.Dest.Addr().As16()}
+	return key(maphash.Comparable(l.table.seed, plain) | 1)
 }
 
 func (l *Listener) senderKey(p Path) key { return l.originKey(Origin{Client: p.Sender, Dest: p.Local}) }
@@ -121,7 +123,7 @@ func (l *Listener) senderKey(p Path) key { return l.originKey(Origin{Client: p.S
 // named returns the flow that the sender of path last named, or nil.
 func (l *Listener) named(path Path) *flow {
 	k := l.senderKey(path)
-	return l.table.shardOf(&l.table.bySender, k).get(k)
+	return l.table.bySender.shard(k).get(k)
 }
 
 // name makes f the flow of path's sender, in place of the sender it had.
@@ -133,10 +135,10 @@ func (l *Listener) name(f *flow, path Path) {
 }
 
 func (l *Listener) unname(f *flow, k key) {
-	if k == (key{}) {
+	if k == 0 {
 		return
 	}
-	s := l.table.shardOf(&l.table.bySender, k)
+	s := l.table.bySender.shard(k)
 	s.Lock()
 	defer s.Unlock()
 	s.remove(k, f)
