@@ -1,0 +1,208 @@
+package routing_test
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+)
+
+// placements are where a backend can be. Each starts one, and returns the addresses to dial.
+var placements = map[string]func(*site) lab.End{
+	"loopback":      func(s *site) lab.End { s.serve(s.edge, loopback.IP4, loopback.IP6); return loopback },
+	"wildcard":      func(s *site) lab.End { s.serve(s.edge, ""); return loopback },
+	"local address": func(s *site) lab.End { s.serve(s.edge, s.inner.IP4, s.inner.IP6); return s.inner },
+	"other host":    func(s *site) lab.End { s.serve(s.remote, ""); return s.far },
+}
+
+// firewall admits what ufw's defaults do, and the public port.
+const firewall = `nft -f - <<END
+table inet filter {
+	chain input {
+		type filter hook input priority filter; policy drop;
+		iif lo accept
+		ct state established,related accept
+		meta l4proto ipv6-icmp accept
+		meta l4proto { tcp, udp } th dport 5000 accept
+	}
+	chain forward {
+		type filter hook forward priority filter; policy drop;
+	}
+}
+END`
+
+func TestEveryPlacement(t *testing.T) {
+	t.Parallel()
+	for host, prepare := range map[string]func(*site){
+		"plain": func(*site) {},
+		"strict router": func(s *site) {
+			s.forward()
+			s.edge.Sysctl("net.ipv4.conf.all.rp_filter", "1")
+			s.edge.Sysctl("net.ipv4.conf.all.src_valid_mark", "1")
+			s.edge.Sh(firewall)
+		},
+	} {
+		for where, place := range placements {
+			t.Run(host+"/"+where, func(t *testing.T) {
+				s := newSite(t)
+				prepare(s)
+				before := s.routing()
+				gw := s.edge.Start(front(publicPort, place(s)))
+				s.prove(publicPort)
+				stop(t, gw.Process)
+				s.wantRouting(before)
+			})
+		}
+	}
+}
+
+func TestDirectClientsGoOn(t *testing.T) {
+	s := newSite(t)
+	s.serve(s.edge, "")
+	s.edge.Start(front(publicPort, loopback) + front(publicPort+1, lab.End{IP4: lab.Edge4, IP6: lab.Edge6}))
+	for _, port := range []int{publicPort, backendPort, publicPort + 1, backendPort} {
+		s.prove(port)
+	}
+}
+
+func TestPublicPortIsTheBackendsPort(t *testing.T) {
+	s := newSite(t)
+	s.serve(s.edge, loopback.IP4, loopback.IP6)
+	config := fmt.Sprintf("[pool.p]\nbackends = [\"127.0.0.1:%d\", \"[::1]:%[1]d\"]\n", backendPort)
+	for _, ip := range []string{lab.Edge4, lab.Edge6} {
+		for _, protocol := range []string{"tcp", "udp"} {
+			config += fmt.Sprintf("[[listen]]\naddr = %q\nprotocol = %q\nto = \"p\"\n", lab.Addr(ip, backendPort), protocol)
+		}
+	}
+	s.edge.Start(config)
+	s.prove(backendPort)
+}
+
+func TestLoopbackTCPTakesOneRule(t *testing.T) {
+	s := newSite(t)
+	fake.NewBanner(t, s.edge.Listen("127.0.0.1:9000"))
+	s.edge.Sh("ip route del default")
+	s.edge.Start(`
+		[[listen]]
+		addr = ":5000"
+		protocol = "tcp"
+		to = "p"
+		proxy_protocol = ["198.51.100.2"]
+		[pool.p]
+		backends = ["127.0.0.1:9000"]`)
+	conn := s.client.Dial(lab.Addr(lab.Edge4, publicPort))
+	fmt.Fprint(conn, "PROXY TCP4 203.0.113.7 192.0.2.1 4000 443\r\n")
+	if seen := fake.ReadBanner(t, conn); seen != "203.0.113.7:4000" {
+		t.Errorf("the backend sees %s", seen)
+	}
+	if routing := s.routing(); strings.Count(routing, "28013") != 2 || strings.Contains(routing, "mmgate") {
+		t.Errorf("want one rule and one route, and there is\n%s", routing)
+	}
+}
+
+func TestRemoteRefusalComesBack(t *testing.T) {
+	s := newSite(t)
+	gw := s.edge.Start(front(publicPort, s.far) + `connect_timeout = "10m"`)
+	for _, ip := range []string{lab.Edge4, lab.Edge6} {
+		if _, err := io.ReadAll(s.client.Dial(lab.Addr(ip, publicPort))); os.IsTimeout(err) {
+			t.Errorf("%s: the backend's reset did not reach the gateway", ip)
+		}
+	}
+	for client, backend := range map[string]string{lab.Edge4: s.far.IP4, lab.Edge6: s.far.IP6} {
+		failures := func() float64 {
+			return gw.Metric("mmgate_backend_failures_total", fmt.Sprintf("backend=%q", lab.Addr(backend, backendPort)))
+		}
+		before := failures()
+		fmt.Fprint(s.client.DialUDP(lab.Addr(client, publicPort)), "anyone there?")
+		lab.Eventually(t, "the ICMP error to count", func() bool { return failures() > before })
+	}
+}
+
+// The ICMP error that tells of the narrow link is addressed to the client, and the gateway must get it.
+func TestRemotePathWithASmallMTU(t *testing.T) {
+	s := newSite(t)
+	beyond := lab.NewHost(t)
+	near, far := lab.Link(s.remote, beyond, "10.0.3.0/24", "fd00:3::/64")
+	beyond.DefaultRoute(near)
+	s.remote.Sysctl("net.ipv4.ip_forward", "1")
+	s.remote.Sysctl("net.ipv6.conf.all.forwarding", "1")
+	s.remote.Sh("ip route replace 10.0.3.0/24 dev " + near.Dev + " mtu lock 1280; ip -6 route add fd00:3::2 dev " + near.Dev + " mtu lock 1280")
+	s.edge.Sh("ip route add 10.0.3.0/24 via " + s.far.IP4 + "; ip -6 route add fd00:3::/64 via " + s.far.IP6)
+	s.serve(beyond, "")
+	s.edge.Start(front(publicPort, far))
+	for _, ip := range []string{lab.Edge4, lab.Edge6} {
+		conn := s.client.Dial(lab.Addr(ip, publicPort))
+		fake.ReadBanner(t, conn)
+		lab.Check(t, fake.RoundTrip(conn, make([]byte, 100<<10)))
+	}
+}
+
+// dockerRules are what Docker sets up for a bridge and one published port, 8080.
+const dockerRules = `nft -f - <<END
+table inet docker {
+	chain published {
+		ip daddr != 127.0.0.0/8 meta l4proto { tcp, udp } th dport 8080 dnat ip to 172.17.0.2:9000
+		ip6 daddr != ::1 meta l4proto { tcp, udp } th dport 8080 dnat ip6 to [fd00:17::2]:9000
+	}
+	chain prerouting { type nat hook prerouting priority dstnat; fib daddr type local jump published; }
+	chain output { type nat hook output priority -100; fib daddr type local jump published; }
+	chain postrouting {
+		type nat hook postrouting priority srcnat;
+		ip saddr 172.17.0.0/16 oifname != BRIDGE masquerade
+		ip6 saddr fd00:17::/64 oifname != BRIDGE masquerade
+	}
+	chain forward {
+		type filter hook forward priority filter; policy drop;
+		ct state established,related accept
+		ct status dnat accept
+		iifname BRIDGE accept
+	}
+}
+END`
+
+func TestContainerBehindABridgeAndNAT(t *testing.T) {
+	s := newSite(t)
+	container, bridge := lab.NewHost(t), s.edge.Bridge("172.17.0.0/16", "fd00:17::/64")
+	inside := bridge.Join(container)
+	container.DefaultRoute(bridge.End)
+	s.forward()
+	s.edge.Sh(strings.ReplaceAll(dockerRules, "BRIDGE", bridge.Dev))
+	s.serve(container, "")
+	before := s.routing()
+
+	published := strings.ReplaceAll(front(publicPort+1, bridge.End), ":9000", ":8080")
+	gw := s.edge.Start(front(publicPort, inside) + published)
+	s.prove(publicPort)     // dialled at the container's address
+	s.prove(publicPort + 1) // dialled at its published port
+	s.prove(8080)           // past the gateway
+
+	// What the container opens itself, as a worker does to Telegram, still leaves through the NAT.
+	fake.NewBanner(t, s.client.Listen(":443"))
+	for outside, edge := range map[string]string{lab.Client4: lab.Edge4, lab.Client6: "[" + lab.Edge6} {
+		if seen := fake.ReadBanner(t, container.Dial(lab.Addr(outside, 443))); !strings.HasPrefix(seen, edge) {
+			t.Errorf("the outside sees the container as %s", seen)
+		}
+	}
+	stop(t, gw.Process)
+	s.wantRouting(before)
+}
+
+// The rule that go-mmproxy's manual gives would cut this off.
+func TestPortPublishedOnLocalhostGoesOn(t *testing.T) {
+	s := newSite(t)
+	s.serve(s.remote, "")
+	s.edge.Sysctl("net.ipv4.conf.all.route_localnet", "1")
+	s.edge.Sh(`nft add table nat
+		nft add chain nat out '{ type nat hook output priority -100; }'
+		nft add chain nat post '{ type nat hook postrouting priority 100; }'
+		nft add rule nat out ip daddr 127.0.0.1 tcp dport 8080 dnat to 10.0.2.2:9000
+		nft add rule nat post ip saddr 127.0.0.1 ip daddr 10.0.2.2 masquerade`)
+	s.edge.Start(front(publicPort, loopback))
+	if seen := fake.ReadBanner(t, s.edge.Dial("127.0.0.1:8080")); !strings.HasPrefix(seen, s.inner.IP4+":") {
+		t.Errorf("the container sees %s", seen)
+	}
+}

@@ -1,0 +1,211 @@
+package udp_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+)
+
+const twoBackends = "backends = [\"127.0.0.1:9000\", \"127.0.0.1:9001\"]\nbalance = \"round-robin\"\n"
+
+func TestFlowsKeepTheirBackends(t *testing.T) {
+	s := newSite(t)
+	backends := []socket{s.backend, s.socket(s.edge, "127.0.0.1:9001")}
+	s.start("", twoBackends)
+	clients := []socket{s.sender(), s.sender(), s.sender()}
+	for range 3 {
+		for i, client := range clients {
+			client.as(client.addr(), "", "ping", backends[i%2])
+		}
+	}
+}
+
+func TestBackendDownForAMoment(t *testing.T) {
+	s := newSite(t)
+	gw := s.start("", oneEach)
+	client := s.sender()
+	client.as(client.addr(), "", "before", s.backend)
+	s.backend.Close()
+	client.send(public4, "lost")
+	gw.WaitLog("backend is down")
+
+	s.backend = s.socket(s.edge, ":9000")
+	client.as(client.addr(), "", "after", s.backend)
+	gw.WaitMetric(1, "mmgate_listener_accepted_total")
+	newcomer := s.sender()
+	newcomer.as(newcomer.addr(), "", "tried though it looks dead", s.backend)
+	gw.WaitLog("backend is up")
+}
+
+func TestRefusedFlowMovesOn(t *testing.T) {
+	t.Parallel()
+	for name, pool := range map[string]string{
+		"to a backup":   `backends = ["127.0.0.1:9", { addr = "127.0.0.1:9000", backup = true }]`,
+		"to a fallback": "backends = [\"127.0.0.1:9\"]\nfallback = \"spare\"\n[pool.spare]\n" + oneEach,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			gw := s.start("", "fail_timeout = \"1h\"\n"+pool)
+			client, newcomer := s.sender(), s.sender()
+			client.send(public4, "lost")
+			gw.WaitMetric(1, "mmgate_backend_connections", `backend="127.0.0.1:9000"`)
+			client.as(client.addr(), "", "ping", s.backend)
+			newcomer.as(newcomer.addr(), "", "ping", s.backend)
+			gw.WaitMetric(0, "mmgate_backend_connections", `backend="127.0.0.1:9"`)
+		})
+	}
+}
+
+func TestClientsPortIsTaken(t *testing.T) {
+	s := newSite(t)
+	gw := s.start(trusted, oneEach)
+	one, other := s.sender(), s.sender()
+	one.as(alice, v2(alice), "ping", s.backend)
+	for _, header := range []string{v2To(alice, "192.0.2.2:53"), v2("203.0.113.7:5000")} { // by its first flow, and by the listener
+		if peer := other.through(public4, header, "ping", s.backend); peer == alice || !strings.HasPrefix(peer, "203.0.113.7:") {
+			t.Errorf("the backend sees %s, want another port of %s", peer, alice)
+		}
+	}
+	one.as(alice, v2(alice), "still mine", s.backend)
+	gw.WaitMetric(2, "mmgate_moved_ports_total")
+}
+
+func TestOtherFamily(t *testing.T) {
+	s := newSite(t)
+	gw := s.start(trusted, `backends = ["[::1]:9000"]`)
+	s.sender().as("[64:ff9b::cb00:7107]:4000", v2(alice), "ping", s.backend)
+	reload(gw, config(trusted, `backends = ["127.0.0.1:9000"]`))
+	s.sender().send(public4, v2(carol))
+	awaitRefusals(gw, 1, "no_backend")
+	gw.WaitLog("add an IPv6 backend")
+}
+
+func TestLimits(t *testing.T) {
+	s := newSite(t)
+	gw := s.start(trusted+"\ndeny = [\"203.0.113.66\"]\nmax_conns_per_ip = 1", oneEach+"\n[limits]\nudp_flows = 2")
+	sender := s.sender()
+	refused := func(client, reason string) {
+		sender.send(public4, v2(client)+"refused")
+		awaitRefusals(gw, 1, reason)
+	}
+	sender.as(alice, v2(alice), "ping", s.backend)
+	refused("203.0.113.66:4000", "denied")
+	refused("203.0.113.7:4001", "address_connections")
+	sender.as(bob, v2(bob), "ping", s.backend)
+	refused(carol, "too_many_flows")
+	gw.WaitLog("raise limits.udp_flows")
+	sender.as(alice, v2(alice), "ping", s.backend)
+}
+
+func TestFlowsLeaveDescriptorsToTCP(t *testing.T) {
+	s := newSite(t)
+	fake.NewEcho(t, s.edge.Listen("127.0.0.1:9000"))
+	gw := s.edge.NewGateway(config(trusted, oneEach) + "[[listen]]\naddr = \":5000\"\nprotocol = \"tcp\"\nto = \"p\"")
+	gw.Wrap = []string{lab.Need(t, "prlimit"), "--nofile=200"}
+	gw.Start()
+	sender := s.sender()
+	for port := range 200 {
+		sender.send(public4, v2(lab.Addr("203.0.113.7", 10000+port)))
+	}
+	lab.EventuallyEqual(t, "flows and refusals", 200, func() float64 {
+		return gw.Metric("mmgate_listener_connections") + gw.Metric("mmgate_refused_total", `reason="too_many_flows"`)
+	})
+	lab.Check(t, fake.RoundTrip(s.client.Dial(public4), []byte("ping")))
+}
+
+func TestIdleFlowEndsAndIsLogged(t *testing.T) {
+	s := newSite(t)
+	gw := s.start(trusted+"\nidle_timeout = \"100ms\"\nmax_conns_per_ip = 1\naccess_log = \"access.log\"", oneEach+"\n[log]\nformat = \"json\"")
+	sender := s.sender()
+	for range 2 { // the second flow gets the first one's port, and its place
+		sender.send(public4, v2(alice)+"12345")
+		s.backend.wantFrom(alice, "12345")
+		gw.WaitMetric(0, "mmgate_listener_connections")
+	}
+	gw.WaitMetric(0, "mmgate_backend_connections")
+	gw.Stop()
+
+	log, err := os.ReadFile(filepath.Join(gw.Dir, "access.log"))
+	lab.Check(t, err)
+	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
+	var entry map[string]any
+	lab.Check(t, json.Unmarshal([]byte(lines[0]), &entry))
+	for key, want := range map[string]any{"client": alice, "backend": "127.0.0.1:9000", "bytes_up": 5.0, "bytes_down": 0.0, "outcome": "ok"} {
+		if len(lines) != 2 || entry[key] != want {
+			t.Errorf("want two lines with %s=%v:\n%s", key, want, log)
+		}
+	}
+}
+
+func TestBytesAreCountedWithoutHeaders(t *testing.T) {
+	s := newSite(t)
+	gw := s.start(trusted, oneEach)
+	sender := s.sender()
+	sender.as(alice, spectrum(alice), "1234", s.backend)
+	s.backend.send(alice, "56")
+	sender.want(spectrum(alice) + "56")
+	for _, name := range []string{"mmgate_listener_bytes_total", "mmgate_backend_bytes_total"} {
+		gw.WaitMetric(4, name, `direction="up"`)
+		gw.WaitMetric(6, name, `direction="down"`)
+	}
+	s.backend.send(alice, strings.Repeat("x", 65507)) // leaves no room for the header
+	gw.WaitMetric(1, "mmgate_udp_lost_total")
+}
+
+func TestReloadKeepsFlows(t *testing.T) {
+	s := newSite(t)
+	next := s.socket(s.edge, ":9001")
+	gw := s.start(trusted, oneEach)
+	sender := s.sender()
+	sender.as(alice, v1(alice), "before", s.backend)
+
+	elsewhere := config(trusted, `backends = ["127.0.0.1:9001"]`)
+	reload(gw, elsewhere)
+	sender.as(alice, "", "after", s.backend)
+	s.sender().as(bob, v1(bob), "new", next)
+
+	reload(gw, strings.Replace(elsewhere, ":5000", ":5001", 1))
+	if s.edge.Listening("udp", 5000) {
+		t.Error("the old port is still open")
+	}
+	gw.WaitMetric(0, "mmgate_backend_connections")
+	if peer := sender.through(lab.Edge4+":5001", v1(alice), "moved", next); peer != alice {
+		t.Errorf("the backend sees %s", peer)
+	}
+	lab.Eventually(t, "the first backend's rules to go", func() bool { return !strings.Contains(s.edge.Sh("ip rule"), "sport 9000") })
+}
+
+func TestFlowMemory(t *testing.T) {
+	const flows, promised = 15000, 1024
+	s := newSite(t)
+	gw := s.edge.NewGateway(config(trusted+"\nidle_timeout = \"1h\"", oneEach))
+	gw.Binary, gw.Wrap = lab.Release(t), []string{lab.Need(t, "prlimit"), fmt.Sprint("--nofile=", flows+2000)}
+	gw.Start()
+	sender, ip := s.sender(), netip.MustParseAddr("100.64.0.0")
+	buffer := make([]byte, 16)
+	open := func(n int) {
+		for port := range n {
+			ip = ip.Next()
+			sender.send(public4, v2(lab.Addr(ip.String(), 10000+port)))
+			s.backend.SetReadDeadline(time.Now().Add(lab.Patience))
+			_, err := s.backend.Read(buffer)
+			lab.Check(t, err)
+		}
+	}
+	open(500)
+	before := gw.RSS()
+	open(flows)
+	each := (gw.RSS() - before) / flows
+	gw.WaitMetric(flows+500, "mmgate_listener_connections")
+	if t.Logf("a flow takes %d bytes", each); each >= promised {
+		t.Errorf("want under %d", promised)
+	}
+}
