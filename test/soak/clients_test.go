@@ -1,0 +1,123 @@
+package soak
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+// excuse marks the spells in which some clients have no healthy path. It is odd during one.
+type excuse struct{ atomic.Int64 }
+
+func (e *excuse) during(f func()) {
+	e.Add(1)
+	defer e.Add(1)
+	f()
+}
+
+// since returns a function that reports whether a spell has touched the time from now until its call.
+func (e *excuse) since() func() bool {
+	then := e.Load()
+	return func() bool { return then%2 == 1 || e.Load() != then }
+}
+
+// A kind of client opens a connection, and returns a function that moves and checks some bytes.
+type kind struct {
+	name, addr string
+	open       func(net.Conn, *rand.Rand) (exchange func() error, err error)
+}
+
+func telegramClient(conn net.Conn, random *rand.Rand) (func() error, error) {
+	c, err := mt.Handshake(conn, mt.Options{
+		Secret: mt.Secret(random.IntN(users)), Mode: mt.Modes[random.IntN(len(mt.Modes))], HelloSize: 517 + 1300*random.IntN(2),
+	})
+	return func() error {
+		return []func(int) error{c.Echo, c.Download, c.Upload}[random.IntN(3)](1 << (6 + random.IntN(12)))
+	}, err
+}
+
+func plainClient(conn net.Conn, random *rand.Rand) (func() error, error) {
+	return func() error { return fake.RoundTrip(conn, mt.Pattern(1+random.IntN(1<<18))) }, nil
+}
+
+var kinds = []kind{
+	{"direct", lab.Edge4 + ":443", telegramClient},
+	{"workers", lab.Addr(lab.Edge6, 444), telegramClient},
+	{"workers", lab.Edge4 + ":445", telegramClient},
+	{"plain", lab.Edge4 + ":2222", plainClient},
+}
+
+// crowd starts two clients of each kind: one that keeps reconnecting, and one that stays.
+func (w *world) crowd() (stop func()) {
+	done := make(chan struct{})
+	var running sync.WaitGroup
+	for i, k := range kinds {
+		for _, exchanges := range []int{2, 1 << 30} {
+			random := rand.New(rand.NewPCG(uint64(i), uint64(exchanges)))
+			running.Go(func() {
+				for !w.t.Failed() && pause(done) {
+					if err := w.visit(k, random, exchanges, done); err != nil {
+						w.t.Errorf("a %s client of %s, while %v: %v", k.name, k.addr, w.fault.Load(), err)
+					}
+				}
+			})
+		}
+	}
+	return sync.OnceFunc(func() {
+		close(done)
+		running.Wait()
+	})
+}
+
+// pause paces a client, and reports whether it should go on.
+func pause(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return false
+	case <-time.After(10 * time.Millisecond):
+		return true
+	}
+}
+
+// visit is one connection. It returns an error for a wrong byte, and for a loss that has no excuse.
+func (w *world) visit(k kind, random *rand.Rand, exchanges int, done <-chan struct{}) error {
+	workerDied, noRoom := w.workerDies.since(), w.noDescriptors.since()
+	established := false
+	err := func() error {
+		conn, err := w.client.TryDial("tcp", "", k.addr)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		exchange, err := k.open(conn, random)
+		for i := 0; err == nil && i < exchanges && pause(done); i++ {
+			diedMeanwhile := w.workerDies.since()
+			if err = errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience)), exchange()); err == nil {
+				established, workerDied = true, diedMeanwhile // its worker has outlived any earlier spell
+				w.exchanges.Add(1)
+			}
+		}
+		return err
+	}()
+	_, failed := errors.AsType[*net.OpError](err)
+	switch lost := failed || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); {
+	case err == nil:
+		return nil
+	case !lost:
+		return fmt.Errorf("wrong bytes: %w", err)
+	case k.name == "workers" && workerDied(), !established && noRoom():
+		w.excused.Add(1)
+		return nil
+	default:
+		return fmt.Errorf("lost: %w", err)
+	}
+}

@@ -1,0 +1,98 @@
+package soak
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+type fault struct {
+	name  string
+	cause func(*world)
+}
+
+// Each fault returns once the gateway has got over it.
+var (
+	upgrade = fault{"the gateway is upgraded", func(w *world) { w.Cmd("upgrade") }}
+	faults  = []fault{
+		{"a worker is frozen", (*world).freezeWorker},
+		{"a worker dies", (*world).killWorker},
+		{"the rules are deleted", (*world).deleteRules},
+		{"the disk is full", (*world).fillDisk},
+		{"descriptors run out", (*world).starve},
+		{"the config is reloaded", (*world).reload},
+	}
+)
+
+func (w *world) waitWorker(up float64) {
+	w.t.Helper()
+	lab.EventuallyEqual(w.t, "the worker's health in both pools", 2*up, func() float64 {
+		return w.Metric("mmgate_backend_up", `backend="`+victim+`"`)
+	})
+}
+
+func (w *world) freezeWorker() {
+	w.victim.Freeze()
+	w.waitWorker(0)
+	w.victim.Thaw()
+	w.waitWorker(1)
+}
+
+// killWorker excuses only the worker's own clients: those that come while it is down have the other.
+func (w *world) killWorker() {
+	w.workerDies.during(w.victim.Close)
+	w.waitWorker(0)
+	w.traffic()
+	w.victim = fake.NewWorker(w.t, w.edge.Listen(victim), workerSecrets()...)
+	w.waitWorker(1)
+}
+
+func (w *world) deleteRules() {
+	count := func() int { return strings.Count(w.edge.Sh("ip rule"), "sport") }
+	before := count()
+	w.edge.Sh(`for i in $(seq ` + fmt.Sprint(before) + `); do ip rule del pref 100 || true; done; nft flush ruleset`)
+	lab.EventuallyEqual(w.t, "the number of rules", before, count)
+}
+
+func (w *world) fillDisk() {
+	filler := filepath.Join(w.StateDir, "filler")
+	block := make([]byte, 64<<10)
+	file, err := os.Create(filler)
+	lab.Check(w.t, err)
+	lab.Eventually(w.t, "the store to fail", func() bool {
+		for err = nil; err == nil; {
+			_, err = file.Write(block)
+		}
+		// The store may have room in its log for a long while, unless it is made to grow.
+		w.API("POST", "/v1/users", fmt.Sprintf(`{"username":"filler%d"}`, w.fillers.Add(1)))
+		return w.Metric("mmgate_store_ok") == 0
+	})
+	w.traffic()
+	file.Close()
+	lab.Check(w.t, os.Remove(filler))
+	w.WaitMetric(1, "mmgate_store_ok")
+}
+
+func (w *world) starve() {
+	pid := w.Pid()
+	var limit unix.Rlimit
+	lab.Check(w.t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &limit))
+	w.noDescriptors.during(func() {
+		lab.Check(w.t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
+		w.traffic()
+		lab.Check(w.t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &limit, nil))
+	})
+	w.waitWorker(1)
+}
+
+func (w *world) reload() {
+	w.Configure(config(w.StateDir) + fmt.Sprintf("passing = %q\n", mt.Secret(w.exchanges.Load()+users)))
+	w.Cmd("reload")
+}
