@@ -17,6 +17,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	defer context.AfterFunc(ctx, g.stop)()
 	g.serve()
 	g.tellPredecessor(nil)
+	g.udp.takeOver()
 	g.systemd.notify(daemon.SdNotifyReady)
 	close(g.ready)
 
@@ -67,13 +68,5 @@ func (g *Gateway) drain(patience time.Duration, cancel <-chan struct{}) {
 	}
 }
 
-// openClients counts connections and UDP flows.
-func (g *Gateway) openClients() int64 {
-	open := g.tally.Open.Load()
-	for _, in := range g.era.Load().entrances {
-		if in.key().network == "udp" {
-			open += in.tally.Totals().Open
-		}
-	}
-	return open
-}
+// openClients counts TCP connections. UDP flows end with their ports, or move to the successor.
+func (g *Gateway) openClients() int64 { return g.tally.Open.Load() }

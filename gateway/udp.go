@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"os"
 	"slices"
 	"sync/atomic"
 
@@ -20,10 +21,16 @@ type udpSide struct {
 	sources sourceSet
 	lost    atomic.Int64 // datagrams of a flow that the kernel did not take
 
-	expecting bool // the process before us has yet to hand its flows over; under Gateway.changing
+	inheritance *os.File // in an upgrade, until the flows have come over it; under Gateway.changing
 }
 
-func newUDPSide(g *Gateway) *udpSide { return &udpSide{g: g, flows: datagram.NewTable(0)} }
+func newUDPSide(g *Gateway) *udpSide {
+	u := &udpSide{g: g, flows: datagram.NewTable(0)}
+	if g.predecessor != nil {
+		u.inheritance = g.predecessor.Streams[flowsStream]
+	}
+	return u
+}
 
 func (u *udpSide) collector() prometheus.Collector {
 	return prometheus.NewCounterFunc(prometheus.CounterOpts{
@@ -51,7 +58,7 @@ func (p *udpPort) serve(in *entrance) {
 	for i := len(p.sockets); i < len(p.fds); i++ {
 		p.sockets = append(p.sockets, p.listener.NewSocket(p.g.loops[i%len(p.g.loops)], p.fds[i]))
 	}
-	if !p.expecting {
+	if p.inheritance == nil {
 		p.read()
 	}
 }

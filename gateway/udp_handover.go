@@ -1,9 +1,11 @@
 package gateway
 
 import (
-	"bytes"
 	"encoding/gob"
+	"io"
 	"net/netip"
+	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,12 +20,13 @@ import (
 // In an upgrade the flows move to the successor, which dials each backend again from the same
 // address and port. The kernel gives the replies to the newer socket, so no backend notices:
 //
-//	old                          new
-//	                             expectHandOver; serves, but reads no datagram
-//	handOver: stops reading  ->  takeOver: opens the flows, and reads what has queued up
-//	closes its ports         <-
-//
-// If the successor fails, the old process serves its ports again, and has lost no flow.
+//	old                                 new
+//	                              <-    says that it serves, but reads no datagram yet
+//	stops reading, sends flows    ->    opens the flows, and reads what has queued up
+//	closes its ports              <-    closes the stream
+
+// flowsPatience is how long either process waits for the other.
+const flowsPatience = 30 * time.Second
 
 // savedFlow crosses between releases. Add fields, and rename none.
 type savedFlow struct {
@@ -34,17 +37,9 @@ type savedFlow struct {
 	From    netip.AddrPort // as the backend sees it
 }
 
-// expectHandOver makes the ports wait for takeOver. Call it before they serve.
-func (u *udpSide) expectHandOver() {
-	u.g.changing.Lock()
-	defer u.g.changing.Unlock()
-	u.expecting = true
-}
-
-// handOver retires the UDP ports, and describes their flows. These relay replies until the ports close.
-func (u *udpSide) handOver() []byte {
-	u.g.changing.Lock()
-	defer u.g.changing.Unlock()
+// handOver retires the UDP ports, and returns when the successor has their flows. It needs Gateway.changing.
+func (u *udpSide) handOver(stream *os.File) {
+	defer stream.Close()
 	saved := map[string][]savedFlow{}
 	for key, p := range u.ports() {
 		p.retire()
@@ -54,9 +49,10 @@ func (u *udpSide) handOver() []byte {
 			})
 		})
 	}
-	var state bytes.Buffer
-	_ = gob.NewEncoder(&state).Encode(saved) // fails only for a type that gob cannot carry
-	return state.Bytes()
+	stream.SetDeadline(time.Now().Add(flowsPatience))
+	if gob.NewEncoder(stream).Encode(saved) == nil { // the successor reports what it lacks
+		_, _ = io.Copy(io.Discard, stream)
+	}
 }
 
 func (f *udpFlow) save(state datagram.State, fd int) savedFlow {
@@ -66,17 +62,21 @@ func (f *udpFlow) save(state datagram.State, fd int) savedFlow {
 	return savedFlow{State: state, Pool: f.way.poolName(), Source: f.way.source(), Backend: f.way.target(state.Origin), From: from}
 }
 
-// takeOver carries on the flows that handOver described, if any, and lets the ports read.
-func (u *udpSide) takeOver(state []byte) {
+// takeOver carries on the flows that the process before us sends, if there is one, and lets the ports read.
+func (u *udpSide) takeOver() {
+	stream := u.inheritance
+	if stream == nil {
+		return
+	}
+	defer stream.Close()
+	stream.SetDeadline(time.Now().Add(flowsPatience))
 	var saved map[string][]savedFlow
-	if len(state) > 0 {
-		if err := gob.NewDecoder(bytes.NewReader(state)).Decode(&saved); err != nil {
-			u.g.log.Warn("UDP flows could not be taken over, and begin anew", "error", err)
-		}
+	if err := gob.NewDecoder(stream).Decode(&saved); err != nil {
+		u.g.log.Warn("UDP flows could not be taken over, and begin anew", "error", err)
 	}
 	u.g.changing.Lock()
 	defer u.g.changing.Unlock()
-	u.expecting = false
+	u.inheritance = nil
 	for key, p := range u.ports() {
 		if dropped := p.resume(saved[key]); dropped > 0 {
 			u.g.log.Warn("the new config has no place for some UDP flows", "listener", p.policy.in.name, "flows", dropped)

@@ -20,6 +20,7 @@ const successorPatience = 60 * time.Second
 const (
 	hintsStream      = "hints"      // a snapshot
 	replayStream     = "replay"     // a snapshot
+	flowsStream      = "flows"      // see udp_handover.go
 	handshakesStream = "handshakes" // both ways, for as long as both live: what each adds to its replay cache
 )
 
@@ -66,10 +67,10 @@ func (g *Gateway) upgrade() (pid int, err error) {
 	g.draining.Store(true)
 	g.systemd.handOver(successor.Pid())
 	g.admin.retire()
+	g.udp.handOver(successor.Streams[flowsStream])
 	for key, p := range g.ports {
-		if p.retire(); key.network == "tcp" { // a UDP socket still carries the replies of our flows
-			g.closePort(key)
-		}
+		p.retire()
+		g.closePort(key)
 	}
 	g.log.Info("upgraded; this process only keeps its open connections", "successor", successor.Pid())
 	close(g.replaced)
@@ -87,7 +88,7 @@ func (g *Gateway) startSuccessor() (*handover.Successor, error) {
 	}
 	successor, err := handover.Start(handover.Plan{
 		Path: g.path, Args: os.Args, Env: successorEnv(), Sockets: g.sockets.all(),
-		Streams: []string{hintsStream, replayStream, handshakesStream}, Note: g.legacy(),
+		Streams: []string{hintsStream, replayStream, flowsStream, handshakesStream}, Note: g.legacy(),
 	})
 	if err != nil {
 		return nil, err
