@@ -43,12 +43,13 @@ func job(workersUsers string, start telegramProxy) func(*stage) *proxy {
 	return func(s *stage) *proxy {
 		client, edge := tune(lab.NewHost(s)), tune(lab.NewHost(s))
 		near, far := lab.Link(edge, client, "198.51.100.0/24")
-		edge.Sh("ip route add " + clientNet + " via " + far.IP4)
 		return s.telegramBetween(client, edge, lab.Addr(near.IP4, proxyPort), manyUsers, func(p *proxy, edge *lab.Host) {
 			for _, port := range workerPorts {
 				p.workers = append(p.workers, p.startMTProtoProxy(edge, port, workersUsers))
 			}
 			start(p, edge)
+			// Any earlier, and the workers' name lookups at start might wait on this route.
+			edge.Sh("ip route add " + clientNet + " via " + far.IP4)
 		})
 	}
 }

@@ -43,7 +43,7 @@ func worstOverFirst() goal {
 	}}
 }
 
-// growth compares what a user adds in the larger tables with what one adds among 2,500.
+// growth divides the rise of a figure from 2,500 users by the rise in users.
 func growth() goal {
 	return goal{of: "linear growth", reach: func(_ []contender, medians []float64) (worst float64) {
 		for i := 2; i < len(medians); i++ {

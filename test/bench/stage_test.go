@@ -106,9 +106,11 @@ func (p *proxy) workersCPU() (seconds float64) {
 }
 
 // settle waits for the work that closed connections leave behind.
-func (p *proxy) settle() {
-	const pause = 10 * time.Millisecond
-	for range 100 {
+func (p *proxy) settle() { p.awaitCalm(10*time.Millisecond, time.Second) }
+
+// awaitCalm waits for a pause in which the proxy hardly runs.
+func (p *proxy) awaitCalm(pause, patience time.Duration) {
+	for range patience / pause {
 		before := p.cpu() + p.workersCPU()
 		time.Sleep(pause)
 		if busy := p.cpu()+p.workersCPU()-before > pause.Seconds()/20; !busy {

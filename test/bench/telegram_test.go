@@ -95,6 +95,7 @@ func (s *stage) telegramBetween(client, edge *lab.Host, addr string, users int, 
 		return opened, err
 	}
 	start(p, edge)
+	p.awaitCalm(100*time.Millisecond, 3*time.Minute) // storing the users is not a client's cost
 	return p
 }
 
