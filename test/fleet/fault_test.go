@@ -1,0 +1,101 @@
+package fleet
+
+import (
+	"testing"
+
+	"mmgate/gateway/api"
+	"mmgate/test/internal/lab"
+)
+
+func TestPartition(t *testing.T) {
+	w := newWorld(t)
+	w.hub.Redis(6379)
+	a, b, apart := w.start(oneRedis)
+	a.add("ann", "")
+	a.add("bob", "")
+	w.useAll("ann")
+	apart.awaitUser("bob")
+
+	heal := block(t, apart.host, hubIP, 6379)
+	apart.use("ann") // before it has noticed
+	wantRefusedChange(t, apart)
+	apart.Stop()
+	apart.Start()
+	w.useAll("ann")
+	b.Cmd("user", "rm", "bob")
+	b.add("cat", "")
+	bob := apart.connect("bob")
+
+	heal()
+	wantCut(t, bob)
+	apart.use("cat")
+	w.checkBill("ann")
+	w.checkBill("cat")
+}
+
+func TestKilledEdge(t *testing.T) {
+	w := newWorld(t)
+	w.hub.Redis(6379)
+	a, b, killed := w.start(oneRedis)
+	a.add("ann", "")
+	a.add("one", `, "max_tcp_conns": 1`)
+	w.useAll("ann")
+	w.checkBill("ann")
+
+	killed.use("ann")
+	killed.flush() // in its store, and perhaps not in Redis
+	killed.connect("one")
+	b.awaitConns("one", 1)
+	b.refuses(opening("one"), hubIP, "user_connections")
+	atRisk := killed.use("ann") // of its last 5 seconds
+	killed.Kill()
+
+	a.awaitConns("one", 0)
+	b.awaitConns("one", 0)
+	b.connect("one")
+	if fleet, _ := get[api.Fleet](a, "/v1/fleet"); len(fleet.Edges) != 3 || fleet.Edges[2].Alive {
+		t.Errorf("the edges are %+v", fleet.Edges)
+	}
+
+	killed.Start().WaitMetric(1, "mmgate_fleet_up")
+	lost := w.moved["ann"] - killed.user("ann").Total
+	if lost < 0 || lost > atRisk {
+		t.Fatalf("%d bytes were lost, and %d were at risk", lost, atRisk)
+	}
+	w.moved["ann"] -= lost
+	w.useAll("ann")
+	w.checkBill("ann")
+}
+
+func TestKilledRedisComesBackEmpty(t *testing.T) {
+	w := newWorld(t)
+	redis := w.hub.Redis(6379)
+	a, b, late := w.edges[0], w.edges[1], w.edges[2]
+	w.edges = w.edges[:2]
+	a.configure(oneRedis).Start()
+	b.configure(oneRedis).Start()
+	w.awaitRedis()
+	a.add("ann", "")
+	a.add("removed", "")
+	w.useAll("ann")
+	a.Cmd("user", "rm", "removed")
+	open := b.connect("ann")
+
+	redis.Kill()
+	wantRefusedChange(t, a)
+	w.useAll("ann")
+	lab.Check(t, open.Echo(100))
+	w.moved["ann"] += wire(open)
+	if r := b.Try("fleet", "status"); r.Code != 1 {
+		t.Errorf("fleet status without Redis: %+v", r)
+	}
+
+	w.hub.Redis(6379)
+	w.awaitRedis()
+	a.WaitLog("Redis has lost rows")
+	w.edges = append(w.edges, late)
+	late.configure(oneRedis).Start()
+	w.useAll("ann")
+	w.checkBill("ann")
+	late.refuses(opening("removed"), hubIP, "stranger")
+}
