@@ -65,6 +65,9 @@ func (s *session) mask() {
 		return
 	}
 	s.g.tally.MaskedTotal.Add(1)
+	if s.g.tally.Masked.Load() >= int64(cfg.Limits.Masked) {
+		site.Failed() // the site may have begun to lead back to us
+	}
 	s.masked.join(s, cfg.Limits.Masked, reason.TooManyMasked)
 	s.noteDestination("mask")
 	u.site = site

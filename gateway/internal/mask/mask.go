@@ -7,6 +7,7 @@
 package mask
 
 import (
+	"bytes"
 	"context"
 	"log/slog"
 	"net/netip"
@@ -126,13 +127,12 @@ func (m *Mask) Site(serverName string) *Site {
 // which has come back through a NAT or a balancer. Close such a visitor: the
 // address that the probe went to is dropped, so that nobody is sent round in circles.
 func (m *Mask) OwnProbe(first []byte) bool {
-	if len(first) < mtproto.RandomEnd {
-		return false
-	}
-	random := [32]byte(first[mtproto.RandomAt:])
+	// A PROXY header may stand before the hello: our own, or that of a balancer on the way.
+	const reach = 512
+	first = first[:min(len(first), reach)]
 	for _, site := range *m.sites.Load() {
 		for i := range site.probes {
-			if p := site.probes[i].Load(); p != nil && p.random == random {
+			if p := site.probes[i].Load(); p != nil && bytes.Contains(first, p.random[:]) {
 				p.cameBack.Store(true)
 				return true
 			}

@@ -18,18 +18,21 @@ const maxHeard = 128 << 10
 // so that what it has heard ends exactly with the server's Finished.
 type recorder struct {
 	net.Conn
-	onHello func(hello []byte) // runs before the hello is sent
-	hello   []byte
-	heard   []byte
-	unread  []byte
+	onHello  func(hello []byte) // runs before the hello is sent
+	preamble string             // goes in one write with the hello, so that OwnProbe sees both
+	hello    []byte
+	heard    []byte
+	unread   []byte
 }
 
 func (r *recorder) Write(b []byte) (int, error) {
-	if r.hello == nil {
-		r.hello = bytes.Clone(b)
-		r.onHello(b)
+	if r.hello != nil {
+		return r.Conn.Write(b)
 	}
-	return r.Conn.Write(b)
+	r.hello = bytes.Clone(b)
+	r.onHello(b)
+	n, err := r.Conn.Write(append([]byte(r.preamble), b...))
+	return max(n-len(r.preamble), 0), err
 }
 
 func (r *recorder) Read(b []byte) (int, error) {

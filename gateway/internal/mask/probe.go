@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -51,19 +50,19 @@ type sentProbe struct {
 func (s *Site) probe(ctx context.Context, slot int, network, address string) (f finding) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := s.dial(ctx, network, address)
+	conn, err := dial(ctx, network, address)
 	if err != nil {
 		return finding{err: err}
 	}
 	sent := new(sentProbe)
-	tape := &recorder{Conn: conn, onHello: func(hello []byte) {
+	tape := &recorder{Conn: conn, preamble: s.Preamble, onHello: func(hello []byte) {
 		copy(sent.random[:], hello[mtproto.RandomAt:])
 		s.probes[slot].Store(sent)
 	}}
 	client := tls.Client(tape, &tls.Config{
 		ServerName:         s.Domain,
 		NextProtos:         []string{"h2", "http/1.1"},
-		InsecureSkipVerify: true, //nolint:gosec // only sizes are read, and a local site may sign its own certificate
+		InsecureSkipVerify: true, // only sizes are read, and a local site may sign its own certificate
 	})
 	err = client.Handshake()
 	state := client.ConnectionState()
@@ -91,7 +90,7 @@ func (s *Site) followsClientOrder(ctx context.Context, network, address string, 
 	if chosen == mtproto.AES256 {
 		return false // crypto/tls never offers it first
 	}
-	conn, err := s.dial(ctx, network, address)
+	conn, err := dial(ctx, network, address)
 	if err != nil {
 		return false
 	}
@@ -99,7 +98,7 @@ func (s *Site) followsClientOrder(ctx context.Context, network, address string, 
 	for _, order := range []string{aesFirst, chachaFirst} {
 		hello = bytes.Replace(hello, []byte(order), []byte(safari), 1)
 	}
-	if _, err := conn.Write(hello); err != nil {
+	if _, err := conn.Write(append([]byte(s.Preamble), hello...)); err != nil {
 		return false
 	}
 	record, err := readRecord(conn)
@@ -107,15 +106,11 @@ func (s *Site) followsClientOrder(ctx context.Context, network, address string, 
 }
 
 // dial returns a connection whose reads and writes fail once ctx ends.
-func (s *Site) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
-	if _, err := io.WriteString(conn, s.Preamble); err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
 	return conn, nil
 }

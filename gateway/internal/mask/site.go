@@ -94,7 +94,8 @@ func (s *Site) Usable() bool { return s.Unix != "" || len(s.Addrs()) > 0 }
 // Addrs returns the site's addresses, those that answered the last probe first. Do not change the slice.
 func (s *Site) Addrs() []netip.AddrPort { return s.known.Load().Addrs }
 
-// Failed tells the site that a visitor could not be connected, so that it looks its addresses up again soon.
+// Failed tells the site that a visitor could not be connected, or may be going round in circles,
+// so that it is looked up and probed again soon.
 func (s *Site) Failed() {
 	select {
 	case s.nudge <- struct{}{}:
