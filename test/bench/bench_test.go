@@ -60,7 +60,7 @@ type settings struct {
 }
 
 func suites() []suite {
-	return []suite{streamSuite(), udpSuite(), telegramSuite(), crowdSuite(), jobSuite(), usersSuite(), stressSuite()}
+	return []suite{streamSuite(), udpSuite(), telegramSuite(), crowdSuite(), scanSuite(), jobSuite(), usersSuite(), stressSuite()}
 }
 
 func BenchmarkCompare(b *testing.B) {

@@ -21,11 +21,17 @@ type goal struct {
 	reach   func(columns []contender, medians []float64) float64
 	limit   float64
 	limited bool
+	minimum bool // the limit is from below
 }
 
 func (g goal) atMost(limit float64) goal {
 	g.limit, g.limited = limit, true
 	return g
+}
+
+func (g goal) atLeast(limit float64) goal {
+	g.minimum = true
+	return g.atMost(limit)
 }
 
 func last(medians []float64) float64 { return medians[len(medians)-1] }
@@ -118,7 +124,7 @@ func (r *result) verdict() string {
 		return ""
 	case math.IsNaN(reached):
 		return notJudged
-	case reached <= r.goal.limit:
+	case reached == r.goal.limit, (reached > r.goal.limit) == r.goal.minimum:
 		return held
 	}
 	return missed
@@ -134,7 +140,7 @@ func (r *result) cells() []string {
 		ratio = number(r.reached()) + "× " + r.goal.of
 	}
 	if r.goal.limited {
-		target = "≤ " + strconv.FormatFloat(r.goal.limit, 'f', -1, 64)
+		target = map[bool]string{false: "≤ ", true: "≥ "}[r.goal.minimum] + strconv.FormatFloat(r.goal.limit, 'f', -1, 64)
 		if r.goal.of != "" {
 			target += "×"
 		}
@@ -206,6 +212,8 @@ func TestVerdicts(t *testing.T) {
 			row: row{goal: bestPeer().atMost(1)}, samples: [][]float64{{1}, nil, nil, {3}}},
 		"|–|–|–|0||≤ 0: **missed**": {
 			row: row{goal: itself().atMost(0)}, samples: [][]float64{nil, nil, nil, {0, 0, 5}}},
+		"|–|–|–|11||≥ 12: **missed**": {
+			row: row{goal: itself().atLeast(12)}, samples: [][]float64{nil, nil, nil, {11}}},
 		"|8|1|1|6|0.75× no proxy|": {
 			row: row{goal: against(noProxy)}, samples: [][]float64{{8}, {1}, {1}, {6}}},
 	} {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
