@@ -1,10 +1,11 @@
 # docs/development.md explains these targets.
 
-GO      ?= go
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-LDFLAGS  = -s -w
-GOBUILD  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags "$(LDFLAGS) -X main.version=$(VERSION)"
-GOTEST   = $(GO) test -exec "'$(CURDIR)/test/netns.sh'" -count=1
+GO        ?= go
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+LDFLAGS    = -s -w
+GOBUILD    = CGO_ENABLED=0 $(GO) build -buildvcs=false -ldflags "$(LDFLAGS) -X main.version=$(VERSION)"
+GOINSTALL  = CGO_ENABLED=0 GOBIN="$(TOOLS)/bin" $(GO) install -ldflags "-s -w"
+GOTEST     = CGO_ENABLED=0 $(GO) test -vet=off -exec "'$(CURDIR)/test/netns.sh'" -count=1
 
 PORT     ?= 8443
 RUN       = .run
@@ -21,6 +22,9 @@ GOTESTSUM     := .tools/bin/gotestsum-v1.13.0
 TDLIB         := @prebuilt-tdlib/linux-$(if $(filter aarch64,$(shell uname -m)),arm64,x64)-glibc
 TDLIB_VERSION := 0.1008067.0
 
+# With the same flags everywhere, each package is compiled once for the release,
+# the linter and the benchmark, and once more for the race detector.
+export GOFLAGS := $(GOFLAGS) -trimpath
 export PATH := $(TOOLS)/bin:$(PATH)
 
 # $(call sources,PATTERN) lists our own files, with or without git.
@@ -51,7 +55,7 @@ lint: lint-tools
 	shellcheck .ci/run $(call sources,*.sh)
 	$(PYLINT) $(call sources,*.py)
 	mypy --strict $(call sources,*.py)
-	$(GOLANGCI_LINT) run ./...
+	CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
 
 tools: $(GOTESTSUM) .tools/tdlib/libtdjson.so
 
@@ -79,11 +83,11 @@ clean:
 
 # The version is in each tool's file name, so changing it above installs anew.
 .tools/bin/golangci-lint-%:
-	GOBIN="$(TOOLS)/bin" $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+	$(GOINSTALL) github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
 	mv .tools/bin/golangci-lint $@
 
 .tools/bin/gotestsum-%:
-	GOBIN="$(TOOLS)/bin" $(GO) install gotest.tools/gotestsum@$*
+	$(GOINSTALL) gotest.tools/gotestsum@$*
 	mv .tools/bin/gotestsum $@
 
 .tools/tdlib/libtdjson.so:

@@ -17,7 +17,7 @@ suite() {
 	echo "== $name tests"
 	"$GOTESTSUM" --format pkgname --format-hide-empty-pkg --jsonfile "$out/$name.json" \
 		--rerun-fails=2 --rerun-fails-abort-on-data-race --rerun-fails-report "$out/$name.flaky" \
-		--packages "$packages" -- -count=1 -p 2 -parallel 4 -timeout 20m "$@"
+		--packages "$packages" -- -vet=off -count=1 -p 2 -parallel 4 -timeout 20m "$@"
 }
 
 # matching PATTERN: the chosen packages whose import path fits.
@@ -27,12 +27,14 @@ matching() {
 
 chosen=$("$GO" list "$@")
 in_namespace=(-exec "'$PWD/test/netns.sh'")
-export MMGATE_BINARY=$out/mmgate-race MMGATE_RELEASE=$PWD/bin/mmgate
+export CGO_ENABLED=1 MMGATE_BINARY=$out/mmgate-race MMGATE_RELEASE=$PWD/bin/mmgate
 "$GO" build -race -buildvcs=false -o "$MMGATE_BINARY" ./cmd/mmgate
 
 suite race "$chosen" "${in_namespace[@]}" -race
 
 # The race detector allocates, so claims about memory are checked without it.
+# Without cgo, these tests reuse the packages that were compiled for the release.
+export CGO_ENABLED=0
 suite memory "$(matching '^mmgate/(gateway|balancer|transparent)')" "${in_namespace[@]}" -run 'Alloc|Memory'
 
 if [ "$("$GO" env GOARCH)" != arm64 ]; then
