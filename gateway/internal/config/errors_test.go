@@ -26,6 +26,8 @@ var mistakes = []struct {
 	{tcp + "to = \"p\"", 7, "keep one of the two"},
 	{tcp + "[pool.p]", 7, "keep one of the two"},
 	{tcp + "access_log = “a.log”", 7, "straight quotes"},
+	{tcp + "keepalive =\u00a00", 7, "no-break space"},
+	{strings.ReplaceAll(tcp, "\n", "\r"), 1, "bare CR"},
 	{tcp + "keepalive = 30s", 7, "not valid TOML"},
 	{tcp + "idle_timeuot = \"1s\"", 7, `listen.idle_timeuot: unknown key; did you mean "idle_timeout"?`},
 	{tcp + "[metric]", 7, `did you mean "metrics"?`},
