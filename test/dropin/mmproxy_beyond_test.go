@@ -1,6 +1,7 @@
 package dropin
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -46,6 +47,19 @@ func TestBadHeaderEndsOnlyItsConnection(t *testing.T) {
 	r.want(r.ask("", edge4, v1(visitor4, edge4)), "four "+visitor4)
 }
 
+func TestResetTravelsAsAReset(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	fake.Serve(t, r.edge.Listen("127.0.0.1:443"), func(conn net.Conn) {
+		_, _ = conn.Read(make([]byte, 1))
+		_ = conn.(*net.TCPConn).SetLinger(0) // without it the test fails
+	})
+	r.startMMProxy(underItsName(t))
+	if _, err := io.ReadAll(r.send("", edge4, v1(visitor4, edge4)+"x")); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("got %v, want a reset", err)
+	}
+}
+
 func TestSameClientPortTwice(t *testing.T) {
 	t.Parallel()
 	r := startOurs(t)
@@ -57,8 +71,7 @@ func TestNginxAsUDPSender(t *testing.T) {
 	t.Parallel()
 	r := startOurs(t, "-p", "udp")
 	peers := fake.NewUDPEcho(t, r.edge.ListenUDP("127.0.0.1:9004"))
-	r.client.Nginx(0, `stream { server { listen 7001 udp; proxy_protocol on; proxy_pass `+edge4+`; } }`)
-	r.client.WaitUDP(7001)
+	r.startNginx(r.client, `server { listen 7001 udp; proxy_protocol on; proxy_pass `+edge4+`; }`)
 	conn, err := r.client.TryDial("udp", visitor4, lab.Client4+":7001")
 	lab.Check(t, err)
 	defer conn.Close()

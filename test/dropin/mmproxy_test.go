@@ -126,13 +126,13 @@ func TestRealSenders(t *testing.T) {
 	likeMMProxy(t, targets, func(r *rig) {
 		r.backend("four", "127.0.0.1:9004")
 		r.backend("six", "[::1]:9006")
-		r.client.Nginx(7001, `stream { server {
-			listen [::]:7001; listen 7001; proxy_protocol on; proxy_pass `+edge4+`; } }`)
+		r.startNginx(r.client, `server { listen [::]:7001; listen 7001; proxy_protocol on; proxy_pass `+edge4+`; }`)
 		haproxy := "defaults\n mode tcp\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n"
 		for i, options := range []string{"send-proxy", "send-proxy-v2", "send-proxy-v2 proxy-v2-options crc32c,unique-id"} {
 			haproxy += fmt.Sprintf("listen l%[1]d\n bind [::]:%[1]d v6only\n bind :%[1]d\n unique-id-format id\n server edge %s %s\n", 7002+i, edge4, options)
 		}
-		r.client.HAProxy(7004, haproxy)
+		r.client.HAProxy(7009, haproxy+"frontend up\n mode http\n bind :7009\n http-request return status 200")
+		r.want(r.ask("", "127.0.0.1:7009", "GET / HTTP/1.1\r\nHost: up\r\n\r\n"), "HTTP/1.1 200 OK") // by now all its ports are open
 
 		for sender := 7001; sender <= 7004; sender++ {
 			for _, c := range []struct{ backend, visitor, front string }{

@@ -28,12 +28,11 @@ func likeNginx(t *testing.T, stream string, test func(*rig) string) {
 			}
 			if name == "nginx" {
 				r.edge.Sh(classicRouting)
-				// nginx opens its ports in order, so the last says that all are open.
-				r.proxy = r.edge.Nginx(7999, "stream {\n"+stream+"\nserver { listen 7999; return up; } }")
+				r.startNginx(r.edge, stream)
 			} else {
 				gateway := r.edge.NewGateway("")
 				gateway.Configure(gateway.Cmd("import", "--state-dir", "state", gateway.Write("nginx.conf", conf)))
-				r.proxy = gateway.Start().Process
+				gateway.Start()
 			}
 			results = append(results, test(r))
 		})
@@ -41,6 +40,13 @@ func likeNginx(t *testing.T, stream string, test func(*rig) string) {
 	if len(results) == 2 && results[0] != results[1] {
 		t.Errorf("nginx: %s\nmmgate: %s", results[0], results[1])
 	}
+}
+
+// startNginx waits until nginx has dealt with a connection, by when all its ports are open.
+func (r *rig) startNginx(host *lab.Host, stream string) {
+	r.Helper()
+	host.Nginx(7999, "stream {\n"+stream+"\nserver { listen 7999; allow all; return \"up\\n\"; } }")
+	r.want(r.answer(host.Dial("127.0.0.1:7999")), "up")
 }
 
 // takers opens n connections, one after another, and returns the backends that took them.

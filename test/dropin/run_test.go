@@ -110,7 +110,8 @@ func TestLinkFromInitWorks(t *testing.T) {
 	}
 	config, err := os.ReadFile(filepath.Join(gateway.Dir, "mmgate.toml"))
 	lab.Check(t, err)
-	path := gateway.Write("mmgate.toml", fmt.Sprintf("%s[telegram.dc]\n2 = %q\n", config, dc.Addr()))
+	gateway.Write("list", "proxy_for 2 127.0.0.1:9;\n") // so that nothing is fetched from Telegram
+	path := gateway.Write("mmgate.toml", fmt.Sprintf("%s[telegram]\nmiddle_config = 'list'\nmiddle_secret = 'list'\ndc.2 = %q\n", config, dc.Addr()))
 
 	quiet := gateway.Start()
 	mt.Connect(t, r.client.Dial(link[1]+":"+link[2]), mt.Options{Secret: link[3], DC: 2}).Close()
@@ -143,9 +144,6 @@ func TestInitFrontsWorkers(t *testing.T) {
 	for _, worker := range workers {
 		for _, visit := range worker.Visits.All() {
 			got = append(got, visit.Peer)
-		}
-		if worker.Visits.Len() == 0 {
-			t.Errorf("the worker on %s got no client", worker.Addr())
 		}
 	}
 	r.want(shares(got), shares(want))

@@ -29,7 +29,7 @@ func (c *converter) time(d *directive, word string) time.Duration {
 	for _, part := range timePart.FindAllStringSubmatch(word, -1) {
 		n, _ := strconv.Atoi(part[1])
 		unit := timeUnits[part[2]]
-		total += min(time.Duration(n), longest/unit) * unit
+		total += time.Duration(min(int64(n), int64(longest/unit))) * unit
 	}
 	return min(total, longest)
 }
