@@ -26,6 +26,8 @@ type Account struct {
 	name string
 	user atomic.Pointer[store.User] // the record in force, or nil; stored under mu
 
+	unsaved bool // in Directory.unsaved, and guarded as that is
+
 	mu sync.Mutex
 	// These three are written under both mu and Directory.mu, so either is enough to read them.
 	layers [store.Layers]*store.User

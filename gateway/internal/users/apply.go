@@ -96,10 +96,10 @@ func (a *Account) putTotals(row store.Totals) {
 }
 
 // applyUser puts a record in its layer, and acts on the change if it is the one in force.
-func (d *Directory) applyUser(row store.User, now time.Time) {
+func (d *Directory) applyUser(row store.User, now time.Time) *Account {
 	a := d.account(row.Name)
 	if old := a.layers[row.Layer]; old != nil && row.Layer == store.Shared && old.Version > row.Version {
-		return
+		return a
 	}
 	row.Name = a.name
 	a.mu.Lock()
@@ -122,6 +122,7 @@ func (d *Directory) applyUser(row store.User, now time.Time) {
 	if hidden := a.hidden(); hidden != nil && !d.box.loading {
 		d.log.Warn("two users have one name", "user", a.name, "serving", describe(u), "hidden", describe(hidden))
 	}
+	return a
 }
 
 // record returns the layer's record, or nil if it has none.

@@ -56,6 +56,12 @@ func BenchmarkDirectory(b *testing.B) {
 			check(b, d.Close())
 		}
 	})
+	listed := Sources{Inline: manyUsers(*benchUsers)}
+	b.Run("first-start-from-a-file", func(b *testing.B) {
+		for b.Loop() {
+			open(b, Options{Sources: listed}).close() // which waits for the copy in the store
+		}
+	})
 	size, d := bytesPerUser(b, path)
 	added := 0
 	b.Run("add", func(b *testing.B) {

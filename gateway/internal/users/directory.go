@@ -74,7 +74,7 @@ type Directory struct {
 	mu      sync.Mutex // guards the store's place in time, and all below
 	cursor  int64
 	box     box
-	unsaved map[*Account]struct{} // their Listed record differs from the store's
+	unsaved backlog
 
 	workers atomic.Pointer[[]worker]
 
@@ -94,7 +94,7 @@ func Open(opts Options) (*Directory, error) {
 	}
 	d := &Directory{
 		store: s, log: opts.Log, now: opts.now, offline: opts.Offline,
-		byName: map[string]*Account{}, unsaved: map[*Account]struct{}{},
+		byName: map[string]*Account{},
 		box:    box{peered: map[*Account]struct{}{}},
 		cursor: store.Everything, wake: make(chan struct{}, 1),
 	}

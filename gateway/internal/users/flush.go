@@ -35,7 +35,7 @@ func (d *Directory) keepStore(ctx context.Context) {
 		// A failure has been reported, and the accounts are queued again.
 		if time.Since(flushed) >= flushEvery {
 			flushed = time.Now()
-			_ = d.Flush()
+			_ = d.flushUsage()
 		} else if d.StoreError() == nil {
 			d.flushUrgent()
 		}
@@ -63,8 +63,8 @@ func (d *Directory) poll() {
 		d.reportStore(err)
 	}
 	d.tendBox()
-	if d.StoreError() == nil {
-		_ = d.saveListed(batchSize * 5) // reported, and tried again by Flush
+	if d.StoreError() == nil && d.owesListed() {
+		_ = d.saveListed() // reported, and tried again once the store works
 	}
 }
 
@@ -93,9 +93,21 @@ func (d *Directory) sweepBy(second int64) {
 	}
 }
 
-// Flush writes all that has been counted so far to the store. What fails to be
+// Flush writes all that has been counted or listed so far to the store. What fails to be
 // written stays in memory for the next flush.
 func (d *Directory) Flush() error {
+	err := d.flushUsage()
+	for owes := true; owes && err == nil; {
+		d.mu.Lock()
+		if owes = d.owesListed(); owes {
+			err = d.saveListed()
+		}
+		d.mu.Unlock()
+	}
+	return err
+}
+
+func (d *Directory) flushUsage() error {
 	d.flushing.Lock()
 	defer d.flushing.Unlock()
 	err := errors.Join(d.flushQueue(dirty), d.flushQueue(urgent))
@@ -109,10 +121,7 @@ func (d *Directory) Flush() error {
 			return nil
 		})
 	}
-	if err != nil {
-		return err
-	}
-	return d.saveListed(len(d.unsaved))
+	return err
 }
 
 func (d *Directory) flushQueue(which int) (err error) {

@@ -75,7 +75,7 @@ func (l *Lease) Allow(isUp bool, want int) (n int, wait time.Duration) {
 	if n = lv.reserve(want); n == 0 {
 		return 0, quotaRetry
 	}
-	l.reserved[dir] = int32(n) //nolint:gosec // at most maxTurn
+	l.reserved[dir] = int32(n) // at most maxTurn
 	return n, 0
 }
 

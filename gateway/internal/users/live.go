@@ -2,7 +2,6 @@ package users
 
 import (
 	"net/netip"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -214,43 +213,5 @@ func (a *Account) trim(u *store.User, now time.Time) {
 			conns++
 			addrs[l.addr()] = true
 		}
-	}
-}
-
-// onlineSet is the accounts that have a live part.
-type onlineSet struct {
-	mu  sync.Mutex
-	set map[*live]struct{}
-}
-
-func (o *onlineSet) add(lv *live) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.set == nil {
-		o.set = map[*live]struct{}{}
-	}
-	o.set[lv] = struct{}{}
-}
-
-func (o *onlineSet) remove(lv *live) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	delete(o.set, lv)
-}
-
-// each calls fn for every online account, with the account's lock held.
-func (o *onlineSet) each(fn func(*Account)) {
-	o.mu.Lock()
-	all := make([]*Account, 0, len(o.set))
-	for lv := range o.set {
-		all = append(all, lv.account)
-	}
-	o.mu.Unlock()
-	for _, a := range all {
-		a.mu.Lock()
-		if a.live != nil {
-			fn(a)
-		}
-		a.mu.Unlock()
 	}
 }

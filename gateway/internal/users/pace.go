@@ -47,9 +47,9 @@ func (p *pace) take(t *turn, want int, clock func() time.Duration) (int, time.Du
 		return want, 0
 	}
 	now := clock()
-	if t.bytes == 0 || t.rate != uint32(rate) { //nolint:gosec // truncation is meant
+	if t.bytes == 0 || t.rate != uint32(rate) { // truncation is meant
 		n := min(int64(want), max(rate/turnsPerSecond, minTurn))
-		*t = turn{at: p.book(n, rate, now), bytes: int32(n), rate: uint32(rate)} //nolint:gosec // n is at most maxTurn
+		*t = turn{at: p.book(n, rate, now), bytes: int32(n), rate: uint32(rate)} // n is at most maxTurn
 	}
 	if wait := t.at - now; wait > 0 {
 		return 0, min(wait, time.Second) // so that a raised rate is noticed
@@ -71,7 +71,7 @@ func (p *pace) book(n, rate int64, now time.Duration) time.Duration {
 // settle ends a turn in which n bytes moved.
 func (p *pace) settle(t *turn, n int, clock func() time.Duration) {
 	rate, booked := p.rate.Load(), int64(t.bytes)
-	if t.rate != uint32(rate) { //nolint:gosec // truncation is meant
+	if t.rate != uint32(rate) { // truncation is meant
 		booked = 0
 	}
 	*t = turn{}

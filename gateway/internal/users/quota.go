@@ -35,7 +35,7 @@ const sharedBit = 1
 // tagOf identifies a user among those that other edges may have under the same name.
 func tagOf(u *store.User) int64 {
 	sum := sha256.Sum256(append([]byte("mmgate user "), u.Secret[:]...))
-	tag := int64(binary.BigEndian.Uint64(sum[:])>>1) &^ sharedBit //nolint:gosec // 63 bits
+	tag := int64(binary.BigEndian.Uint64(sum[:])>>1) &^ sharedBit // 63 bits
 	if u.Layer == store.Shared {
 		tag |= sharedBit
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users/record"
@@ -185,68 +184,4 @@ func (d *Directory) adopt(r *reading) {
 		}
 	}
 	d.secrets.publish()
-}
-
-func (d *Directory) list(row store.User, now time.Time) {
-	d.applyUser(row, now)
-	d.unsaved[d.byName[row.Name]] = struct{}{}
-}
-
-// applyListed takes a Listed row from the store, if this process goes by the store's word.
-func (d *Directory) applyListed(row store.User, now time.Time) {
-	if d.box.loading || d.box.following {
-		d.applyUser(row, now)
-	} else if a := d.account(row.Name); a.listedRow() != row {
-		d.unsaved[a] = struct{}{}
-	}
-}
-
-func (a *Account) listedRow() store.User {
-	if u := a.layers[store.Listed]; u != nil {
-		return *u
-	}
-	return tombstone(a.name, store.Listed)
-}
-
-// saveListed writes some of the Listed records that the store lacks. The caller holds mu.
-func (d *Directory) saveListed(most int) error {
-	speaks := func() bool { return len(d.box.others) == 0 || d.box.self.Serving && !d.box.following }
-	if len(d.unsaved) == 0 && !d.files.goodUnsaved || !speaks() {
-		return nil
-	}
-	var saved []*Account
-	var yielded []store.User
-	err := d.write(func(tx *store.Tx) error {
-		if !speaks() {
-			return nil
-		}
-		for a := range d.unsaved {
-			if len(saved) == most {
-				return nil
-			}
-			row := a.listedRow()
-			tx.PutUser(&row)
-			saved = append(saved, a)
-			if own := a.record(store.Own); own != nil && own.Restored && !row.Deleted && own.Secret == row.Secret {
-				yielded = append(yielded, tombstone(a.name, store.Own))
-				tx.PutUser(&yielded[len(yielded)-1])
-			}
-		}
-		note, err := json.Marshal(d.files.good)
-		tx.SetNote(goodFilesNote, string(note))
-		return err
-	})
-	if err != nil || !speaks() {
-		return err
-	}
-	for _, row := range yielded {
-		d.applyUser(row, d.now())
-	}
-	for _, a := range saved {
-		delete(d.unsaved, a)
-	}
-	if len(d.unsaved) == 0 {
-		d.unsaved, d.files.goodUnsaved = map[*Account]struct{}{}, false // a map never shrinks
-	}
-	return nil
 }

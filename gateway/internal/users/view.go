@@ -82,7 +82,7 @@ func (d *Directory) Busiest(n int) []View {
 
 // Usage reports this box's history, up to this moment.
 func (d *Directory) Usage(ctx context.Context, q store.Query) ([]store.Usage, error) {
-	_ = d.Flush() // a failure has been reported, and the rest can still be read
+	_ = d.flushUsage() // a failure has been reported, and the rest can still be read
 	rows, err := d.store.Usage(ctx, q)
 	if err != nil {
 		return nil, &Error{Kind: ErrStore, cause: err}

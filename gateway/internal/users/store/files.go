@@ -16,7 +16,7 @@ import (
 // slow one is never taken for dead.
 
 func openLock(path string, kind int16) (*os.File, error) {
-	f, err := os.OpenFile(path+".lock", os.O_RDWR|os.O_CREATE, 0o600) //nolint:gosec // the operator's path
+	f, err := os.OpenFile(path+".lock", os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func removeWithLogs(path string) {
 }
 
 func syncPath(path string) error {
-	f, err := os.Open(path) //nolint:gosec // the operator's path
+	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (s *Store) Outbox(ctx context.Context, after int64, limit int, relay bool) 
 		c.Rev = head
 		for _, table := range []string{"users", "totals", "usage"} {
 			last := int64(math.MaxInt64)
-			err := tx.QueryRowContext(ctx, "SELECT rev FROM "+table+" WHERE rev > ? ORDER BY rev LIMIT 1 OFFSET ?", after, limit-1).Scan(&last) //nolint:gosec // constant names
+			err := tx.QueryRowContext(ctx, "SELECT rev FROM "+table+" WHERE rev > ? ORDER BY rev LIMIT 1 OFFSET ?", after, limit-1).Scan(&last)
 			if err != nil && !errors.Is(err, sql.ErrNoRows) {
 				return err
 			}

@@ -69,7 +69,7 @@ func (t *Tx) exec(query string, args ...any) {
 	ctx := context.Background()
 	stmt := t.stmts[query]
 	if stmt == nil {
-		if stmt, t.err = t.tx.PrepareContext(ctx, query); t.err != nil { //nolint:sqlclosecheck // closed with the transaction
+		if stmt, t.err = t.tx.PrepareContext(ctx, query); t.err != nil { // closed with the transaction
 			return
 		}
 		t.stmts[query] = stmt
