@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -138,6 +139,9 @@ func (s *Site) watch(ctx context.Context, m *Mask) {
 		s.known.Store(&k)
 		s.report(m, before.Err, k.Err)
 		tried()
+		if before.Err != nil && k.Err == nil {
+			pause = firstRetry
+		}
 		// The pause comes first and grows, so that visitors' failures cannot make us hammer the site.
 		if !sleep(ctx, pause, nil) {
 			return
@@ -156,7 +160,7 @@ func (s *Site) watch(ctx context.Context, m *Mask) {
 
 func (s *Site) report(m *Mask, before, now error) {
 	switch {
-	case now != nil && before == nil:
+	case now != nil && (before == nil || errors.Is(now, ErrLoop) != errors.Is(before, ErrLoop)):
 		m.log.Warn("cannot learn from the mask site; users are still served", "domain", s.Domain, "err", now)
 	case now == nil && before != nil:
 		m.log.Info("the mask site answers again", "domain", s.Domain)
@@ -179,6 +183,9 @@ func (s *Site) survey(ctx context.Context, m *Mask, k knowledge) knowledge {
 		best = s.probe(ctx, 0, "unix", s.Unix)
 	} else {
 		k.Addrs, best = s.surveyHost(ctx, m, k.Addrs)
+	}
+	if errors.Is(k.Err, ErrLoop) && errors.Is(best.err, os.ErrDeadlineExceeded) {
+		k.Addrs, best.err = nil, ErrLoop // a gateway too busy to see its probe has not mended the loop
 	}
 	k.Checked, k.Err = time.Now(), nil
 	if best.err != nil {
