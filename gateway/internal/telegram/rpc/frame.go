@@ -10,7 +10,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 )
 
 var le = binary.LittleEndian
@@ -29,26 +28,15 @@ const (
 	// serves only to notice garbage early.
 	MaxFrame = 1 << 26
 
+	// NumberEnd is where a frame's sequence number ends.
+	NumberEnd = frameHead
+
 	// MaxTrailer is the most that Trailer appends.
 	MaxTrailer = checksumLen + 3*wordLen
 
 	nonceSeq     = -2
 	handshakeSeq = -1
 )
-
-// A Checksum is the CRC that a link's frames carry.
-type Checksum uint8
-
-// A link starts with CRC32, and changes to CRC32C if both ends agree.
-const (
-	CRC32 Checksum = iota
-	CRC32C
-)
-
-var tables = [...]*crc32.Table{CRC32: crc32.IEEETable, CRC32C: crc32.MakeTable(crc32.Castagnoli)}
-
-// Update adds b to a running checksum, which starts at 0.
-func (c Checksum) Update(sum uint32, b []byte) uint32 { return crc32.Update(sum, tables[c], b) }
 
 // Errors that end a link.
 var (

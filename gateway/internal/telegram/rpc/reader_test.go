@@ -107,3 +107,17 @@ func FuzzReader(f *testing.F) {
 		}
 	})
 }
+
+func TestJoinedChecksums(t *testing.T) {
+	b := make([]byte, MaxPacket)
+	for i := range b {
+		b[i] = byte(i * i >> 3)
+	}
+	for _, c := range []Checksum{CRC32, CRC32C} {
+		for _, cut := range []int{0, 1, NumberEnd, 1000, len(b) - 1, len(b)} {
+			if got, want := c.Join(c.Update(0, b[:cut]), c.Update(0, b[cut:]), len(b)-cut), c.Update(0, b); got != want {
+				t.Errorf("checksum %d, cut at %d: %08x, want %08x", c, cut, got, want)
+			}
+		}
+	}
+}

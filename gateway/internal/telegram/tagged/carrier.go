@@ -52,7 +52,10 @@ type Carrier struct {
 func New(loops []*relay.Loop) *Carrier {
 	c := &Carrier{pingGap: pingGap}
 	for _, l := range loops {
-		c.hosts = append(c.hosts, &host{carrier: c, loop: l, links: map[*middle.Link]*link{}, open: map[int][]*link{}})
+		c.hosts = append(c.hosts, &host{
+			carrier: c, loop: l, links: map[*middle.Link]*link{}, open: map[int][]*link{},
+			convoy: convoy{loop: l, wait: convoyWait, memory: bulkMemory, trip: 1},
+		})
 	}
 	c.lastConn.Store(rand.Uint64() >> 1) //nolint:gosec // only has to differ from another process's
 	c.SetMemory(DefaultMemory, middle.MaxLinks)

@@ -62,10 +62,11 @@ type Client struct {
 	early       []byte
 	prefix      [rpc.MaxPrefix]byte
 	prefixLen   uint8
-	stalled     bool  // listed in link.stalled
-	upThrottled bool  // until the timer
-	need, skip  int32 // bytes of the present packet still to forward, and then to drop
-	packet      queue // the frame being gathered
+	stalled     bool   // listed in link.stalled
+	upThrottled bool   // until the timer
+	need, skip  int32  // bytes of the present packet still to forward, and then to drop
+	packet      queue  // the frame being gathered
+	trip        uint64 // see convoy.trip
 
 	down          ctr.Stream
 	out           queue
@@ -204,6 +205,9 @@ func (c *Client) settle() {
 
 // sayGoodbye tells the server that the client is gone.
 func (c *Client) sayGoodbye() {
+	if c.trip == c.host.convoy.trip {
+		c.host.convoy.depart() // its last packets come first
+	}
 	if c.known {
 		c.link.control(rpc.CloseConn, c.origin.Conn)
 	}

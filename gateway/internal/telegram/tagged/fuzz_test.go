@@ -7,6 +7,7 @@ import (
 
 	"mmgate/gateway/internal/ctr"
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram/middle"
 	"mmgate/gateway/internal/telegram/rpc"
 )
@@ -14,7 +15,7 @@ import (
 // uploaded gives a client's stream to decode in pieces, and returns what that
 // queues on its link. The link is full, so it needs no loop.
 func uploaded(t *testing.T, framing mtproto.Framing, plain []byte, piece int) (frames []byte, err error) {
-	h := new(host)
+	h := &host{convoy: convoy{loop: new(relay.Loop), trip: 1}}
 	l := &link{Link: new(middle.Link), host: h, socket: socket{full: true}}
 	c := &Client{host: h, link: l, origin: rpc.Origin{Framing: framing}}
 	wire := make([]byte, len(plain))

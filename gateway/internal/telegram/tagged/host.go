@@ -27,6 +27,7 @@ type host struct {
 	plain   []*link         // with bytes still to encrypt
 	dirty   []*Client       // written to by the read in progress
 	holders []*Client       // with a part-received packet or unsent bytes
+	convoy  convoy
 
 	frame [rpc.RequestHead]byte // room to build headers and trailers without allocating
 	input []byte

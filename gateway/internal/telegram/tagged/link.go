@@ -13,9 +13,6 @@ import (
 )
 
 const (
-	// While a link has this many chunks (1 MiB) unsent, its clients are not read.
-	congestedChunks = 64
-
 	// A link is pinged after a gap of silence, and is dead after three.
 	pingGap    = 10 * time.Second
 	silentGaps = 3
@@ -25,9 +22,10 @@ const (
 type link struct {
 	*middle.Link
 	socket
+	berth
 	host    *host
 	clients map[uint64]*Client
-	stalled []*Client // waiting for congestion to end
+	stalled []*Client // waiting for congestion to end, or the convoy to leave
 	timer   relay.Timer
 	heard   time.Duration // the last sign of life
 	retired bool
@@ -120,71 +118,6 @@ func (l *link) dispatch(b []byte) (used int, err error) {
 	}
 }
 
-// reply is control for answers, which a server that does not read could
-// otherwise make us queue without end.
-func (l *link) reply(t rpc.Type, id uint64) {
-	if l.out.chunks < 4*congestedChunks {
-		l.control(t, id)
-	}
-}
-
-func (l *link) control(t rpc.Type, id uint64) {
-	l.willQueue()
-	l.out.write(l.writer.AppendControl(l.host.frame[:0], t, id))
-}
-
-// request finishes the frame that a client has gathered, and takes it.
-func (l *link) request(frame *queue) {
-	l.writer.Number(frame.head.bytes[:])
-	var sum uint32
-	for c := frame.head; c != nil; c = c.next {
-		sum = l.Checksum.Update(sum, c.bytes[:c.end])
-	}
-	frame.write(rpc.Trailer(l.host.frame[:0], sum, int(frame.len)))
-	l.willQueue()
-	l.out.take(frame)
-}
-
-func (l *link) willQueue() {
-	if l.plainLen() == 0 {
-		l.host.plain = append(l.host.plain, l)
-	}
-	if !l.full {
-		l.host.loop.Again(l.fd)
-	}
-}
-
-func (l *link) plainLen() int   { return int(l.out.len) - l.encrypted }
-func (l *link) job() cbc.Job    { return cbc.Job{Stream: l.Send, Data: l.out.from(l.encrypted)} }
-func (l *link) congested() bool { return l.out.chunks >= congestedChunks }
-
-// flush sends once, and encrypts only when it has to: until then, the bytes may
-// ride along with another link's.
-func (l *link) flush() {
-	if l.full || l.out.len == 0 {
-		return
-	}
-	if l.encrypted < chunkLen {
-		l.host.encrypt(l)
-	}
-	n, full, errno := l.out.send(l.fd, l.encrypted)
-	if errno != 0 {
-		l.end(fmt.Errorf("write: %w", errno), reason.LinkLost)
-		return
-	}
-	l.encrypted, l.full = l.encrypted-n, full
-	if l.congested() {
-		return
-	}
-	for _, c := range l.stalled {
-		if c.stalled = false; c.link == l {
-			l.host.loop.Again(c.fd)
-		}
-	}
-	clear(l.stalled)
-	l.stalled = l.stalled[:0]
-}
-
 // Expire implements relay.Expirer.
 func (l *link) Expire() {
 	loop, gap := l.host.loop, l.host.carrier.pingGap
@@ -223,6 +156,7 @@ func (l *link) end(err error, why reason.Reason) {
 	h.loop.Cancel(&l.timer)
 	h.loop.Close(l.fd)
 	h.unlist(l)
+	h.convoy.drop(l)
 	h.plain = remove(h.plain, l)
 	delete(h.links, l.Link)
 	l.out.free()

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/telegram/rpc"
 )
 
 const (
@@ -82,6 +84,14 @@ func (q *queue) from(offset int) []byte {
 		offset -= c.end - c.start
 	}
 	return c.bytes[c.start+offset : c.end]
+}
+
+// sum returns the checksum of all but the first skip bytes, which are in one chunk.
+func (q *queue) sum(kind rpc.Checksum, skip int) (sum uint32) {
+	for c := q.head; c != nil; c, skip = c.next, 0 {
+		sum = kind.Update(sum, c.bytes[c.start+skip:c.end])
+	}
+	return sum
 }
 
 // drop removes the first n bytes.

@@ -16,8 +16,10 @@ const smallRun = 1024
 // mayRead holds a client back while its link is congested, and while it does
 // not read the answers that it has already asked for.
 func (c *Client) mayRead() bool {
-	return c.state == carried && !c.upThrottled && c.out.chunks < pauseChunks && !c.link.congested()
+	return c.state == carried && !c.upThrottled && c.out.chunks < pauseChunks && !c.linkBusy()
 }
+
+func (c *Client) linkBusy() bool { return c.link.congested() || c.host.convoy.holds(c) }
 
 // read reads once, and queues on the link each packet that this completes.
 func (c *Client) read() {
@@ -26,7 +28,7 @@ func (c *Client) read() {
 		return
 	}
 	if !c.mayRead() {
-		if c.link.congested() && !c.stalled {
+		if c.linkBusy() && !c.stalled {
 			c.stalled, c.link.stalled = true, append(c.link.stalled, c)
 		}
 		return
@@ -157,7 +159,7 @@ func (c *Client) gathered(n int) {
 	}
 	if rpc.Vet(c.packet.head.bytes[:]) {
 		c.known = true
-		c.link.request(&c.packet)
+		c.host.convoy.submit(c)
 	} else {
 		c.packet.free()
 	}

@@ -1,0 +1,84 @@
+package tagged
+
+import (
+	"fmt"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/telegram/cbc"
+	"mmgate/gateway/internal/telegram/rpc"
+)
+
+// While a link has this many chunks (1 MiB) unsent, its clients are not read.
+const congestedChunks = 64
+
+// reply is control for answers, which a server that does not read could
+// otherwise make us queue without end.
+func (l *link) reply(t rpc.Type, id uint64) {
+	if l.out.chunks < 4*congestedChunks {
+		l.control(t, id)
+	}
+}
+
+func (l *link) control(t rpc.Type, id uint64) {
+	l.willQueue()
+	l.out.write(l.writer.AppendControl(l.host.frame[:0], t, id))
+}
+
+// request finishes the frame that a client has gathered, and takes it.
+func (l *link) request(frame *queue) {
+	l.writer.Number(frame.head.bytes[:])
+	l.seal(frame, frame.sum(l.Checksum, 0))
+}
+
+// unpark is request for a frame whose checksum is known, but for its start.
+func (l *link) unpark(p *parkedFrame) {
+	start := p.head.bytes[:rpc.NumberEnd]
+	l.writer.Number(start)
+	l.seal(&p.queue, l.Checksum.Join(l.Checksum.Update(0, start), p.rest, int(p.len)-len(start)))
+}
+
+func (l *link) seal(frame *queue, sum uint32) {
+	frame.write(rpc.Trailer(l.host.frame[:0], sum, int(frame.len)))
+	l.willQueue()
+	l.out.take(frame)
+}
+
+func (l *link) willQueue() {
+	if l.plainLen() == 0 {
+		l.host.plain = append(l.host.plain, l)
+	}
+	if !l.full {
+		l.host.loop.Again(l.fd)
+	}
+}
+
+func (l *link) plainLen() int   { return int(l.out.len) - l.encrypted }
+func (l *link) job() cbc.Job    { return cbc.Job{Stream: l.Send, Data: l.out.from(l.encrypted)} }
+func (l *link) congested() bool { return l.out.chunks >= congestedChunks }
+
+// flush sends once, and encrypts only when it has to: until then, the bytes may
+// ride along with another link's.
+func (l *link) flush() {
+	if l.full || l.out.len == 0 {
+		return
+	}
+	if l.encrypted < chunkLen {
+		l.host.encrypt(l)
+	}
+	n, full, errno := l.out.send(l.fd, l.encrypted)
+	if errno != 0 {
+		l.end(fmt.Errorf("write: %w", errno), reason.LinkLost)
+		return
+	}
+	l.encrypted, l.full = l.encrypted-n, full
+	if l.congested() {
+		return
+	}
+	for _, c := range l.stalled {
+		if c.stalled = false; c.link == l {
+			l.host.loop.Again(c.fd)
+		}
+	}
+	clear(l.stalled)
+	l.stalled = l.stalled[:0]
+}
