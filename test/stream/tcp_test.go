@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
@@ -126,8 +128,8 @@ func TestAReceiverThatStopsHoldsTheSenderBackAndMemoryStaysFlat(t *testing.T) {
 	})
 }
 
-func TestRunningOutOfDescriptorsHarmsOnlyNewClients(t *testing.T) {
-	for name, limits := range map[string]string{"at the connection limit": "", "in the kernel": "\n[limits]\nconnections = 10000"} {
+func TestACrowdPastTheDescriptorLimitIsRefusedAndOldClientsGoOn(t *testing.T) {
+	for name, limits := range map[string]string{"default limit": "", "limit set too high": "\n[limits]\nconnections = 10000"} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			fake.NewBanner(t, r.edge.Listen("127.0.0.1:8000"))
@@ -136,16 +138,12 @@ func TestRunningOutOfDescriptorsHarmsOnlyNewClients(t *testing.T) {
 			r.gw.Start()
 			_, old := r.hold("")
 			var crowd []net.Conn
-			for range 250 {
+			for range 150 {
 				if conn, err := r.client.TryDial("tcp", "", front4); err == nil {
 					crowd = append(crowd, conn)
 				}
 			}
-			lab.Eventually(t, "a quiet half second", func() bool {
-				before := r.gw.CPU()
-				time.Sleep(500 * time.Millisecond)
-				return r.gw.CPU()-before < 50*time.Millisecond
-			})
+			r.gw.WaitLog("descriptor limit")
 			lab.Check(t, fake.RoundTrip(old, mt.Pattern(1<<20)))
 			for _, conn := range crowd {
 				conn.Close()
@@ -154,6 +152,25 @@ func TestRunningOutOfDescriptorsHarmsOnlyNewClients(t *testing.T) {
 			r.waitBackend(0, "failures_total", "127.0.0.1:8000") // the lack was ours
 		})
 	}
+}
+
+func TestWithNoDescriptorLeftNewClientsWaitAndTheLoopRests(t *testing.T) {
+	r := newRig(t)
+	r.startBanner("")
+	_, old := r.hold("")
+	var limit unix.Rlimit
+	lab.Check(t, unix.Prlimit(r.gw.Pid(), unix.RLIMIT_NOFILE, nil, &limit))
+	lab.Check(t, unix.Prlimit(r.gw.Pid(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
+	waiting := r.client.Dial(front4)
+	r.gw.WaitLog("failed to accept")
+	lab.Eventually(t, "a quiet half second", func() bool {
+		before := r.gw.CPU()
+		time.Sleep(500 * time.Millisecond)
+		return r.gw.CPU()-before < 50*time.Millisecond
+	})
+	lab.Check(t, fake.RoundTrip(old, mt.Pattern(3<<20))) // with no pipe to be had either
+	lab.Check(t, unix.Prlimit(r.gw.Pid(), unix.RLIMIT_NOFILE, &limit, nil))
+	want(t, "peer", fake.ReadBanner(t, waiting), waiting.LocalAddr().String())
 }
 
 func TestAPortThatCannotBeBorrowedMovesAndTheAddressStays(t *testing.T) {
