@@ -48,7 +48,8 @@ type Backend struct {
 // address, or 0 if it needs none. The first argument is the operator's own
 // choice, as given to NewPlan.
 func SocketMark(mark uint32, backend netip.Addr, udp bool) uint32 {
-	if mark == 0 && (udp || !(backend.IsLoopback() || backend.IsUnspecified())) {
+	onLoopback := backend.IsLoopback() || backend.IsUnspecified()
+	if mark == 0 && (udp || !onLoopback) {
 		return defaultSocketMark
 	}
 	return mark

@@ -142,7 +142,7 @@ func (d Dialer) connect(fd, kind int, to netip.AddrPort) error {
 // borrow binds fd to an address that need not be this host's.
 func borrow(fd int, from netip.AddrPort) error {
 	forbidden := setOption(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1) // serves IPv6 sockets too
-	reuse := option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1} // gets past TIME_WAIT, and the same port towards another backend
+	reuse := option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1}          // gets past TIME_WAIT, and the same port towards another backend
 	if from.Port() == 0 {
 		reuse = option{unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1} // connect picks a port that is free towards this backend
 	}

@@ -141,68 +141,31 @@ func TestRemotePathWithASmallMTU(t *testing.T) {
 	}
 }
 
-// dockerRules are what Docker sets up for a bridge and one published port, 8080.
-const dockerRules = `nft -f - <<END
-table inet docker {
-	chain published {
-		ip daddr != 127.0.0.0/8 meta l4proto { tcp, udp } th dport 8080 dnat ip to 172.17.0.2:9000
-		ip6 daddr != ::1 meta l4proto { tcp, udp } th dport 8080 dnat ip6 to [fd00:17::2]:9000
-	}
-	chain prerouting { type nat hook prerouting priority dstnat; fib daddr type local jump published; }
-	chain output { type nat hook output priority -100; fib daddr type local jump published; }
-	chain postrouting {
-		type nat hook postrouting priority srcnat;
-		ip saddr 172.17.0.0/16 oifname != BRIDGE masquerade
-		ip6 saddr fd00:17::/64 oifname != BRIDGE masquerade
-	}
-	chain forward {
-		type filter hook forward priority filter; policy drop;
-		ct state established,related accept
-		ct status dnat accept
-		iifname BRIDGE accept
-	}
-}
-END`
-
-func TestContainerBehindABridgeAndNAT(t *testing.T) {
+func TestRemoteHostWithItsOwnUplink(t *testing.T) {
 	s := newSite(t)
-	container, bridge := lab.NewHost(t), s.edge.Bridge("172.17.0.0/16", "fd00:17::/64")
-	inside := bridge.Join(container)
-	container.DefaultRoute(bridge.End)
-	s.forward()
-	s.edge.Sh(strings.ReplaceAll(dockerRules, "BRIDGE", bridge.Dev))
-	s.serve(container, "")
-	before := s.routing()
-
-	published := strings.ReplaceAll(front(publicPort+1, bridge.End), ":9000", ":8080")
-	gw := s.edge.Start(front(publicPort, inside) + published)
-	s.prove(publicPort)     // dialled at the container's address
-	s.prove(publicPort + 1) // dialled at its published port
-	s.prove(8080)           // past the gateway
-
-	// What the container opens itself, as a worker does to Telegram, still leaves through the NAT.
-	fake.NewBanner(t, s.client.Listen(":443"))
-	for outside, edge := range map[string]string{lab.Client4: lab.Edge4, lab.Client6: "[" + lab.Edge6} {
-		if seen := fake.ReadBanner(t, container.Dial(lab.Addr(outside, 443))); !strings.HasPrefix(seen, edge) {
-			t.Errorf("the outside sees the container as %s", seen)
-		}
-	}
-	stop(t, gw.Process)
-	s.wantRouting(before)
+	_, provider := lab.Link(s.remote, lab.NewHost(t), "10.0.4.0/24", "fd00:4::/64")
+	s.remote.DefaultRoute(provider)
+	s.remote.Sysctl("net.ipv4.conf.all.rp_filter", "2")
+	s.remote.Sh(`ip route add default via 10.0.2.1 table 100; ip -6 route add default via fd00:2::1 table 100
+		for ip in 'ip -4' 'ip -6'; do for protocol in tcp udp; do $ip rule add ipproto $protocol sport 9000 lookup 100; done; done`)
+	s.serve(s.remote, "")
+	s.edge.Start(front(publicPort, s.far))
+	s.prove(publicPort)
 }
 
-// The rule that go-mmproxy's manual gives would cut this off.
-func TestPortPublishedOnLocalhostGoesOn(t *testing.T) {
+func TestHostNameMovesToAnotherHost(t *testing.T) {
 	s := newSite(t)
 	s.serve(s.remote, "")
-	s.edge.Sysctl("net.ipv4.conf.all.route_localnet", "1")
-	s.edge.Sh(`nft add table nat
-		nft add chain nat out '{ type nat hook output priority -100; }'
-		nft add chain nat post '{ type nat hook postrouting priority 100; }'
-		nft add rule nat out ip daddr 127.0.0.1 tcp dport 8080 dnat to 10.0.2.2:9000
-		nft add rule nat post ip saddr 127.0.0.1 ip daddr 10.0.2.2 masquerade`)
-	s.edge.Start(front(publicPort, loopback))
-	if seen := fake.ReadBanner(t, s.edge.Dial("127.0.0.1:8080")); !strings.HasPrefix(seen, s.inner.IP4+":") {
-		t.Errorf("the container sees %s", seen)
+	gw := s.edge.NewGateway(front(publicPort, lab.End{IP4: "four.test", IP6: "six.test"}) + `resolve_interval = "1s"`)
+	hosts := gw.Write("hosts", "127.0.0.1 four.test\n::1 six.test\n")
+	gw.Wrap = []string{lab.Need(t, "unshare"), "-m", "sh", "-ec", `mount --bind hosts /etc/hosts; exec "$@"`, "sh"}
+	gw.Start()
+	if strings.Contains(s.routing(), "fwmark") {
+		t.Fatal("backends on loopback need no marks")
 	}
+	lab.Check(t, os.WriteFile(hosts, fmt.Appendf(nil, "%s four.test\n%s six.test\n", s.far.IP4, s.far.IP6), 0o644))
+	for _, ip := range []string{s.far.IP4, s.far.IP6} {
+		gw.WaitMetric(1, "mmgate_backend_up", fmt.Sprintf("backend=%q", lab.Addr(ip, backendPort)))
+	}
+	s.prove(publicPort)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -34,6 +35,8 @@ func TestBackendDownForAMoment(t *testing.T) {
 	client := s.sender()
 	client.as(client.addr(), "", "before", s.backend)
 	s.backend.Close()
+	// A process that another test is starting may hold a copy of the socket for a moment.
+	lab.Eventually(t, "the port to close", func() bool { return !s.edge.Listening("udp", 9000) })
 	client.send(public4, "lost")
 	gw.WaitLog("backend is down")
 
@@ -43,6 +46,19 @@ func TestBackendDownForAMoment(t *testing.T) {
 	newcomer := s.sender()
 	newcomer.as(newcomer.addr(), "", "tried though it looks dead", s.backend)
 	gw.WaitLog("backend is up")
+}
+
+func TestBackendThatNeverRepliesComesBackUp(t *testing.T) {
+	s := newSite(t)
+	gw := s.start("", "backends = [\"127.0.0.1:514\"]\nconnect_timeout = \"100ms\"")
+	s.sender().send(public4, "lost")
+	gw.WaitLog("backend is down")
+	s.socket(s.edge, ":514")
+	client := s.sender()
+	gw.Await("the backend to count as up", func() bool {
+		client.send(public4, "one way")
+		return strings.Contains(gw.Log(), "backend is up")
+	})
 }
 
 func TestRefusedFlowMovesOn(t *testing.T) {
@@ -187,7 +203,11 @@ func TestFlowMemory(t *testing.T) {
 	const flows, promised = 15000, 1024
 	s := newSite(t)
 	gw := s.edge.NewGateway(config(trusted+"\nidle_timeout = \"1h\"", oneEach))
-	gw.Binary, gw.Wrap = lab.Release(t), []string{lab.Need(t, "prlimit"), fmt.Sprint("--nofile=", flows+2000)}
+	var limit syscall.Rlimit
+	if lab.Check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)); limit.Max < flows+1000 {
+		lab.Missing(t, "room for descriptors", fmt.Sprint("raise ulimit -Hn to ", flows+1000))
+	}
+	gw.Binary = lab.Release(t)
 	gw.Start()
 	sender, ip := s.sender(), netip.MustParseAddr("100.64.0.0")
 	buffer := make([]byte, 16)
