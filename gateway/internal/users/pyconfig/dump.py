@@ -42,7 +42,7 @@ def main(path: str) -> int:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
         try:
             settings = runpy.run_path(path)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - all are reported
             frames = traceback.extract_tb(error.__traceback__)
             lines = [0] + [f.lineno or 0 for f in frames if f.filename == path]
             if isinstance(error, SyntaxError) and error.filename == path:
