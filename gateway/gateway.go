@@ -136,11 +136,11 @@ func (g *Gateway) open(cfg *Config) error {
 
 func (g *Gateway) startLoops(n int) error {
 	n = cmp.Or(n, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)))
-	// A loop sleeps in the kernel with its P. With none to spare, the runtime's monitor would keep
-	// taking them away, which costs a wake-up for each event.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), n+1))
+	// A busy loop keeps its P even while it sleeps in the kernel, so the scan workers and everything
+	// else need their own.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2*n+1))
 	for i := range n {
-		loop, err := relay.NewLoop(relay.Options{Index: i, OnPanic: g.panicked})
+		loop, err := relay.NewLoop(relay.Options{Index: i, OwnP: true, OnPanic: g.panicked})
 		if err != nil {
 			return err
 		}

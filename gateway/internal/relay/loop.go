@@ -43,6 +43,7 @@ type Handler interface {
 // Options configures a loop.
 type Options struct {
 	Index   int
+	OwnP    bool                          // GOMAXPROCS is above the number of loops
 	OnPanic func(value any, stack []byte) // nil: a panic ends the process
 }
 
@@ -52,6 +53,9 @@ const (
 	// A goroutine that stays off the scheduler for 10 ms is preempted by a signal or loses its P,
 	// and the runtime's monitor then polls every 20 µs for a while. Yielding first is cheaper.
 	yieldEvery = 8 * time.Millisecond
+
+	// The monitor does the same after any sleep of 10 ms that the scheduler knows of.
+	warmFor = 100 * time.Millisecond
 )
 
 type slot struct {
@@ -62,16 +66,17 @@ type slot struct {
 
 // Loop is one epoll instance and everything that it owns.
 type Loop struct {
-	opts    Options
-	epoll   int
-	slots   []slot // by descriptor
-	again   []int32
-	spare   []int32
-	timers  timerHeap
-	inbox   inbox
-	now     time.Duration
-	stopped bool
-	done    chan struct{}
+	opts      Options
+	epoll     int
+	slots     []slot // by descriptor
+	again     []int32
+	spare     []int32
+	timers    timerHeap
+	inbox     inbox
+	now       time.Duration
+	lastEvent time.Duration
+	stopped   bool
+	done      chan struct{}
 
 	scratch []byte
 	scatter []unix.Iovec
@@ -165,8 +170,7 @@ func (l *Loop) Run() {
 	events := make([]unix.EpollEvent, eventsPerWait)
 	yielded := l.now
 	for !l.stopped {
-		n := epollWait(l.epoll, events, l.patience())
-		l.now = time.Since(epoch)
+		n := l.wait(events)
 		for _, e := range events[:n] {
 			if s := &l.slots[e.Fd]; s.handler != nil && s.serial == e.Pad {
 				l.ready(s.handler, int(e.Fd), Events(e.Events))
@@ -186,6 +190,21 @@ func (l *Loop) Run() {
 func (l *Loop) Stop() {
 	l.Post(func() { l.stopped = true })
 	<-l.done
+}
+
+// wait fetches events. Within warmFor of the last one it sleeps without telling the scheduler, and so
+// keeps its P. A signal still interrupts it, which is how the collector stops it.
+func (l *Loop) wait(events []unix.EpollEvent) (n int) {
+	millis := l.patience()
+	if !l.opts.OwnP || l.now-l.lastEvent > warmFor {
+		n = epollWait(l.epoll, events, millis)
+	} else {
+		n = epollWaitRaw(l.epoll, events, int(min(uint(millis), uint(warmFor/time.Millisecond))))
+	}
+	if l.now = time.Since(epoch); n > 0 {
+		l.lastEvent = l.now
+	}
+	return n
 }
 
 // patience is how many milliseconds the next wait may take; -1 is for ever.

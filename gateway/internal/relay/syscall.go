@@ -60,3 +60,8 @@ func epollWait(epoll int, events []unix.EpollEvent, millis int) int {
 	n, _ := count(unix.Syscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(millis), 0, 0))
 	return n
 }
+
+func epollWaitRaw(epoll int, events []unix.EpollEvent, millis int) int {
+	n, _ := count(unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(millis), 0, 0))
+	return n
+}
