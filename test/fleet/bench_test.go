@@ -35,8 +35,7 @@ func newStage(b *testing.B) *stage {
 	s.redis = s.hub.Redis(6379)
 	s.hub.Own("10.9.0.0/16")
 	s.hub.Sysctl("net.ipv4.tcp_max_tw_buckets", "0")
-	host, ip := s.newHost()
-	s.lone = &edge{host.NewGateway(""), s.world, host, "lone", ip}
+	s.lone = s.newEdge("lone")
 	for _, e := range append(slices.Clone(s.edges), s.lone) {
 		e.Binary = lab.Release(b)
 		e.host.DefaultRoute(s.bridge.End)
@@ -131,8 +130,10 @@ func BenchmarkFleet(b *testing.B) {
 	}{
 		{"connection/flat-out", func(b *testing.B) { s.connections(b, 20_000, 0) }},
 		{"connection/500-a-second", func(b *testing.B) { s.connections(b, 2500, 2*time.Millisecond) }},
-		{"load/idle", func(b *testing.B) { s.load(b, 0) }},
-		{"load/1000-busy-users", func(b *testing.B) { s.load(b, 1000) }},
+		{"load/3-edges/idle", func(b *testing.B) { s.load(b, 3, 0) }},
+		{"load/3-edges/1000-busy-users", func(b *testing.B) { s.load(b, 3, 1000) }},
+		{"load/12-edges/idle", func(b *testing.B) { s.load(b, 12, 0) }},
+		{"load/12-edges/1000-busy-users", func(b *testing.B) { s.load(b, 12, 1000) }},
 		{"revocation", s.revocation},
 	} {
 		b.Run(part.name, func(b *testing.B) {
@@ -158,9 +159,15 @@ func (s *stage) connections(b *testing.B, n int, gap time.Duration) {
 	b.ReportMetric((median(edge)+median(redis))/median(lone), "ratio-with-redis")
 }
 
-// load measures what all three edges cost Redis while one has users who each move bytes every second.
-func (s *stage) load(b *testing.B, users int) {
+// load measures what all edges cost Redis while one has users who each move bytes every second.
+func (s *stage) load(b *testing.B, edges, users int) {
 	const seconds = 15
+	for len(s.edges) < edges {
+		e := s.newEdge(fmt.Sprint("edge-", len(s.edges)+1))
+		e.Binary, s.edges = s.lone.Binary, append(s.edges, e)
+		e.configure(oneRedis).Start()
+	}
+	s.awaitRedis()
 	conns := make([]*mt.Conn, users)
 	for i := range conns {
 		var err error

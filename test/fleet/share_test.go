@@ -38,6 +38,7 @@ func TestAChangeAtOneEdgeCutsAtTheOthers(t *testing.T) {
 func TestLimitsAndReplaysCountOverTheFleet(t *testing.T) {
 	w := newWorld(t)
 	w.hub.Redis(6379)
+	w.modes = `"tls", "secure"`
 	a, b, c := w.start(oneRedis + patient)
 
 	a.add("two", `, "max_tcp_conns": 2`)

@@ -34,6 +34,7 @@ type world struct {
 	hub    *lab.Host
 	bridge *lab.Bridge
 	edges  []*edge
+	modes  string
 	moved  map[string]int64 // by user, as the clients count it
 }
 
@@ -49,14 +50,18 @@ func newWorld(t testing.TB) *world {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
-	w := &world{t: t, hub: lab.NewHost(t), moved: map[string]int64{}}
+	w := &world{t: t, hub: lab.NewHost(t), modes: `"tls"`, moved: map[string]int64{}}
 	w.bridge = w.hub.Bridge("10.8.0.0/24")
 	fake.NewDC(t, w.hub.Listen(hubIP+":4430"))
 	for i := range 3 {
-		host, ip := w.newHost()
-		w.edges = append(w.edges, &edge{host.NewGateway(""), w, host, fmt.Sprint("edge-", i+1), ip})
+		w.edges = append(w.edges, w.newEdge(fmt.Sprint("edge-", i+1)))
 	}
 	return w
+}
+
+func (w *world) newEdge(name string) *edge {
+	host, ip := w.newHost()
+	return &edge{host.NewGateway(""), w, host, name, ip}
 }
 
 func (w *world) newHost() (*lab.Host, string) {
@@ -88,7 +93,7 @@ drain_timeout = "1s"
 addr = ":443"
 to = "telegram"
 [mtproto]
-modes = ["tls", "secure"]
+modes = [%s]
 domain = %q
 mask = ""
 public_host = %q
@@ -96,7 +101,7 @@ public_host = %q
 dc = { 2 = "%s:4430" }
 [fleet]
 name = %q
-%s`, mt.Domain, e.ip, hubIP, e.name, fleet))
+%s`, e.w.modes, mt.Domain, e.ip, hubIP, e.name, fleet))
 	return e
 }
 

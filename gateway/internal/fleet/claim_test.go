@@ -93,8 +93,8 @@ func TestARepeatedCallKnowsItsOwnHandshake(t *testing.T) {
 		stamp int
 		want  string
 	}{{stamps - 1, "1"}, {stamps - 1, "1"}, {stamps - 2, "0"}} {
-		keys, args := a.claims.encode([]claim{{entry: replay.Entry{ID: 1}}}, c.stamp)
-		if got, err := claimScript.Run(t.Context(), s, keys, args...).Text(); got != c.want {
+		keys, args := a.seenArgs([]replay.Entry{{ID: 1}}, c.stamp)
+		if got, err := seenScript.Run(t.Context(), s, keys, args...).Text(); got != c.want {
 			t.Errorf("call %d got %q, %v", i, got, err)
 		}
 	}

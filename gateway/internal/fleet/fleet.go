@@ -89,7 +89,7 @@ func New(dir *users.Directory, opts Options) (*Fleet, error) {
 		return nil, err
 	}
 	f := &Fleet{opts: opts, dir: dir, client: client}
-	f.claims = newClaims(f)
+	f.claims = &claims{fleet: f, waiting: make(chan *batch, maxWaiting)}
 	f.status.Store(&Status{Name: opts.Name, Server: server, Err: errNotYet, Since: time.Now()})
 	return f, nil
 }
@@ -104,7 +104,9 @@ func (f *Fleet) Start() {
 	tried := make(chan struct{})
 	f.done.Go(func() { f.keepUp(ctx, sync.OnceFunc(func() { close(tried) })) })
 	f.done.Go(func() { f.keepJoining(ctx) })
-	f.done.Go(func() { f.claims.run(ctx) })
+	for range maxFlights {
+		f.done.Go(func() { f.claims.fly(ctx) })
+	}
 	select {
 	case <-tried:
 	case <-time.After(startWait):
@@ -161,6 +163,7 @@ func ticks(ctx context.Context, every time.Duration) func(func() bool) {
 func (f *Fleet) Close() {
 	if f.stop != nil {
 		f.stop()
+		f.claims.close()
 		f.done.Wait()
 		f.leave()
 		f.dir.SetFleet(nil)

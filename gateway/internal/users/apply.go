@@ -55,6 +55,7 @@ func (d *Directory) apply(c *store.Changes) {
 	d.cursor = c.Rev
 	d.applyProcesses(c.Processes)
 	for i := range c.Totals {
+		d.shareRate(&c.Totals[i])
 		d.applyTotals(c.Totals[i], now)
 	}
 	for i := range c.Users {

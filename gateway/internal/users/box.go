@@ -165,6 +165,23 @@ func (d *Directory) setRationing() {
 	}
 }
 
+// shareRate counts what another process has just billed against the user's rates here.
+func (d *Directory) shareRate(row *store.Totals) {
+	a := d.byName[row.Name]
+	if a == nil || !row.Mine {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if moved := row.Traffic; a.live != nil {
+		if old := a.slot(row.Slot); old != nil {
+			moved = moved.Minus(old.Traffic)
+		}
+		a.live.pace[up].charge(moved.Up)
+		a.live.pace[down].charge(moved.Down)
+	}
+}
+
 func (d *Directory) applyPresence(p *store.Presence, now time.Time) {
 	if d.box.has(p.Process) {
 		senior := d.box.self.ID == 0 || p.Process < d.box.self.ID

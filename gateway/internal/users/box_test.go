@@ -2,6 +2,7 @@ package users
 
 import (
 	"testing"
+	"time"
 
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/users/record"
@@ -83,6 +84,19 @@ func TestQuotaHoldsOverThreeProcesses(t *testing.T) {
 	for _, d := range dirs {
 		eventually(t, "every byte is billed once", func() bool { return d.view("ann").Used == moved })
 	}
+}
+
+func TestARateCoversBothProcesses(t *testing.T) {
+	t.Parallel()
+	path := storePath(t)
+	old := serve(t, Options{Path: path})
+	old.add("ann", func(u *record.User) { u.RateDown = 1000 })
+	d := serve(t, Options{Path: path})
+	c, start := d.connect("ann", home), monotonic()
+	old.connect("ann", home).Spend(false, 1500)
+	eventually(t, "the other process's bytes take their time here", func() bool {
+		return time.Duration(c.live.pace[down].free.Load()) >= start+1500*time.Millisecond
+	})
 }
 
 func TestAnIdleProcessGivesItsQuotaBack(t *testing.T) {

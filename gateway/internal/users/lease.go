@@ -100,6 +100,9 @@ func (l *Lease) Spend(isUp bool, n int) {
 	if lv.metered.Load() || l.reserved[dir] != 0 {
 		l.unreserve(dir)
 		lv.pace[dir].settle(&l.turns[dir], n, monotonic)
+		if n > 0 && lv.pace[dir].rate.Load() != 0 && lv.account.dir.sharing.Load() {
+			lv.enqueue(urgent) // see shareRate
+		}
 	}
 }
 

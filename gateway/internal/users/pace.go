@@ -13,6 +13,9 @@ const (
 
 	// burst is how far ahead of its rate a rested user may run.
 	burst = 100 * time.Millisecond
+
+	// maxCharge is the longest that one report from another process holds a user back.
+	maxCharge = 2 * time.Second
 )
 
 var epoch = time.Now()
@@ -84,4 +87,13 @@ func (p *pace) settle(t *turn, n int, clock func() time.Duration) {
 	}
 }
 
-func cost(n, rate int64) time.Duration { return time.Duration(n * int64(time.Second) / rate) }
+// charge books bytes that moved in another process.
+func (p *pace) charge(n int64) {
+	if rate := p.rate.Load(); rate != 0 && n > 0 {
+		p.book(int64(min(float64(n), float64(rate)*maxCharge.Seconds())), rate, monotonic())
+	}
+}
+
+func cost(n, rate int64) time.Duration {
+	return time.Duration(float64(n) * float64(time.Second) / float64(rate))
+}
