@@ -37,7 +37,7 @@ func (s *scope) callFunction(name symbol, c call) value {
 	switch name {
 	case "os.environ.get", "os.getenv":
 		if e, ok := c.named.get("default"); ok && len(c.args) == 1 && len(c.named.entries) == 1 {
-			c.args, c.named = append(c.args, e.value), newDict(0)
+			c.args, c.named = append(c.args, e.value), newDict()
 		}
 		if key, ok := c.arg(0).(string); ok && c.takes(1, 2) {
 			if text, set := s.getenv(key); set {
@@ -53,7 +53,7 @@ func (s *scope) callFunction(name symbol, c call) value {
 		}
 	case "dict":
 		if len(c.args) <= 1 {
-			return s.merge(newDict(0), c)
+			return s.merge(newDict(), c)
 		}
 	case "print":
 		return nil

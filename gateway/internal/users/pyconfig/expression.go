@@ -72,6 +72,9 @@ func (p *parser) expressions() expr {
 }
 
 func (p *parser) expression() expr {
+	if rest := p.lexer.rest; p.token.kind == literal && rest != "" && (rest[0] == ':' || rest[0] == ',') {
+		return expr{constant: p.literals()} // nearly all of a large file
+	}
 	p.nest()
 	e := p.logical("or")
 	if p.accept("if") {

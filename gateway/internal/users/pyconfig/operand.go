@@ -109,7 +109,7 @@ func (p *parser) arguments(line int) func() call {
 		}
 	}
 	p.expect(")")
-	return func() call { return call{evalAll(positional), p.build(named), line} }
+	return func() call { return call{evalAll(positional), p.fill(newDict(), named), line} }
 }
 
 func (p *parser) atom() expr {
@@ -200,13 +200,13 @@ type pair struct {
 	spread     bool
 }
 
-// braces reads a dict or a set.
+// braces reads a dict or a set. Leading constant pairs, as in a plain list of users, go straight into the dict.
 func (p *parser) braces() expr {
-	var pairs []pair
+	d, pairs := newDict(), []pair(nil)
 	for more := true; more && !p.at("}"); more = p.accept(",") {
 		item := pair{line: p.token.line}
 		if item.spread = p.accept("**"); !item.spread {
-			if item.key = p.expression(); len(pairs) == 0 && (p.at(",") || p.at("}")) {
+			if item.key = p.expression(); len(pairs)+len(d.entries) == 0 && (p.at(",") || p.at("}")) {
 				set := p.restOfTuple(item.key, "}")
 				p.expect("}")
 				return set
@@ -214,16 +214,19 @@ func (p *parser) braces() expr {
 			p.expect(":")
 		}
 		item.value = p.expression()
-		pairs = append(pairs, item)
+		if len(pairs) == 0 && !item.spread && item.key.compute == nil && item.value.compute == nil {
+			d.set(item.key.constant, item.value.constant, item.line)
+		} else {
+			pairs = append(pairs, item)
+		}
 	}
 	if !p.accept("}") {
 		p.unexpected("a comma or }")
 	}
-	return expr{compute: func() value { return p.build(pairs) }}
+	return expr{compute: func() value { return p.fill(d, pairs) }}
 }
 
-func (s *scope) build(pairs []pair) *dict {
-	d := newDict(len(pairs))
+func (s *scope) fill(d *dict, pairs []pair) *dict {
 	for _, item := range pairs {
 		if item.spread {
 			s.update(d, item.value.eval(), item.line)

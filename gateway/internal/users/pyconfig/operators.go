@@ -41,7 +41,7 @@ func (s *scope) binary(op token, a, b value) value {
 		s.spend(float64(len(text))*float64(times), op.line)
 		return strings.Repeat(text, int(times))
 	case op.text == "|" && aIsDict:
-		return s.update(s.update(newDict(0), aDict, op.line), b, op.line)
+		return s.update(s.update(newDict(), aDict, op.line), b, op.line)
 	}
 	failProgram(op.line, "%s between %s and %s", op.text, kindOf(a), kindOf(b))
 	return nil

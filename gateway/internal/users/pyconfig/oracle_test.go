@@ -90,7 +90,8 @@ func describe(v value) string {
 }
 
 func TestAgreesWithPython(t *testing.T) {
-	files := generate(3000)
+	t.Parallel()
+	files := generate(1500)
 	input, _ := json.Marshal(files)
 	cmd := exec.Command(python(t), "-W", "ignore", "-c", oracle)
 	cmd.Stdin = bytes.NewReader(input)

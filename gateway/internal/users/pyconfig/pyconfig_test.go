@@ -126,6 +126,7 @@ func TestOneBadValueRefusesOneUser(t *testing.T) {
 	for i := range 2500 {
 		fmt.Fprintf(&good, "'u%d': '%032x', ", i, i+1)
 	}
+	t.Parallel()
 	for _, change := range []string{
 		"USERS['bad'] = None", "USERS['bad'] = 12345678901234567890123456789012", "USERS['bad'] = ''", "USERS['bad'] = 'SECRET_HERE'",
 		"USER_DATA_QUOTA = {'bad': '10GB'}", "USER_DATA_QUOTA = {'bad': None}", "USER_DATA_QUOTA = {'bad': float('nan')}",

@@ -43,7 +43,7 @@ func evaluate(path string, source []byte, getenv func(string) (string, bool)) (s
 			panic(cause)
 		}
 	}()
-	p := parser{scope: &scope{path: path, vars: newDict(0), getenv: getenv}, lexer: lexer{rest: decode(source), line: 1}}
+	p := parser{scope: &scope{path: path, vars: newDict(), getenv: getenv}, lexer: lexer{rest: decode(source), line: 1}}
 	for p.advance(); p.token.kind != endOfFile; p.advance() {
 		p.statement()
 		for p.accept(";") && p.token.kind != endOfLine {

@@ -27,9 +27,7 @@ type entry struct {
 	deleted    bool
 }
 
-func newDict(size int) *dict {
-	return &dict{entries: make([]entry, 0, size), index: make(map[value]int, size)}
-}
+func newDict() *dict { return &dict{index: map[value]int{}} }
 
 // hashable makes keys that Python holds equal, such as 1 and True, the same.
 func hashable(key value, line int) value {
