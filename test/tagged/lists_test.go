@@ -65,7 +65,8 @@ func TestWhenTheServersMoveTheListIsFetchedAgain(t *testing.T) {
 }
 
 func TestAnUnlistedServerKeepsItsClientsAndGetsNoMore(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 2")
+	w.WaitMetric(4, "mmgate_middle_links")
 	old, c := w.middle, w.viaMiddle(mt.Options{})
 	w.middle = fakemiddle.New(t, w.internet.Listen(lab.Client4+":8889"), fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(2))

@@ -99,7 +99,7 @@ func (k *keeper) run() {
 }
 
 func longer(pause time.Duration) time.Duration {
-	return min(max(pause*3/2+rand.N(pause/2+1), firstRedial), lastRedial) //nolint:gosec // jitter
+	return min(max(pause*3/2+rand.N(pause/2+1), firstRedial), lastRedial) // jitter
 }
 
 // A plan is one round of dialling.

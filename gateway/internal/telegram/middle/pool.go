@@ -55,7 +55,7 @@ type Pool struct {
 	carrier Carrier
 	table   *telegram.Table
 	log     *slog.Logger
-	ctx     context.Context //nolint:containedctx // the lifetime of the pool's goroutines
+	ctx     context.Context // the lifetime of the pool's goroutines
 	stop    context.CancelFunc
 	running sync.WaitGroup
 

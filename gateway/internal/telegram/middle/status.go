@@ -52,7 +52,7 @@ func faultOf(err error) *Fault {
 	if f, ok := errors.AsType[*Fault](err); ok {
 		return f
 	}
-	if all, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // only the outermost is a join
+	if all, ok := err.(interface{ Unwrap() []error }); ok { // only the outermost is a join
 		err = all.Unwrap()[0]
 	}
 	return &Fault{Unreachable, err}

@@ -1,8 +1,8 @@
 package rpc
 
 import (
-	"crypto/md5"  //nolint:gosec // the protocol's key derivation
-	"crypto/sha1" //nolint:gosec // likewise
+	"crypto/md5" // the protocol's key derivation
+	"crypto/sha1"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -101,8 +101,8 @@ func (s *Session) derive(purpose string) (key [32]byte, iv [16]byte) {
 	}
 	m = append(m, s.ClientNonce.Random[:]...)
 
-	head, tail := md5.Sum(m[1:]), sha1.Sum(m)                          //nolint:gosec // see the imports
-	return [32]byte(slices.Concat(head[:12], tail[:])), md5.Sum(m[2:]) //nolint:gosec // likewise
+	head, tail := md5.Sum(m[1:]), sha1.Sum(m)
+	return [32]byte(slices.Concat(head[:12], tail[:])), md5.Sum(m[2:])
 }
 
 // number returns an IPv4 address as a number, and 0 for IPv6.

@@ -57,7 +57,7 @@ func New(loops []*relay.Loop) *Carrier {
 			convoy: convoy{loop: l, wait: convoyWait, memory: bulkMemory, trip: 1},
 		})
 	}
-	c.lastConn.Store(rand.Uint64() >> 1) //nolint:gosec // only has to differ from another process's
+	c.lastConn.Store(rand.Uint64() >> 1) // only has to differ from another process's
 	c.SetMemory(DefaultMemory, middle.MaxLinks)
 	return c
 }

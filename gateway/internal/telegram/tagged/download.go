@@ -30,12 +30,12 @@ func (c *Client) deliver(m *rpc.Message, frame []byte) {
 	end := start + len(m.Data)
 	if m.First {
 		if framing == mtproto.Padded {
-			c.padding = uint8(rand.N(rpc.MaxPadding + 1)) //nolint:gosec // only blurs sizes
+			c.padding = uint8(rand.N(rpc.MaxPadding + 1)) // only blurs sizes
 		}
 		start -= rpc.PutPrefix((*[rpc.MaxPrefix]byte)(frame[start-rpc.MaxPrefix:]), framing, m.Size+int(c.padding))
 	}
 	if m.Last && c.padding > 0 {
-		binary.LittleEndian.PutUint32(frame[end:], rand.Uint32()) //nolint:gosec // likewise
+		binary.LittleEndian.PutUint32(frame[end:], rand.Uint32())
 		end += int(c.padding)
 	}
 	c.write(frame[start:end])

@@ -126,7 +126,7 @@ func (q *queue) send(fd, limit int) (n int, full bool, errno unix.Errno) {
 	}
 	msg := unix.Msghdr{Iov: &parts[0]}
 	msg.SetIovlen(count)
-	sent, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL) //nolint:gosec // a system call
+	sent, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
 	switch errno {
 	case 0:
 		q.drop(int(sent))
