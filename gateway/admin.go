@@ -30,6 +30,7 @@ func addAdminRoutes(routes func(*Gateway) []admin.Route) struct{} {
 type adminSide struct {
 	server  *admin.Server
 	sockets *sockets
+	fleet   *fleetSide
 
 	mu      sync.Mutex
 	stops   map[string]func() // of the running services, by key
@@ -57,8 +58,7 @@ func newAdminSide(g *Gateway) *adminSide {
 	for _, routes := range adminRoutes {
 		server.Add(routes(g)...)
 	}
-	g.fleet.describeWith(server.EdgeInfo)
-	return &adminSide{server: server, sockets: g.sockets, stops: map[string]func(){}}
+	return &adminSide{server: server, sockets: g.sockets, fleet: g.fleet, stops: map[string]func(){}}
 }
 
 // prepare opens the sockets that cfg needs and we lack. Nothing is answered on them before commit.
@@ -86,6 +86,7 @@ func (a *adminSide) prepare(cfg *Config) (commit, undo func(), err error) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.server.Configure(adminSettings(cfg))
+		a.fleet.describeWith(a.server.EdgeInfo) // no sooner, or the others would make links to nowhere
 		for key, ln := range opened {
 			a.stops[key] = wanted[key].serve(ln)
 		}

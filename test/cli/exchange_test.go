@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"encoding/csv"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+	"mmgate/test/internal/shop"
+)
+
+func TestImportIsAllOrNothingAndKeepsWhatTheFileLacks(t *testing.T) {
+	o := running(t, "")
+	o.add("alice", "--max-conns 4 --quota 1GB")
+	o.Write("bad.csv", "name,quota\nbob,1GB\ncarol,lots\n")
+	o.fails(1, "user import bad.csv", "lots")
+	o.fails(1, "user import missing.csv", "missing.csv")
+	o.Write("sheet.csv", "\ufeffName;Quota\r\nalice;2 GB\r\nbob;5GB\r\n")
+	o.fails(1, "user import sheet.csv", "overwrite")
+	if list := o.run("user ls"); strings.Contains(list, "bob") {
+		t.Errorf("a refused import added a user:\n%s", list)
+	}
+	matches(t, o.run("user import sheet.csv --overwrite"), `^1 added, 1 updated, 0 unchanged`)
+	matches(t, o.run("user import sheet.csv"), `^0 added, 0 updated, 2 unchanged`)
+	matches(t, o.run("user ls"), `^alice ok 0/4 .* 2.00 GB`, `^bob ok 0 .* 5.00 GB`)
+	o.Connect(shop.Direct, "alice")
+}
+
+func TestHostileNamesStayTextInEveryOutput(t *testing.T) {
+	o := running(t, "")
+	for _, name := range shop.HostileNames {
+		wantTame(t, "user add", o.add(name, "--max-conns 1 --expires 2100-01-01"))
+		o.Connect(shop.Direct, name)
+		wantTame(t, "user why", o.Cmd("user", "why", "--", name))
+	}
+	escape := shop.HostileNames[3]
+	wantTame(t, "an error", o.Try("user", "add", escape).Output()+o.Try("user", "rm", escape+"?").Output())
+	for _, line := range []string{"user ls", "stats"} {
+		out := o.run(line)
+		wantTame(t, line, out)
+		matches(t, out, `^Иван Петров `, `^two\\nlines `, `^\\x1b\[2J`)
+	}
+	for _, line := range []string{"user export", "stats --csv"} {
+		wantNoFormula(t, line, o.run(line))
+	}
+
+	for _, file := range []string{"users.csv", "users.json"} {
+		o.run("user export " + file)
+		path := filepath.Join(o.Dir, file)
+		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
+			t.Errorf("%s is not private: %v, %v", file, info, err)
+		}
+		other := o.Client.NewGateway(shop.Config(""))
+		other.Cmd("user", "import", path)
+		var names []string
+		for _, u := range parse[[]struct {
+			Username string
+			MaxConns int `json:"max_tcp_conns"`
+			Links    struct{ Classic []string }
+		}](t, other.Cmd("user", "ls", "--json")) {
+			if strings.HasSuffix(u.Links.Classic[0], mt.Secret(u.Username)) && u.MaxConns == 1 {
+				names = append(names, u.Username)
+			}
+		}
+		if want := slices.Sorted(slices.Values(shop.HostileNames)); !slices.Equal(names, want) {
+			t.Errorf("%s brought %q intact, want %q", file, names, want)
+		}
+	}
+	wantTame(t, "user rm", o.Cmd(append([]string{"user", "rm", "--"}, shop.HostileNames...)...))
+}
+
+func wantNoFormula(t *testing.T, what, text string) {
+	t.Helper()
+	records, err := csv.NewReader(strings.NewReader(strings.TrimPrefix(text, "\ufeff"))).ReadAll()
+	lab.Check(t, err)
+	if len(records) <= len(shop.HostileNames) || strings.ContainsAny(text, "\x1b\u009b") {
+		t.Errorf("%s lacks rows, or has control characters:\n%q", what, text)
+	}
+	for _, cell := range slices.Concat(records...) {
+		if strings.IndexAny(cell, "=+-@") == 0 {
+			t.Errorf("%s has the formula %q", what, cell)
+		}
+	}
+}
