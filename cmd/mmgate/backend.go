@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -75,15 +76,19 @@ func newBackendChangeCommand(verb, short string) *cobra.Command {
 }
 
 func inUse(backends []api.Backend) bool {
-	return slices.ContainsFunc(backends, func(b api.Backend) bool { return b.Active > 0 || !b.Drained })
+	return slices.ContainsFunc(backends, func(b api.Backend) bool { return b.Active > 0 })
 }
 
-// lookAgain returns the present state of some backends.
+// lookAgain returns the present state of some drained backends.
 func lookAgain(cmd *cobra.Command, c *client.Client, some []api.Backend) ([]api.Backend, error) {
 	all, err := client.Get[[]api.Backend](cmd.Context(), c, backendsPath)
-	return slices.DeleteFunc(all, func(b api.Backend) bool {
+	all = slices.DeleteFunc(all, func(b api.Backend) bool {
 		return !slices.ContainsFunc(some, func(old api.Backend) bool { return old.Pool == b.Pool && old.Addr == b.Addr })
-	}), err
+	})
+	if slices.ContainsFunc(all, func(b api.Backend) bool { return !b.Drained }) {
+		return nil, errors.New("the backend takes clients again, after a resume or a new gateway process; drain it once more")
+	}
+	return all, err
 }
 
 func printBackends(cmd *cobra.Command, all []api.Backend, asJSON bool) error {
