@@ -179,11 +179,11 @@ func (s *stage) load(b *testing.B, edges, users int) {
 	in, out := s.info("total_net_input_bytes"), s.info("total_net_output_bytes")
 	start := time.Now()
 	used := cpu(func() {
-		for second := range time.Duration(seconds) {
+		for second := range seconds {
 			for _, conn := range conns {
 				lab.Check(b, conn.Echo(100))
 			}
-			time.Sleep(time.Until(start.Add((second + 1) * time.Second)))
+			time.Sleep(time.Until(start.Add(time.Duration(second+1) * time.Second)))
 		}
 	}, s.redis, s.edges[1].Process)
 	span := time.Since(start).Seconds()

@@ -96,14 +96,8 @@ func (f *Fleet) Usage(ctx context.Context, q store.Query) ([]store.Usage, error)
 	}
 	report := store.Report{Query: q}
 	for _, day := range days {
-		rows := map[string]string{} // a scan may give a field twice
-		scan := f.client.HScan(ctx, f.dayKey(day), 0, "", pageSize).Iterator()
-		for scan.Next(ctx) {
-			if field := scan.Val(); scan.Next(ctx) {
-				rows[field] = scan.Val()
-			}
-		}
-		if err := scan.Err(); err != nil {
+		rows, err := f.readHash(ctx, f.dayKey(day))
+		if err != nil {
 			return nil, f.explain(err)
 		}
 		for field, value := range rows {
@@ -116,6 +110,20 @@ func (f *Fleet) Usage(ctx context.Context, q store.Query) ([]store.Usage, error)
 		}
 	}
 	return report.Rows(), nil
+}
+
+// readHash goes page by page, since reading a large hash at once would stall the fleet.
+func (f *Fleet) readHash(ctx context.Context, key string) (map[string]string, error) {
+	rows := map[string]string{}
+	for cursor := uint64(0); ; {
+		page, next, err := f.client.HScan(ctx, key, cursor, "", pageSize).Result()
+		for ; len(page) >= 2; page = page[2:] {
+			rows[page[0]] = page[1]
+		}
+		if cursor = next; cursor == 0 || err != nil {
+			return rows, err
+		}
+	}
 }
 
 // days returns the days of q that have any usage.

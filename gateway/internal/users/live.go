@@ -98,7 +98,7 @@ func (lv *live) unlink(l *Lease) {
 func (lv *live) announce() {
 	d := lv.account.dir
 	lv.enqueue(dirty)
-	if u := lv.account.user.Load(); d.sharing.Load() && u != nil && !(u.MaxConns.IsZero() && u.MaxAddrs.IsZero()) {
+	if u := lv.account.user.Load(); d.sharing.Load() && u != nil && (!u.MaxConns.IsZero() || !u.MaxAddrs.IsZero()) {
 		lv.enqueue(urgent)
 	}
 	if d.inFleet.Load() {
