@@ -1,7 +1,7 @@
 # docs/development.md explains these targets.
 
 GO        ?= go
-VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+VERSION   ?= $(shell scripts/packaging/version.sh)
 LDFLAGS    = -s -w
 GOBUILD    = CGO_ENABLED=0 $(GO) build -buildvcs=false -ldflags "$(LDFLAGS) -X main.version=$(VERSION)"
 GOINSTALL  = CGO_ENABLED=0 GOBIN="$(TOOLS)/bin" $(GO) install -ldflags "-s -w"

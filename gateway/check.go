@@ -21,5 +21,5 @@ func Check(ctx context.Context, cfg *Config) (users int, warnings []string, err 
 	if _, err := readTelegramSettings(cfg, 1); err != nil {
 		errs = append(errs, fmt.Errorf("%s: %w", cfg.Path, err))
 	}
-	return len(listed), slices.Concat(cfg.Warnings, warnings), errors.Join(errs...)
+	return len(listed), slices.Concat(cfg.Warnings, warnings, hiddenFromService(cfg)), errors.Join(errs...)
 }

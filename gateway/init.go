@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/config/starter"
 )
 
@@ -13,5 +14,12 @@ type InitOptions = starter.Options
 // the mtprotoproxy workers whose config.py files are named. With none, it has one
 // user and goes straight to Telegram.
 func Init(ctx context.Context, o InitOptions, workers []string) (toml []byte, notes []string, err error) {
-	return starter.Write(ctx, o, workers)
+	if toml, notes, err = starter.Write(ctx, o, workers); err != nil {
+		return nil, notes, err
+	}
+	cfg, err := config.Parse(o.Path, toml)
+	if err != nil {
+		return nil, notes, err
+	}
+	return toml, append(notes, hiddenFromService(cfg)...), nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strings"
 
@@ -65,13 +66,21 @@ func initConfig(cmd *cobra.Command, o gateway.InitOptions, workers []string) err
 	if err != nil {
 		return err
 	}
-	next := "mmgate run"
-	if o.Path != localConfig {
-		next += " -c " + o.Path
-	}
 	lines := append([]string{"Wrote " + o.Path + "."}, gateway.Links(cfg)...)
-	report(cmd.OutOrStdout(), "", strings.Join(append(lines, "To serve on "+o.Listen+": "+next), "\n"))
+	report(cmd.OutOrStdout(), "", strings.Join(append(lines, "To serve on "+o.Listen+": "+startCommand(o.Path)), "\n"))
 	return nil
+}
+
+// startCommand says how to serve with a config. Run by root, the gateway would make files that its service cannot open.
+func startCommand(config string) string {
+	_, noService := user.Lookup(serviceName)
+	switch {
+	case config == localConfig:
+		return "mmgate run"
+	case config == systemConfig && noService == nil:
+		return "systemctl enable --now " + serviceName
+	}
+	return "mmgate run -c " + config
 }
 
 func stateDirFor(config string) string {

@@ -3,13 +3,11 @@ package main
 //go:generate go test -run TestCommandsPageIsCurrent -update
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -30,47 +28,24 @@ func readPage(t *testing.T, path string) string {
 	return string(text)
 }
 
-// documented lists the commands below parent that do something themselves.
-func documented(parent *cobra.Command) (list []*cobra.Command) {
-	for _, cmd := range parent.Commands() {
-		switch {
-		case !cmd.IsAvailableCommand():
-		case cmd.HasAvailableSubCommands() && cmd.Name() != "completion":
-			list = append(list, documented(cmd)...)
-		default:
-			list = append(list, cmd)
-		}
-	}
-	return list
-}
-
 var asMarkdown = strings.NewReplacer("|", `\|`, "<", `\<`, "*", `\*`)
 
 func describeCommand(page *strings.Builder, cmd *cobra.Command) {
-	use, text := cmd.Parent().CommandPath()+" "+cmd.Use, strings.TrimSpace(cmp.Or(cmd.Long, cmd.Short+"."))
-	if cmd.Name() == "completion" {
-		use, text = use+" bash|zsh|fish|powershell", "Print a shell's completion script."
-	}
+	use, text := synopsis(cmd)
 	fmt.Fprintf(page, "\n## %s\n\n`%s`\n\n%s\n", cmd.CommandPath(), use, asMarkdown.Replace(text))
 	heading := "\n| Flag | Meaning |\n|---|---|\n"
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.AddFlagSet(cmd.LocalFlags())
-	flags.AddFlagSet(cmd.InheritedFlags())
-	flags.VisitAll(func(f *pflag.Flag) {
-		if f.Hidden || f.Name == "config" {
-			return
-		}
+	for _, f := range ownFlags(cmd) {
 		value, usage := pflag.UnquoteUsage(f)
 		names := "`" + strings.TrimSpace("--"+f.Name+" "+value) + "`"
 		if f.Shorthand != "" {
 			names = "`-" + f.Shorthand + "`, " + names
 		}
-		if !slices.Contains([]string{"", "false", "0", "0s", "[]"}, f.DefValue) {
+		if !isUnset(f.DefValue) {
 			usage += " (default `" + f.DefValue + "`)"
 		}
 		fmt.Fprintf(page, "%s| %s | %s |\n", heading, asMarkdown.Replace(names), asMarkdown.Replace(usage))
 		heading = ""
-	})
+	}
 	if cmd.Example != "" {
 		fmt.Fprintf(page, "\n```sh\n%s\n```\n", strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n  ", "\n"))
 	}

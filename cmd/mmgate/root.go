@@ -17,8 +17,11 @@ const (
 	systemConfig = "/etc/mmgate/mmgate.toml"
 )
 
-// systemStateDir is where the packaged service keeps its state.
-const systemStateDir = "/var/lib/mmgate"
+// The packaged service.
+const (
+	serviceName    = "mmgate" // of its unit and its user
+	systemStateDir = "/var/lib/mmgate"
+)
 
 // commands holds the constructor of every top-level command.
 var commands []func() *cobra.Command

@@ -22,6 +22,8 @@ func Load(path string) (*Config, error) {
 	data, err := ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; `mmgate init` writes a config, and -c names another", err)
+	} else if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%w; run the command with sudo, or for the service, give the file the group mmgate and mode 640", err)
 	} else if err != nil {
 		return nil, err
 	}

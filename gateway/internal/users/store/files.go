@@ -16,7 +16,7 @@ import (
 // slow one is never taken for dead.
 
 func openLock(path string, kind int16) (*os.File, error) {
-	f, err := os.OpenFile(path+".lock", os.O_RDWR|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(path+".lock", os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600) // root must not give away what a link leads to
 	if err != nil {
 		return nil, err
 	}

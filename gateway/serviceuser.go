@@ -1,0 +1,90 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// hiddenFromService warns root, who can read everything, of the files that the service will not be
+// able to read. The service's user is whoever owns state_dir.
+func hiddenFromService(cfg *Config) (warnings []string) {
+	service := ownerOf(cfg.StateDir)
+	if os.Geteuid() != 0 || service == nil || service.Uid == "0" {
+		return nil
+	}
+	paths := append([]string{cfg.Path, cfg.Fleet.CAFile}, cfg.Users.Files...)
+	for _, l := range cfg.Listeners {
+		paths = append(paths, l.AllowFile)
+	}
+	withFileAccessOf(service, func() {
+		for _, path := range paths {
+			if cure := cureAccess(service.Username, path); cure != "" {
+				warnings = append(warnings, fmt.Sprintf("the service's user %s cannot read %s; %s", service.Username, path, cure))
+			}
+		}
+	})
+	return warnings
+}
+
+func ownerOf(path string) *user.User {
+	var info unix.Stat_t
+	if unix.Stat(path, &info) != nil {
+		return nil
+	}
+	owner, _ := user.LookupId(strconv.Itoa(int(info.Uid))) // an id without a name runs no service
+	return owner
+}
+
+// cureAccess returns "" if nothing is wrong with a file's permissions, or with its folders'.
+func cureAccess(name, path string) string {
+	if !denied(path, os.O_RDONLY) {
+		return ""
+	}
+	path, _ = filepath.Abs(path) // the config's paths were resolved the same way
+	closed := ""
+	for below := path; below != filepath.Dir(below) && denied(below, unix.O_PATH); below = filepath.Dir(below) {
+		closed = filepath.Dir(below)
+	}
+	if closed != "" {
+		return fmt.Sprintf("move it out of %s, or run: setfacl -m u:%s:x %[1]s", closed, name)
+	}
+	return fmt.Sprintf("run: chgrp %s %s && chmod g+r %[2]s", name, path)
+}
+
+func denied(path string, flag int) bool {
+	f, err := os.OpenFile(path, flag|syscall.O_NONBLOCK, 0) // opening a FIFO would wait
+	if err == nil {
+		f.Close()
+	}
+	return errors.Is(err, fs.ErrPermission)
+}
+
+// withFileAccessOf calls f on a thread that opens files as another user, and that ends afterwards.
+// Where root may not change its ids, f is not called.
+func withFileAccessOf(other *user.User, f func()) {
+	names, _ := other.GroupIds() // without them, its own group is still judged
+	var groups []int
+	for _, name := range append([]string{other.Gid}, names...) {
+		id, _ := strconv.Atoi(name) // on Linux, ids are numbers
+		groups = append(groups, id)
+	}
+	uid, _ := strconv.Atoi(other.Uid)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // these three calls change the calling thread alone
+		if errors.Join(unix.Setgroups(groups), unix.Setfsgid(groups[0]), unix.Setfsuid(uid)) == nil {
+			f()
+		}
+	}()
+	<-done
+}

@@ -1,0 +1,26 @@
+#!/bin/sh
+set -eu
+
+config=/etc/mmgate/mmgate.toml
+
+[ "$1" = configure ] || exit 0
+
+systemd-sysusers mmgate.conf
+systemd-tmpfiles --create mmgate.conf
+
+if [ ! -e $config ]; then
+	echo "To start mmgate: mmgate init -c $config && systemctl enable --now mmgate"
+fi
+
+[ -d /run/systemd/system ] || exit 0
+systemctl daemon-reload || true
+
+# A restart would drop every client. If the new binary cannot take over, the old
+# one still serves, which is no reason to leave dpkg with a broken package.
+if systemctl is-active --quiet mmgate.service && ! /usr/bin/mmgate upgrade -c $config; then
+	echo "mmgate: the old release still serves. Mend the fault above, then run: mmgate upgrade" >&2
+fi
+
+if systemctl is-active --quiet 'mmgate-mmproxy@*.service'; then
+	echo "mmgate: the mmgate-mmproxy@ units keep the old release until you restart them, which ends their connections"
+fi
