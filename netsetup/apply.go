@@ -139,7 +139,7 @@ func dispensable(e entry, err error) bool {
 	case rule:
 		return e.v6 && noIPv6
 	case table:
-		return e.optional && !errors.Is(err, unix.EPERM)
+		return e.optional // without the capability, inspect has failed already
 	}
 	return false
 }

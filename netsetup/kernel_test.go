@@ -139,12 +139,18 @@ func TestUpOutlastsAKeeperAndDownSparesIt(t *testing.T) {
 
 func TestDownSparesAnotherConfig(t *testing.T) {
 	inNamespace(t)
-	one, other := planFor(udpAt("127.0.0.1:53")), planFor(udpAt("127.0.0.1:54"))
-	must(one.Up())
-	must(other.Up())
-	must(one.Down())
-	wantExactly(t, other)
-	must(other.Down())
+	pretendUserNamespace(t, true) // where plans share the most
+	backends := []Backend{udpAt("127.0.0.1:53"), udpAt("127.0.0.1:54"), tcpAt("10.0.0.2:80"), tcpAt("[2001:db8::2]:80")}
+	for i, a := range backends {
+		for _, b := range slices.Delete(slices.Clone(backends), i, i+1) {
+			one, other := planFor(a), planFor(b)
+			must(one.Up())
+			must(other.Up())
+			must(one.Down())
+			wantExactly(t, other)
+			must(other.Down())
+		}
+	}
 }
 
 func TestKeeperPutsBackWhatIsDeleted(t *testing.T) {

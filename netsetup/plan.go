@@ -71,8 +71,8 @@ type Plan struct {
 	entries []entry // each after those that it relies on
 }
 
-// NewPlan plans for backends whose sockets carry SocketMark(mark, …). It asks
-// nothing of the system.
+// NewPlan plans for backends whose sockets carry SocketMark(mark, …). It needs no
+// capability.
 func NewPlan(backends []Backend, mark uint32) (Plan, error) {
 	if mark == localReplyMark || mark == remoteReplyMark {
 		return Plan{}, fmt.Errorf("mark %d is one that mmgate puts on replies (%d and %d): choose another", mark, localReplyMark, remoteReplyMark)
@@ -109,7 +109,7 @@ func needs(b Backend, mark uint32) []entry {
 	}
 	entries = append(entries, sourceRule(prefix, unix.IPPROTO_UDP, ports), icmpRule(prefix))
 	if !b.Specific && prefix.IsSingleIP() && ports.first == ports.last {
-		entries = append(entries, wildcardTable(netip.AddrPortFrom(prefix.Addr(), b.Port), mark, b.Idle))
+		entries = append(entries, wildcardEntries(netip.AddrPortFrom(prefix.Addr(), b.Port), mark, b.Idle)...)
 	}
 	return entries
 }
@@ -132,13 +132,17 @@ func canonical(p netip.Prefix) netip.Prefix {
 // markEntries serve backends on other addresses, of this host or of another.
 func markEntries(v6 bool, mark uint32) []entry {
 	return []entry{
-		rule{v6: v6, priority: markPriority, mark: localReplyMark, fromHost: true, table: routeTable},
+		localReplyRule(v6),
 		// With src_valid_mark=1, IPv4 checks a reply's source with the mark applied.
 		// That lookup must not find our local route, or every reply is a martian.
 		rule{v6: v6, priority: markPriority + 1, mark: remoteReplyMark, fromHost: true, table: unix.RT_TABLE_MAIN},
 		rule{v6: v6, priority: markPriority + 2, mark: remoteReplyMark, table: routeTable},
 		markTable(mark),
 	}
+}
+
+func localReplyRule(v6 bool) rule {
+	return rule{v6: v6, priority: markPriority, mark: localReplyMark, fromHost: true, table: routeTable}
 }
 
 // Commands returns shell lines that do what Up does, with ip and nft.

@@ -36,7 +36,15 @@ func names(entries []entry) []string {
 	return list
 }
 
+// pretendUserNamespace decides how wildcard UDP backends are served, until the test ends.
+func pretendUserNamespace(t *testing.T, inside bool) {
+	actual := inUserNamespace
+	inUserNamespace = func() bool { return inside }
+	t.Cleanup(func() { inUserNamespace = actual })
+}
+
 func TestPlanIsTheLeastThatServes(t *testing.T) {
+	pretendUserNamespace(t, false)
 	const (
 		route4 = "ip route local 0.0.0.0/0 dev lo table 28013"
 		route6 = "ip -6 route local ::/0 dev lo table 28013"

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 )
 
@@ -108,14 +110,36 @@ func (g goal) kept(installed []found) set {
 			kept.add(f.entry)
 		}
 	}
-	// A rule that another config keeps is of no use without these.
 	for _, e := range kept.ordered() {
-		if r, ok := e.(rule); ok {
-			kept.add(route{r.v6})
-			if r.protocol == unix.IPPROTO_UDP {
-				kept.add(icmpRule(r.from))
-			}
+		for _, needed := range reliedOn(e, installed) {
+			kept.add(needed)
 		}
 	}
 	return kept
+}
+
+// reliedOn lists what e is of no use without. Configs share these, so they stay
+// when one config goes down and another keeps e.
+func reliedOn(e entry, installed []found) []entry {
+	if t, ok := e.(table); ok && strings.HasPrefix(t.name, natTablePrefix) {
+		v6 := t.family == nftables.TableFamilyIPv6
+		return []entry{route{v6}, localReplyRule(v6)}
+	}
+	r, ok := e.(rule)
+	if !ok {
+		return nil
+	}
+	entries := []entry{route{r.v6}}
+	switch {
+	case r.protocol == unix.IPPROTO_UDP:
+		entries = append(entries, icmpRule(r.from))
+	case r.mark == remoteReplyMark:
+		entries = append(entries, localReplyRule(r.v6))
+		for _, f := range installed {
+			if t, ok := f.entry.(table); ok && f.kept && strings.HasPrefix(t.name, markTablePrefix) {
+				entries = append(entries, t)
+			}
+		}
+	}
+	return entries
 }

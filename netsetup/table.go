@@ -9,11 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// keptChain is empty and has no hook. It says that its table is kept.
-const keptChain = "kept"
+const (
+	markTablePrefix    = "mmgate_marks_"
+	rewriteTablePrefix = "mmgate_udp_"
+	natTablePrefix     = "mmgate_udpnat_"
+
+	// keptChain is empty and has no hook. It says that its table is kept.
+	keptChain = "kept"
+)
 
 var (
-	ownTableName = regexp.MustCompile(`^mmgate_(marks|udp)(_[0-9a-f]*)+$`)
+	ownTableName = regexp.MustCompile("^(" + markTablePrefix + "|" + rewriteTablePrefix + "|" + natTablePrefix + ")[0-9a-f_]+$")
 
 	familyNames = map[nftables.TableFamily]string{
 		nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6",

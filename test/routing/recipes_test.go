@@ -160,8 +160,8 @@ func TestHostNameMovesToAnotherHost(t *testing.T) {
 	hosts := gw.Write("hosts", "127.0.0.1 four.test\n::1 six.test\n")
 	gw.Wrap = []string{lab.Need(t, "unshare"), "-m", "sh", "-ec", `mount --bind hosts /etc/hosts; exec "$@"`, "sh"}
 	gw.Start()
-	if strings.Contains(s.routing(), "fwmark") {
-		t.Fatal("backends on loopback need no marks")
+	if strings.Contains(s.routing(), remoteRule) {
+		t.Fatal("the rules for other hosts came too early")
 	}
 	lab.Check(t, os.WriteFile(hosts, fmt.Appendf(nil, "%s four.test\n%s six.test\n", s.far.IP4, s.far.IP6), 0o644))
 	for _, ip := range []string{s.far.IP4, s.far.IP6} {

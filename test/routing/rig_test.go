@@ -16,6 +16,8 @@ import (
 const (
 	publicPort  = 5000
 	backendPort = 9000
+
+	remoteRule = "fwmark 0x73" // only backends that are not on loopback need it
 )
 
 var loopback = lab.End{IP4: "127.0.0.1", IP6: "::1"}

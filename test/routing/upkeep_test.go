@@ -40,7 +40,7 @@ func TestRestartAfterACrash(t *testing.T) {
 	gw.Kill()
 	gw.Configure(front(publicPort, loopback))
 	gw.Start()
-	if routing := s.routing(); strings.Contains(routing, "fwmark") || strings.Contains(routing, "mmgate_marks") {
+	if routing := s.routing(); strings.Contains(routing, remoteRule) || strings.Contains(routing, "mmgate_marks") {
 		t.Errorf("what only the killed process needed is still there:\n%s", routing)
 	}
 	stop(t, gw.Process)
@@ -163,7 +163,7 @@ func TestReloadKeepsRoutingForOpenConnections(t *testing.T) {
 	lab.Check(t, fake.RoundTrip(conn, []byte("still to the other host")))
 
 	conn.Close()
-	lab.Eventually(t, "the marks to go", func() bool { return !strings.Contains(s.routing(), "fwmark") })
+	lab.Eventually(t, "the marks to go", func() bool { return !strings.Contains(s.routing(), remoteRule) })
 	s.prove(publicPort)
 }
 
