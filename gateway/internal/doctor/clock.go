@@ -1,0 +1,69 @@
+package doctor
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/mtproto"
+)
+
+const (
+	middleSkew = 30 * time.Second // what the middle proxies allow
+	setClock   = "set this host's clock, for example with `timedatectl set-ntp true`"
+)
+
+// A reading compares our clock with another's.
+type reading struct {
+	of       string
+	telegram bool          // a web site's clock counts for less
+	ahead    time.Duration // ours, less theirs
+}
+
+// noteTime takes a time that was read between asked and now. Only what lies outside that span is skew.
+func (e *Exam) noteTime(of string, telegram bool, asked, theirs time.Time) {
+	r := reading{of: of, telegram: telegram}
+	if now := time.Now(); theirs.After(now) {
+		r.ahead = now.Sub(theirs)
+	} else if theirs.Before(asked) {
+		r.ahead = asked.Sub(theirs)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.witness.of == "" || telegram && !e.witness.telegram {
+		e.witness = r
+	}
+}
+
+// Clock judges this host's clock by what the other checks have heard, so it comes after them.
+// window is that of FakeTLS clients, if they are served; tagged says that middle proxies are used.
+func (e *Exam) Clock(window *mtproto.Window, tagged bool) []Finding {
+	e.mu.Lock()
+	r := e.witness
+	e.mu.Unlock()
+	if r.of == "" {
+		return []Finding{kernelClock()}
+	}
+	if r.ahead.Abs() <= middleSkew {
+		return []Finding{OK.Say("it is within %v of that of %s", r.ahead.Abs().Truncate(time.Second)+time.Second, r.of)}
+	}
+	side := "ahead of"
+	if r.ahead < 0 {
+		side = "behind"
+	}
+	f := Warning.Say("it is %v %s that of %s", r.ahead.Abs().Round(time.Second), side, r.of).Fix(setClock)
+	switch {
+	case window != nil && (r.ahead > window.Behind || -r.ahead > window.Ahead):
+		f.Status, f.Detail = Failure, f.Detail+", so FakeTLS clients with the right time are refused"
+	case tagged:
+		f.Status, f.Detail = Failure, f.Detail+", and the middle proxies allow "+middleSkew.String()
+	}
+	return []Finding{f}
+}
+
+func kernelClock() Finding {
+	if state, err := unix.Adjtimex(new(unix.Timex)); err == nil && state != unix.TIME_ERROR { // with no modes it only reads
+		return OK.Say("no server told the time, and the kernel says that the clock is synchronised")
+	}
+	return Skipped.Say("no server told the time, and the kernel does not say that the clock is synchronised").Fix("see that `timedatectl` shows the right time")
+}

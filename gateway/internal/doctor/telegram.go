@@ -1,0 +1,124 @@
+package doctor
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/middle"
+)
+
+// DC asks a data centre for the first step of a key exchange, through socks unless that is nil.
+func (e *Exam) DC(ctx context.Context, dc int, route telegram.Route, socks *telegram.SOCKS5) []Finding {
+	name := "DC " + strconv.Itoa(dc)
+	conn, way, err := e.dialDC(ctx, route, socks)
+	f := OK.Say("it answers %s", way)
+	switch {
+	case err != nil && socks != nil:
+		f = Failure.Say("%s", oneLine(err)).Fix("check the address, the user and the password in telegram.socks5, and that the proxy itself reaches Telegram")
+	case err != nil:
+		f = Failure.Say("%s", oneLine(err)).Fix("let this host connect to it, or set telegram.socks5 if its network blocks Telegram")
+		f = e.blame(f, dial{to: route.Addrs[0]})
+	default:
+		if err := e.call(ctx, conn, caller{dc: route.DC, mode: mtproto.Secure}, name); err != nil {
+			f = Failure.Say("the connection %s opens, but %v", way, err).
+				Fix("check its address under [telegram.dc], or set telegram.socks5 to get past a network that filters MTProto")
+		}
+	}
+	if f.Status == Failure && dc == telegram.CDN {
+		f.Status = Warning // it serves only some public media, and its built-in address may be out of date
+	}
+	return About(name, f)
+}
+
+func (e *Exam) dialDC(ctx context.Context, route telegram.Route, socks *telegram.SOCKS5) (conn net.Conn, way string, err error) {
+	ctx, cancel := e.step(ctx)
+	defer cancel()
+	if socks == nil {
+		conn, addr, err := telegram.Race(ctx, route.Addrs, func(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", addr.String())
+		})
+		return conn, "at " + addr.String(), err
+	}
+	fd, err := socks.Dial(ctx, route)
+	if err == nil {
+		conn, err = adopt(fd)
+	}
+	return conn, "through the SOCKS5 proxy " + socks.URL().Host, err
+}
+
+// adopt takes fd even when it fails.
+func adopt(fd int) (net.Conn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	return net.FileConn(file)
+}
+
+func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", ", and ") }
+
+// Middle opens and closes a link to the middle proxies of each DC. live is the state of a running
+// gateway's own links, or zero.
+func Middle(ctx context.Context, o middle.Options, live middle.Status) (found []Finding) {
+	report := middle.Check(ctx, o)
+	for _, err := range report.Stale {
+		found = append(found, Warning.Say("the last good copy stands in: %s", oneLine(err)).
+			Fix("let this host fetch it again, or set telegram.middle_config and telegram.middle_secret to current files"))
+	}
+	if report.Fault != nil {
+		return append(found, faultFinding(report.Fault))
+	}
+	var order []middle.Cause // "" for the DCs that work
+	groups := map[middle.Cause][]middle.DCReport{}
+	for _, dc := range report.DCs {
+		var cause middle.Cause
+		if dc.Fault != nil {
+			cause = dc.Fault.Cause
+		}
+		if groups[cause] == nil {
+			order = append(order, cause)
+		}
+		groups[cause] = append(groups[cause], dc)
+	}
+	for _, cause := range order {
+		found = append(found, groupFinding(groups[cause]))
+	}
+	if len(groups[""]) == len(report.DCs) && live.Fault != nil && live.Fault.Cause != middle.Starting {
+		found = append(found, Warning.Say("the gateway's own links are not up: %s", oneLine(live.Fault)).
+			Fix("it tries again by itself, and at once after mmgate reload"))
+	}
+	return found
+}
+
+// groupFinding speaks for DCs that fared alike.
+func groupFinding(dcs []middle.DCReport) Finding {
+	f := OK.Say("the middle proxies take links, and see this host as %v", dcs[0].Public)
+	if dcs[0].Fault != nil {
+		f = faultFinding(dcs[0].Fault)
+	}
+	numbers := make([]string, len(dcs))
+	for i, dc := range dcs {
+		numbers[i] = strconv.Itoa(dc.DC)
+	}
+	f.Subject = "DC " + strings.Join(numbers, ", ")
+	return f
+}
+
+func faultFinding(fault *middle.Fault) Finding {
+	return Failure.Say("the ad tag is off: %s", oneLine(fault)).Fix("%s", fault.Cause.Cure())
+}
+
+// LinkHost checks the host that goes into links, where it was guessed.
+func LinkHost(host string, guessed bool) []Finding {
+	ip, err := netip.ParseAddr(host)
+	shared := netip.MustParsePrefix("100.64.0.0/10") // behind a provider's NAT
+	if guessed && err == nil && (ip.IsPrivate() || !ip.IsGlobalUnicast() || shared.Contains(ip)) {
+		return []Finding{Warning.Say("links name %s, which clients on the internet cannot reach", host).
+			Fix("set mtproto.public_host to this host's public name or address")}
+	}
+	return []Finding{OK.Say("links name %s", host)}
+}
