@@ -60,7 +60,7 @@ func Start(plan Plan) (s *Successor, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("open a socket pair: %w", err)
 		}
-		defer unix.Close(pair[1]) //nolint:errcheck // the successor has its own copy by then
+		defer unix.Close(pair[1]) // the successor has its own copy by then
 		ours[name], m.Streams[name] = os.NewFile(uintptr(pair[0]), name), give(pair[1])
 	}
 	text, err := json.Marshal(m)

@@ -16,8 +16,8 @@ func TestTimersFireInOrderUnlessCancelled(t *testing.T) {
 	var timers [4]Timer
 	var fired []int
 	l.Do(func() {
-		for i, after := range []time.Duration{3, 1, 2, 3600_000} {
-			l.Schedule(&timers[i], after*time.Millisecond, expireFunc(func() { fired = append(fired, i) }))
+		for i, after := range []time.Duration{3 * time.Millisecond, time.Millisecond, 2 * time.Millisecond, time.Hour} {
+			l.Schedule(&timers[i], after, expireFunc(func() { fired = append(fired, i) }))
 		}
 		l.Cancel(&timers[2])
 		l.Schedule(&timers[3], 2*time.Millisecond, timers[3].target)

@@ -12,6 +12,7 @@ import (
 type Job struct {
 	queue     *queue
 	handshake Handshake
+	copied    *bytes.Buffer // holds handshake.Bytes
 	prefix    place
 	done      func(Result)
 	ended     atomic.Bool // answered or cancelled
@@ -24,12 +25,19 @@ type Job struct {
 	search search
 }
 
+// copies holds the buffers of jobs that a worker has finished. As garbage they would outweigh the
+// connections that they let in.
+var copies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // Submit queues a copy of h for a scan of the whole table, and never blocks. Unless the job is
 // cancelled, done is called exactly once with Found, Stranger or Busy. It must not block, and runs on
 // any goroutine: a worker's, or that of this or a later Submit, when the queue is full.
 func (r *Resolver) Submit(h Handshake, done func(Result)) *Job {
-	h.Bytes = bytes.Clone(h.Bytes)
-	job := &Job{queue: r.queue, handshake: h, done: done}
+	copied := copies.Get().(*bytes.Buffer)
+	copied.Reset()
+	copied.Write(h.Bytes)
+	h.Bytes = copied.Bytes()
+	job := &Job{queue: r.queue, handshake: h, copied: copied, done: done}
 	_, job.prefix = placesOf(h.From)
 	r.queue.put(job)
 	return job

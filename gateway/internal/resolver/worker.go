@@ -25,6 +25,7 @@ func (r *Resolver) work() {
 		switch {
 		case !r.queue.closed.Load() && w.turn(job):
 			r.scans.Add(1)
+			copies.Put(job.copied)
 			job.answer(w.search.Result)
 		case !job.ended.Load():
 			r.queue.put(job)
