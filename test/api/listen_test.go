@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/shop"
 )
@@ -111,4 +112,26 @@ func TestReadinessFollowsBackendsAndDraining(t *testing.T) {
 	equal(t, "with all drained", reason(), "no_healthy_upstreams")
 	b.Signal(syscall.SIGTERM)
 	lab.EventuallyEqual(t, "while stopping", "admission_closed", reason)
+}
+
+func TestEveryListenerSurvivesAnUpgrade(t *testing.T) {
+	b := startBot(t, onTCP(9091, token)+"[metrics]\nlisten = \"127.0.0.1:9090\"\n"+verifyTable)
+	b.add("alice")
+	c := b.Connect(shop.Spliced, "alice") // stays with the old process
+	b.Cmd("upgrade")
+	b.WaitMetric(0, "mmgate_connections")
+
+	scrape, err := b.Edge.HTTP().Get("http://127.0.0.1:9090/metrics")
+	lab.Check(t, err)
+	equal(t, "the scrape's status", scrape.StatusCode, http.StatusOK)
+	worker := b.Edge.Dial("127.0.0.1:9999")
+	_, err = worker.Write(opening("alice").Flight)
+	lab.Check(t, err)
+	lab.Check(t, fake.Expect(worker, []byte(`{"success":true,"user":"alice"}`)))
+
+	b.http, b.base = b.Edge.HTTP(), "http://127.0.0.1:9091"
+	b.header.Set("Authorization", token)
+	b.waitConns("alice", 1)
+	b.must("POST", "/v1/users/alice/disable", "")
+	shop.WantCut(t, c)
 }
