@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -75,6 +76,7 @@ type Directory struct {
 	cursor  int64
 	box     box
 	unsaved backlog
+	untidy  bool // see litter
 
 	workers atomic.Pointer[[]worker]
 
@@ -119,11 +121,20 @@ func Open(opts Options) (*Directory, error) {
 
 func (d *Directory) load(opts Options) error {
 	d.box.loading = true
-	if err := d.follow(); err != nil {
+	loadStore := sync.OnceValue(d.follow)
+	var meanwhile sync.WaitGroup
+	meanwhile.Go(func() { _ = loadStore() })
+	r := read(context.Background(), opts.Sources, func(path string) []record.User {
+		_ = loadStore() // its error is returned below
+		return d.lastGood(path)
+	})
+	meanwhile.Wait()
+	if err := loadStore(); err != nil {
 		return err
 	}
 	d.box.loading = false
-	if err := d.openSources(opts.Sources); err != nil {
+	d.litter(len(d.byName))
+	if err := d.openSources(r); err != nil {
 		return err
 	}
 	if err := d.enter(); err != nil {

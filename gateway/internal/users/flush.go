@@ -3,6 +3,7 @@ package users
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,7 +66,17 @@ func (d *Directory) poll() {
 	d.tendBox()
 	if d.StoreError() == nil && d.owesListed() {
 		_ = d.saveListed() // reported, and tried again once the store works
+	} else if d.untidy {
+		d.untidy = false
+		d.done.Go(debug.FreeOSMemory)
 	}
+}
+
+// litter notes that so many users were read at once. That takes several times the
+// memory that they keep, which a quiet process would be slow to give back. The caller holds mu.
+func (d *Directory) litter(users int) {
+	const many = 10_000
+	d.untidy = d.untidy || users >= many
 }
 
 // keepTime cuts users when they expire, and starts quotas afresh at midnight. It

@@ -136,6 +136,7 @@ func (d *Directory) carryOut(draft func() (*plan, error)) error {
 		d.applyUser(row, p.now)
 	}
 	d.secrets.publish()
+	d.litter(len(p.rows))
 	return nil
 }
 

@@ -41,9 +41,9 @@ type File struct {
 type reading struct {
 	sources  *Sources
 	stamps   []stamp
-	users    []record.User
-	byName   map[string]int
-	bySecret map[mtproto.Secret]string
+	users    []*record.User
+	byName   map[string]*record.User
+	bySecret map[mtproto.Secret]*record.User
 	errs     map[string]error
 	warnings []string
 	workers  []worker
@@ -51,11 +51,8 @@ type reading struct {
 
 // read reads every source. In place of a file at fault it takes lastGood's users for it.
 func read(ctx context.Context, s Sources, lastGood func(path string) []record.User) *reading {
-	r := &reading{
-		sources: &s, stamps: stampAll(s.Files),
-		byName: map[string]int{}, bySecret: map[mtproto.Secret]string{}, errs: map[string]error{},
-	}
-	r.add(s.Inline)
+	r := &reading{sources: &s, stamps: stampAll(s.Files), errs: map[string]error{}}
+	files, most := []File{{Users: s.Inline}}, len(s.Inline)
 	for _, path := range s.Files {
 		f, err := s.ReadFile(ctx, path)
 		if err != nil {
@@ -66,6 +63,10 @@ func read(ctx context.Context, s Sources, lastGood func(path string) []record.Us
 		for i := range f.Users {
 			f.Users[i].Source = path
 		}
+		files, most = append(files, f), max(most, len(f.Users))
+	}
+	r.byName, r.bySecret = make(map[string]*record.User, most), make(map[mtproto.Secret]*record.User, most)
+	for _, f := range files {
 		r.warnings = append(r.warnings, f.Warnings...)
 		r.add(f.Users)
 	}
@@ -76,18 +77,19 @@ func read(ctx context.Context, s Sources, lastGood func(path string) []record.Us
 }
 
 func (r *reading) add(users []record.User) {
-	for _, u := range users {
-		if i, ok := r.byName[u.Name]; ok {
-			first, same := r.users[i], u
-			if same.Source = first.Source; same != first {
+	for i := range users {
+		u := &users[i]
+		if first, ok := r.byName[u.Name]; ok {
+			same := *u
+			if same.Source = first.Source; same != *first {
 				r.warnf("%s: user %q has another secret or other limits in %s, which wins", u.Source, u.Name, first.Source)
 			}
 		} else if holder, ok := r.bySecret[u.Secret]; ok {
-			r.warnf("%s: user %q has the secret of user %q, who is billed for both", u.Source, u.Name, holder)
+			r.warnf("%s: user %q has the secret of user %q, who is billed for both", u.Source, u.Name, holder.Name)
 		} else if err := u.Validate(); err != nil {
 			r.warnf("%s: user %q is left out: %v", u.Source, u.Name, err)
 		} else {
-			r.byName[u.Name], r.bySecret[u.Secret] = len(r.users), u.Name
+			r.byName[u.Name], r.bySecret[u.Secret] = u, u
 			r.users = append(r.users, u)
 		}
 	}
@@ -108,7 +110,10 @@ func (r *reading) err() error {
 // Read returns the users that the sources list now, for checks that must not touch the store.
 func (s Sources) Read(ctx context.Context) (users []record.User, warnings []string, err error) {
 	r := read(ctx, s, func(string) []record.User { return nil })
-	return r.users, r.warnings, r.err()
+	for _, u := range r.users {
+		users = append(users, *u)
+	}
+	return users, r.warnings, r.err()
 }
 
 // lastGood returns the users that the file last gave.
@@ -122,14 +127,13 @@ func (d *Directory) lastGood(path string) (users []record.User) {
 }
 
 // openSources fails only for a file that has never been good, since then there is nothing to serve in its place.
-func (d *Directory) openSources(s Sources) error {
+func (d *Directory) openSources(r *reading) error {
 	note, err := d.store.Note(goodFilesNote)
 	if err != nil {
 		return err
 	}
 	_ = json.Unmarshal([]byte(note), &d.files.good) // a new store has no note
-	r := read(context.Background(), s, d.lastGood)
-	for _, path := range s.Files {
+	for _, path := range r.sources.Files {
 		if err := r.errs[path]; err != nil && !slices.Contains(d.files.good, path) {
 			return err
 		}
@@ -179,9 +183,10 @@ func (d *Directory) adopt(r *reading) {
 		}
 	}
 	for _, u := range r.users {
-		if a := d.account(u.Name); a.layers[store.Listed] == nil || a.layers[store.Listed].User != u {
-			d.list(store.User{User: u}, now)
+		if a := d.account(u.Name); a.layers[store.Listed] == nil || a.layers[store.Listed].User != *u {
+			d.list(store.User{User: *u}, now)
 		}
 	}
 	d.secrets.publish()
+	d.litter(len(r.users))
 }
