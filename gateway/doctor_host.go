@@ -20,17 +20,19 @@ import (
 
 func (x *examination) checkConfig(context.Context) (found []Finding) {
 	f := doctor.OK.Say("%s loads", x.cfg.Path)
+	warnings := x.cfg.Warnings
 	if x.gateway != nil {
 		onDisk, err := Load(x.cfg.Path)
 		if err != nil {
 			return doctor.Failure.Explain(err.Error(), "the next reload or start fails until the gateway can load the file")
 		}
+		warnings, onDisk.Warnings = onDisk.Warnings, x.cfg.Warnings // a chmod is no change of the config
 		if f.Detail += ", and is in force"; !reflect.DeepEqual(onDisk, x.cfg) {
 			f = doctor.Warning.Say("%s has changed, and these checks are of the config in force", x.cfg.Path).Fix("run `mmgate reload`")
 		}
 	}
 	found = append(found, f)
-	for _, warning := range x.cfg.Warnings {
+	for _, warning := range warnings {
 		found = append(found, doctor.Warning.Explain(warning, "correct the config")...)
 	}
 	return found

@@ -37,7 +37,19 @@ func (x *examination) checkBackends(ctx context.Context) []Finding {
 			backends = append(backends, b)
 		}
 	}
-	return doctor.Each(ctx, backends, x.Backend)
+	return append(doctor.Each(ctx, backends, x.Backend), x.familyGaps()...)
+}
+
+// familyGaps finds the pools that cannot be shown the address of an IPv6 client.
+func (x *examination) familyGaps() (found []Finding) {
+	seen := map[string]bool{}
+	mayBe6 := func(b config.Backend) bool { return !b.Addr.Addr().Is4() }
+	eachBorrowingPool(x.cfg, func(l *config.Listener, p *config.Pool) {
+		if !l.Addr.IP.Is4() && !seen[p.Name] && !slices.ContainsFunc(p.Backends, mayBe6) {
+			found, seen[p.Name] = append(found, doctor.OnlyIPv4(p.Name, l.Protocol == config.ProtocolMTProto)...), true
+		}
+	})
+	return found
 }
 
 type poolUse struct {

@@ -14,7 +14,7 @@ import (
 func TestBackendsThatAreDown(t *testing.T) {
 	w := newWorld(t, "")
 	socket := filepath.Join(w.Dir, "web.sock")
-	w.configure(tcp(backend, "127.0.0.1:9001", "localhost:9002")+fmt.Sprintf(`fallback = "local"
+	w.configure(tcp(backend, "127.0.0.1:9001", "localhost:9002") + fmt.Sprintf(`fallback = "local"
 [pool.local]
 backends = ["unix:%s", "unix:gone.sock"]
 source = "gateway"`, socket))
@@ -36,6 +36,10 @@ func TestTheBackendSeesAForeignAddress(t *testing.T) {
 	echo := fake.NewEcho(t, w.edge.Listen(backend))
 	w.doctor().wantOnly("ok backend")
 	lab.Eventually(t, "a peer that is not this host", func() bool { return strings.Contains(strings.Join(echo.Peers.All(), " "), "192.0.2.250:") })
+}
+
+func TestIPv6ClientsAndIPv4Backends(t *testing.T) {
+	newTCPWorld(t, "").doctor().wantOnly("warn backend", "IPv6 clients are refused", "[::1]")
 }
 
 func TestUDPBackends(t *testing.T) {

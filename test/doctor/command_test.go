@@ -14,7 +14,7 @@ import (
 	"mmgate/test/internal/lab"
 )
 
-const showRouting = "ip rule; ip -6 rule; ip route show table all | grep -v fe80; nft list ruleset"
+const showRouting = "ip rule; ip -6 rule; ip route show table all | sed -n /28013/p; nft list ruleset"
 
 func TestAllIsWell(t *testing.T) {
 	w := newWorld(t, mtproto("workers", siteAddr)+`modes = ["tls", "secure", "classic"]`+"\n"+telegram(dcAddr)+fmt.Sprintf(`ad_tag = %q
@@ -89,6 +89,7 @@ func TestTheTextHasCuresAndASum(t *testing.T) {
 func TestConfig(t *testing.T) {
 	w := newTCPWorld(t, "")
 	w.Start()
+	w.doctor().wantOnly("ok config", "in force")
 	w.configure(tcp(nobody))
 	w.doctor().wantOnly("warn config", "has changed", "mmgate reload").want("ok backend", backend)
 	w.configure("lops = 2\n" + tcp(backend))

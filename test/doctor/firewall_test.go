@@ -91,6 +91,8 @@ func TestFirewallsThatStopSomeClients(t *testing.T) {
 	try("table ip nat { chain pre { type nat hook prerouting priority -100; tcp dport 443 redirect to :8443; }; }").wantOnly("warn firewall", "elsewhere", "NAT rule")
 	try(input("drop", "jump ufw-user-input", "chain ufw-user-input { }")).wantOnly("fail firewall", "ufw allow 443/tcp")
 	try(strings.Replace(input("drop", "", ""), "wall", "firewalld", 1)).wantOnly("fail firewall", "firewall-cmd --permanent --add-port=443/tcp")
+	try("table ip filter { chain INPUT { type filter hook input priority 0; tcp dport 443 drop; }; chain ufw-user-input { }; }").
+		want("warn firewall", "iptables -I INPUT -p tcp --dport 443 -j ACCEPT")
 
 	w.configure(strings.Replace(tcp(backend), "to =", "proxy_protocol = [\"10.1.0.0/16\"]\nto =", 1))
 	w.Cmd("reload")

@@ -43,7 +43,7 @@ type Borrowing struct {
 func (e *Exam) Backend(ctx context.Context, b Backend) (found []Finding) {
 	targets, err := e.resolve(ctx, b.Endpoint)
 	if err != nil {
-		return About(b.Pool+" "+b.Endpoint.String(), Failure.Say("%v", err).Fix("correct the name in pool.%s, or this host's DNS", b.Pool))
+		return About(b.Pool+" "+b.String(), Failure.Say("%v", err).Fix("correct the name in pool.%s, or this host's DNS", b.Pool))
 	}
 	for _, target := range targets {
 		found = append(found, About(b.Pool+" "+target.String(), e.tryTarget(ctx, b, target)...)...)
@@ -104,6 +104,20 @@ func (e *Exam) unreachable(b Backend, target balancer.Target, err error) Finding
 		return f
 	}
 	return e.blame(f, dial{to: target.Addr, udp: b.UDP})
+}
+
+// OnlyIPv4 is the finding for a transparent pool that has no IPv6 backend, behind a listener that takes
+// IPv6 clients. There is none on a host that such clients cannot reach.
+func OnlyIPv4(pool string, workers bool) []Finding {
+	if _, own, _ := wayTo(strangers[1]); !own.IsGlobalUnicast() || own.IsPrivate() {
+		return nil
+	}
+	fate := "are refused"
+	if workers {
+		fate = "reach it from the gateway's own address"
+	}
+	return About(pool, Warning.Say("the pool has only IPv4 backends, so IPv6 clients %s", fate).
+		Fix(`add the backends' IPv6 addresses, such as [::1], or listen on 0.0.0.0 alone, or set source = "proxy-v2"`))
 }
 
 // standIn is the client that dials pretend to come from. It is reserved for documentation, so a

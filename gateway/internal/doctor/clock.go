@@ -3,8 +3,6 @@ package doctor
 import (
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"mmgate/gateway/internal/mtproto"
 )
 
@@ -42,7 +40,8 @@ func (e *Exam) Clock(window *mtproto.Window, tagged bool) []Finding {
 	r := e.witness
 	e.mu.Unlock()
 	if r.of == "" {
-		return []Finding{kernelClock()}
+		// The kernel is not asked: the hardened unit forbids adjtimex, even to read.
+		return []Finding{Skipped.Say("no DC and no remote mask site told the time").Fix("see that `timedatectl` says the clock is synchronized")}
 	}
 	if r.ahead.Abs() <= middleSkew {
 		return []Finding{OK.Say("it is within %v of that of %s", r.ahead.Abs().Truncate(time.Second)+time.Second, r.of)}
@@ -59,11 +58,4 @@ func (e *Exam) Clock(window *mtproto.Window, tagged bool) []Finding {
 		f.Status, f.Detail = Failure, f.Detail+", and the middle proxies allow "+middleSkew.String()
 	}
 	return []Finding{f}
-}
-
-func kernelClock() Finding {
-	if state, err := unix.Adjtimex(new(unix.Timex)); err == nil && state != unix.TIME_ERROR { // with no modes it only reads
-		return OK.Say("no server told the time, and the kernel says that the clock is synchronised")
-	}
-	return Skipped.Say("no server told the time, and the kernel does not say that the clock is synchronised").Fix("see that `timedatectl` shows the right time")
 }

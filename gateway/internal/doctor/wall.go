@@ -117,7 +117,17 @@ func openPort(v firewall.Verdict, p firewall.Packet) string {
 	case v.Manager == "firewalld" && !p.Outbound:
 		return fmt.Sprintf("run `sudo firewall-cmd --permanent --add-port=%d/%s && sudo firewall-cmd --reload`", p.To.Port(), protocol)
 	}
-	return fmt.Sprintf("run `sudo nft insert rule %s %s dport %d accept`, and add that to the firewall's own config", v.Base, protocol, p.To.Port())
+	return letThrough(v, fmt.Sprintf("%s dport %d", protocol, p.To.Port()), fmt.Sprintf("-p %s --dport %d", protocol, p.To.Port()))
+}
+
+// letThrough takes a rule's condition as nft writes it, and as iptables does.
+func letThrough(v firewall.Verdict, nft, iptables string) string {
+	command := fmt.Sprintf("nft insert rule %s %s accept", v.Base, nft)
+	if v.Manager == "iptables" || v.Manager == "ufw" { // iptables refuses a table that nft has changed
+		program := map[bool]string{true: "iptables", false: "ip6tables"}[strings.HasPrefix(v.Base, "ip ")]
+		command = fmt.Sprintf("%s -I %s %s -j ACCEPT", program, v.Base[strings.LastIndexByte(v.Base, ' ')+1:], iptables)
+	}
+	return "run `sudo " + command + "`, and add that to the firewall's own config"
 }
 
 // A dial is a connection of ours.
@@ -148,7 +158,7 @@ func (e *Exam) blame(f Finding, d dial) Finding {
 		f.Detail += ", because " + v.Chain + " drops it"
 		f.Cure = openPort(v, packet)
 		if packet.In != nil { // the port need not be open to the world
-			f.Cure = fmt.Sprintf("run `sudo nft insert rule %s iif lo accept`, and add that to the firewall's own config", v.Base)
+			f.Cure = letThrough(v, "iif lo", "-i lo")
 		}
 	}
 	return f

@@ -150,7 +150,7 @@ func (v visit) modes(ctx context.Context) Finding {
 	}
 	f := Failure.Say("Telegram does not answer through it in mode %s: %v", list(failed), why).Fix("%s", v.turnOn(failed))
 	if failed == v.needed() && !errors.Is(why, errGarbage) { // garbage is its mask site's answer
-		f.Cure += "; if that is set already, the worker cannot reach Telegram, and its log says why"
+		f.Cure = "read the worker's log for why it cannot reach Telegram; if it can, " + f.Cure
 	}
 	return f
 }

@@ -44,7 +44,7 @@ type Verdict struct {
 	Fate    Fate
 	Chain   string // that decided, in words
 	Base    string // the hook's chain that led there, as nft names it: "inet filter input"
-	Manager string // "ufw" or "firewalld" if the table is theirs
+	Manager string // "ufw", "firewalld" or "iptables" if the deciding rule is theirs
 }
 
 // Rules is the rule set. Its methods may be called from any goroutine.
@@ -126,15 +126,17 @@ func (r *Rules) Judge(p Packet, hooks ...Hook) (verdict Verdict) {
 	return verdict
 }
 
+const policyOf = "the policy of "
+
 func (w *walk) base(c *nftables.Chain) Verdict {
 	self := nameIn(c.Table, c.Name)
 	o := w.chain(c.Table, c.Name)
 	if o.returns && c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop {
-		o.droppedBy = cmp.Or(o.droppedBy, "the policy of "+self.inWords())
+		o.droppedBy = cmp.Or(o.droppedBy, policyOf+self.inWords())
 	} else if o.returns {
 		o.accepts = true
 	}
-	v := Verdict{Fate: Unsure, Chain: o.droppedBy, Base: self.String(), Manager: w.manager(c.Table)}
+	v := Verdict{Fate: Unsure, Chain: o.droppedBy, Base: self.String(), Manager: w.manager(c, o.droppedBy)}
 	switch {
 	case o.divertedBy != "" && !o.accepts:
 		v.Fate, v.Chain = Diverted, o.divertedBy
@@ -146,14 +148,17 @@ func (w *walk) base(c *nftables.Chain) Verdict {
 	return v
 }
 
-func (r *Rules) manager(t *nftables.Table) string {
-	if t.Name == "firewalld" {
-		return t.Name
-	}
-	if slices.ContainsFunc(r.chains, func(c *nftables.Chain) bool {
-		return nameIn(c.Table, "") == nameIn(t, "") && strings.HasPrefix(c.Name, "ufw")
-	}) {
+func (r *Rules) manager(base *nftables.Chain, droppedBy string) string {
+	hasUFW := slices.ContainsFunc(r.chains, func(c *nftables.Chain) bool {
+		return nameIn(c.Table, "") == nameIn(base.Table, "") && strings.HasPrefix(c.Name, "ufw")
+	})
+	switch {
+	case base.Table.Name == "firewalld":
+		return "firewalld"
+	case hasUFW && strings.HasPrefix(droppedBy, policyOf), strings.HasPrefix(droppedBy, "chain ufw"):
 		return "ufw"
+	case base.Table.Family != nftables.TableFamilyINet && base.Table.Name == "filter" && (base.Name == "INPUT" || base.Name == "OUTPUT"):
+		return "iptables"
 	}
 	return ""
 }
