@@ -41,7 +41,7 @@ proxy.init_ip_info = lambda: None
 proxy.create_utilitary_tasks = lambda loop: []
 proxy.my_ip_info["ipv4"] = %q
 proxy.PROXY_SECRET = bytes.fromhex("%x")
-proxy.TG_MIDDLE_PROXIES_V4 = {dc: [(%q, 8888)] for dc in (1, 2)}
+proxy.TG_MIDDLE_PROXIES_V4 = {2: [(%[4]q, 8888)]}
 `
 
 // A contender is a proxy, and the clients that move bytes through it.
@@ -57,8 +57,9 @@ type contender struct {
 // MTPROTOPROXY names, if it is set. The proxies take turns on one core, and the
 // clients and the fake middle proxy have another. It ignores b.N.
 func BenchmarkTagged(b *testing.B) {
-	internet, edge := lab.Pair(b)
-	w := populate(b, internet, edge, fakemiddle.Options{})
+	edge := lab.NewHost(b) // all on loopback, as in test/bench
+	edge.Own(lab.Edge4, lab.Client4)
+	w := populate(b, edge, edge, fakemiddle.Options{})
 	w.Binary, w.Wrap = lab.Release(b), splitCores(b, edge)
 	w.Write("list.conf", w.middle.List(2))
 	w.loops = 1
@@ -67,21 +68,35 @@ func BenchmarkTagged(b *testing.B) {
 
 	w.countLinks(b)
 	if path := os.Getenv("MTPROTOPROXY"); path != "" {
-		config := w.Write("config.py", fmt.Sprintf(pythonConfig, alice, tag, mt.Domain, lab.Edge4, fakemiddle.Secret, lab.Client4))
+		config := w.Write("config.py", fmt.Sprintf(pythonConfig, alice, tag, mt.Domain, lab.Client4, fakemiddle.Secret))
 		python := edge.Serve(444, w.Wrap[0], slices.Concat(w.Wrap[1:], []string{lab.Python, path, config})...)
 		all = append(all, &contender{name: "mtprotoproxy", addr: lab.Edge4 + ":444", Process: python})
 	}
 	for _, c := range all {
 		for range transfers {
-			c.busy = append(c.busy, w.connectOver(internet.Dial(c.addr), mt.Options{LongRecords: true}))
+			c.busy = append(c.busy, w.connectOver(edge.Dial(c.addr), mt.Options{LongRecords: true}))
 		}
 	}
-	compare(b, all, "down", client.Download)
+	compare(b, all, "down", client.downloadInParts)
 	compare(b, all, "up", client.Upload)
 	if w.dc.Visits.Len() > 0 {
 		b.Error("some clients went direct")
 	}
 	b.ReportMetric(0, "ns/op")
+}
+
+// downloadInParts keeps two requests in flight, as an app does. A link has no flow
+// control, so asking for everything at once could get a client cut as slow.
+func (c client) downloadInParts(size int) error {
+	const part = 1 << 20
+	err := c.AskDownload(part)
+	for left := size - part; left > 0 && err == nil; left -= part {
+		err = errors.Join(c.AskDownload(part), c.ReadDownload(part))
+	}
+	if err != nil {
+		return err
+	}
+	return c.ReadDownload(part)
 }
 
 // splitCores pins this process to one core, and returns the words that run a

@@ -45,6 +45,18 @@ func TestPacketsOfEverySizeNearAChunksEnd(t *testing.T) {
 	r.eventually("the idle client holds no memory", func() bool { return r.Stats().Held == 0 })
 }
 
+func TestNoPacketIsLeftBelowALowWaterMark(t *testing.T) {
+	r := newRig(t)
+	r.tcp, r.pingGap = true, time.Hour // a ping would read the link
+	s := r.server(0)
+	u := r.user()
+	for _, size := range []int{64, 300 << 10, 64, bulkRead, minAwait, 64, rpc.MaxPacket, 64} {
+		u.send(noise(size))
+		s.send(answer(s.request()))
+		u.expect(noise(size))
+	}
+}
+
 func TestEarlyBytesComeFirstAndNonsenseIsDropped(t *testing.T) {
 	r := newRig(t)
 	s := r.server(0)

@@ -37,7 +37,7 @@ type host struct {
 // which an Owner may use when one client ends halfway through a link's read.
 func (h *host) buffer() []byte {
 	if h.input == nil {
-		h.input = make([]byte, maxRead)
+		h.input = make([]byte, linkRead)
 	}
 	return h.input
 }

@@ -16,6 +16,11 @@ const (
 	// A link is pinged after a gap of silence, and is dead after three.
 	pingGap    = 10 * time.Second
 	silentGaps = 3
+
+	// After a read of this size more is likely on its way, and gets a moment to
+	// pile up: few large reads and sends cost less than many small ones.
+	bulkRead = 32 << 10
+	pileUp   = time.Millisecond
 )
 
 // A link is a middle.Link on its loop.
@@ -25,8 +30,9 @@ type link struct {
 	berth
 	host    *host
 	clients map[uint64]*Client
-	stalled []*Client // waiting for congestion to end, or the convoy to leave
-	timer   relay.Timer
+	stalled []*Client     // waiting for congestion to end, or the convoy to leave
+	timer   relay.Timer   // for pings
+	pile    relay.Timer   // for pileUp
 	heard   time.Duration // the last sign of life
 	retired bool
 	closed  bool
@@ -76,6 +82,7 @@ func (l *link) read() {
 		l.end(errors.New("the server closed it"), reason.LinkLost)
 		return
 	case n == 0:
+		l.awaitAfter(0)
 		return
 	}
 	l.heard = l.host.loop.Now()
@@ -86,9 +93,28 @@ func (l *link) read() {
 		l.end(err, reason.LinkLost)
 	} else {
 		l.unreadLen, l.unreadPlain = copy(l.unread[:], buf[used:]), plain-used
-		l.await(l.reader.Awaited() - l.unreadLen)
+		l.awaitAfter(n)
 	}
 	l.host.flushDirty()
+}
+
+// awaitAfter says when to wake for the read that follows one of n bytes.
+func (l *link) awaitAfter(n int) {
+	if n < bulkRead {
+		l.host.loop.Cancel(&l.pile)
+		l.await(min(l.reader.Awaited()-l.unreadLen, linkRead))
+		return
+	}
+	l.host.loop.Schedule(&l.pile, pileUp, pileTimer{l})
+	l.await(linkRead)
+}
+
+// pileTimer ends a link's wait for more bytes.
+type pileTimer struct{ *link }
+
+func (l pileTimer) Expire() {
+	l.readable = true
+	l.host.loop.Again(l.fd)
 }
 
 // dispatch acts on the messages in b, and returns how much of b it has used.
@@ -154,6 +180,7 @@ func (l *link) end(err error, why reason.Reason) {
 	l.closed = true
 	h := l.host
 	h.loop.Cancel(&l.timer)
+	h.loop.Cancel(&l.pile)
 	h.loop.Close(l.fd)
 	h.unlist(l)
 	h.convoy.drop(l)

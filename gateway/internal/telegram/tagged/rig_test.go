@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/cbc"
 	"mmgate/gateway/internal/telegram/middle"
 	"mmgate/gateway/internal/telegram/rpc"
@@ -30,6 +32,7 @@ var le = binary.LittleEndian
 type rig struct {
 	*Carrier
 	t     testing.TB
+	tcp   bool // in place of unix sockets, whose edges ignore a low-water mark
 	route atomic.Pointer[middle.Route]
 }
 
@@ -67,12 +70,31 @@ func (r *rig) eventually(what string, ok func() bool) {
 }
 
 func (r *rig) pair() (fd int, peer *os.File) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	check(r.t, err)
+	fds := r.connected()
 	peer = os.NewFile(uintptr(fds[1]), "peer")
 	check(r.t, peer.SetDeadline(time.Now().Add(patience)))
 	r.t.Cleanup(func() { peer.Close() })
 	return fds[0], peer
+}
+
+func (r *rig) connected() (fds [2]int) {
+	if !r.tcp {
+		fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		check(r.t, err)
+		return fds
+	}
+	ln, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	check(r.t, err)
+	defer ln.Close()
+	near, err := net.DialTCP("tcp", nil, ln.Addr().(*net.TCPAddr))
+	check(r.t, err)
+	far, err := ln.AcceptTCP()
+	check(r.t, err)
+	for i, conn := range []*net.TCPConn{near, far} {
+		fds[i], err = telegram.Detach(conn)
+		check(r.t, err)
+	}
+	return fds
 }
 
 func noise(n int) []byte {

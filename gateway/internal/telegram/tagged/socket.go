@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	// maxRead is one turn's worth of reading, and the most that the kernel is
+	// One turn's worth of reading, which is also the most that the kernel is
 	// asked to gather before it wakes us.
-	maxRead = 256 << 10
+	clientRead = 256 << 10
+	linkRead   = 1 << 20
 	// minAwait is the least for which sleeping on saves more than the call costs.
 	minAwait = 8 << 10
 )
@@ -40,11 +41,11 @@ func (s *socket) recv(b []byte) (n int, ended bool, errno unix.Errno) {
 	return n, n == 0, errno
 }
 
-// await asks not to be woken until n bytes are there, which the peer must be
-// certain to send. Nobody can use part of a packet, so this delays nothing, and
-// a large packet costs a few wake-ups instead of one for each segment.
+// await asks not to be woken until n bytes are there. Unless the peer is certain
+// to send them, the caller sets a timer. Nobody can use part of a packet, so
+// waiting for its end delays nothing, and saves a wake-up for each segment.
 func (s *socket) await(n int) {
-	want := int32(min(n, maxRead) - 1)
+	want := int32(n - 1)
 	if n < minAwait {
 		want = 0
 	}

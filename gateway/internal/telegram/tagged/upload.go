@@ -42,7 +42,7 @@ func (c *Client) read() {
 	if !c.readable {
 		return
 	}
-	want := c.allow(true, maxRead, &c.upThrottled)
+	want := c.allow(true, clientRead, &c.upThrottled)
 	if want == 0 {
 		return
 	}
@@ -56,7 +56,7 @@ func (c *Client) read() {
 	case c.decode(buf[:n]) != nil:
 		c.end(reason.BadProtocol)
 	default:
-		if c.await(int(c.need)); c.readable {
+		if c.await(min(int(c.need), clientRead)); c.readable {
 			loop.Again(c.fd)
 		}
 	}
