@@ -158,6 +158,7 @@ func (a *adminSide) close() {
 
 func adminSettings(cfg *Config) admin.Settings {
 	s := admin.Settings{Token: string(cfg.Admin.Token), UserMetrics: cfg.Metrics.PerUser, Direct: leadsToTelegram(cfg)}
+	s.Unkeyed = unkeyedPool(cfg)
 	if cfg.Fleet.Redis != "" {
 		s.Edge = cfg.Fleet.Name
 	}
@@ -170,6 +171,17 @@ func adminSettings(cfg *Config) admin.Settings {
 		}
 	}
 	return s
+}
+
+// unkeyedPool names a pool that takes MTProto clients without rekey, if there is one.
+func unkeyedPool(cfg *Config) string {
+	for i := range cfg.Listeners {
+		l := &cfg.Listeners[i]
+		if pool := cfg.Pools[l.To]; l.Protocol == config.ProtocolMTProto && pool != nil && pool.Rekey == nil {
+			return l.To
+		}
+	}
+	return ""
 }
 
 func (g *Gateway) listenerTallies() (all []admin.Listener) {

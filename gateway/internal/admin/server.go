@@ -66,6 +66,7 @@ type Settings struct {
 	UserMetrics bool
 	Entry       api.Entry
 	Direct      bool   // clients can go straight to Telegram, with no backend
+	Unkeyed     string // a pool whose workers get the client's own handshake, and so must know its secret
 	Edge        string // this gateway's name in a fleet; "" outside one
 }
 

@@ -51,6 +51,9 @@ func (s *Server) createUser(r *Request) (any, error) {
 		return nil, err
 	}
 	s.opts.Log.Info("user added", "user", u.Name)
+	if pool := s.settings.Load().Unkeyed; pool != "" {
+		r.Warnf("the link works only if the workers of pool %q have this secret too; add it to their USERS, or set the pool's rekey", pool)
+	}
 	r.status = http.StatusCreated
 	return s.credentials(v), nil
 }

@@ -94,8 +94,8 @@ func writePool(d *draft.Draft, workers []worker) error {
 	} else {
 		d.Set("source", draft.Value(config.SourceTransparent), "workers see the client's address; needs CAP_NET_ADMIN")
 	}
-	d.Comment("To spare the workers their search for the user, give each this secret as its first",
-		"user, with MODES classic and secure, and then remove the # below.",
+	d.Comment("Workers whose one user has this secret need not search. Give them files of their own:",
+		"those under [users] are the gateway's list of users. from-workers.md has the steps.",
 		`rekey = "`+mtproto.NewSecret().Hex()+`"`)
 	return nil
 }

@@ -70,7 +70,9 @@ func (r Reader) Read(ctx context.Context, path string) (*File, error) {
 
 func readFile(path string) ([]byte, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // opening a FIFO would wait
-	if err != nil {
+	if errors.Is(err, os.ErrPermission) {
+		return nil, fmt.Errorf("read users: %w; let the gateway's user read it (`sudo mmgate check` prints how)", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("read users: %w", err)
 	}
 	defer f.Close()
