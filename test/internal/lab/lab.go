@@ -75,6 +75,7 @@ func Missing(t testing.TB, what, cure string) {
 // debianPackages names the package of each tool that is not called like it.
 var debianPackages = map[string]string{
 	Python:            "python3",
+	"groff":           "groff-base",
 	"getcap":          "libcap2-bin",
 	"ip":              "iproute2",
 	"man":             "man-db",

@@ -1,0 +1,2 @@
+// Package install tests "make install" and the Debian packages, built from a fresh clone.
+package install

@@ -1,0 +1,166 @@
+package install
+
+import (
+	"debug/elf"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"mmgate/test/internal/lab"
+)
+
+// The subtests share one clone, since each build links the binary again.
+func TestFromAClone(t *testing.T) {
+	t.Parallel()
+	nfpm, _ := filepath.Glob(filepath.Join(lab.Root(t), ".tools/bin/nfpm-*"))
+	if len(nfpm) == 0 {
+		lab.Missing(t, "nfpm", "make tools")
+	}
+	dpkgDeb, source, prefix := lab.Need(t, "dpkg-deb"), clone(t), lab.Dir(t)
+	lab.Check(t, os.Mkdir(filepath.Join(source, ".tools"), 0o755))
+	lab.Check(t, os.Symlink(filepath.Dir(nfpm[0]), filepath.Join(source, ".tools/bin")))
+	run(t, source, lab.Need(t, "make"), "install", "deb", "PREFIX="+prefix)
+
+	version := "0.0.0+git20260131.120000." + run(t, source, "git", "log", "-1", "--format=%h")
+	debs := lab.Dir(t)
+	run(t, source, "sh", "-c", `mv dist/* "$0"`, debs)
+	lab.Check(t, os.RemoveAll(source)) // nothing that was installed may need the checkout
+	deb := func(arch string) string { return filepath.Join(debs, "mmgate_"+version+"_"+arch+".deb") }
+
+	t.Run("make install", func(t *testing.T) {
+		t.Parallel()
+		runsTheMainJob(t, prefix, version)
+		checkUnits(t, prefix)
+		checkManAndCompletions(t, prefix)
+	})
+	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		t.Run("unpacked "+arch, func(t *testing.T) {
+			t.Parallel()
+			root := lab.Dir(t)
+			run(t, root, dpkgDeb, "--extract", deb(arch), ".")
+			wantText(t, run(t, root, dpkgDeb, "--field", deb(arch), "Version", "Architecture"), "Version: "+version+"\nArchitecture: "+arch)
+			checkStatic(t, root+"/usr/bin/mmgate", machine)
+			checkManAndCompletions(t, root+"/usr")
+			if arch == runtime.GOARCH {
+				runsTheMainJob(t, root+"/usr", version)
+			} else if arch == "arm64" {
+				wantText(t, run(t, root, lab.Need(t, "qemu-aarch64"), "usr/bin/mmgate", "version"), version)
+			}
+		})
+	}
+	t.Run("dpkg", func(t *testing.T) {
+		t.Parallel()
+		livesAsAPackage(t, deb(runtime.GOARCH))
+	})
+}
+
+func runsTheMainJob(t *testing.T, prefix, version string) {
+	e := newEdge(t)
+	g := e.edge.NewGateway("")
+	g.Binary = prefix + "/bin/mmgate"
+	lab.Check(t, os.Remove(filepath.Join(g.Dir, "mmgate.toml")))
+	wantText(t, g.Cmd("version"), "mmgate "+version+" ")
+	g.Cmd("init", e.configPy)
+	g.Start()
+	e.mainJob(t)
+}
+
+func checkStatic(t *testing.T, binary string, machine elf.Machine) {
+	f, err := elf.Open(binary)
+	lab.Check(t, err)
+	defer f.Close()
+	if f.Machine != machine {
+		t.Errorf("the binary is for %v, not %v", f.Machine, machine)
+	}
+	for _, segment := range f.Progs {
+		if segment.Type == elf.PT_INTERP || segment.Type == elf.PT_DYNAMIC {
+			t.Errorf("the binary is not static: it has %v", segment.Type)
+		}
+	}
+}
+
+func checkUnits(t *testing.T, prefix string) {
+	dir := prefix + "/lib/systemd/system/"
+	// An unknown key is only a warning to it, and the host's own units may have some.
+	out := run(t, dir, lab.Need(t, "systemd-analyze"), "verify", "--man=no", dir+"mmgate.service", dir+"mmgate-mmproxy@ssh.service")
+	if strings.Contains(out, "mmgate") {
+		t.Errorf("systemd-analyze verify: %s", out)
+	}
+	for _, name := range []string{"mmgate.service", "mmgate-mmproxy@.service"} {
+		unit := read(t, dir, name)
+		wantText(t, setting(t, unit, "ExecStart"), prefix+"/bin/mmgate ")
+		const two = "CAP_NET_ADMIN CAP_NET_BIND_SERVICE"
+		for key, want := range map[string]string{"Type": "notify", "User": "mmgate", "AmbientCapabilities": two, "CapabilityBoundingSet": two} {
+			if got := setting(t, unit, key); got != want {
+				t.Errorf("%s has %s=%s", name, key, got)
+			}
+		}
+		// This fails above an exposure of 2.5, out of 10.
+		run(t, dir, "systemd-analyze", "security", "--offline=yes", "--threshold=25", dir+strings.Replace(name, "@", "@ssh", 1))
+	}
+}
+
+func checkManAndCompletions(t *testing.T, prefix string) {
+	share := prefix + "/share"
+	page := run(t, share, "sh", "-c", `gzip -dc man/man1/mmgate.1.gz | "$0" -k -man -Tascii -P-cbou -ww -rLL=500n`, lab.Need(t, "groff"))
+	if !strings.HasPrefix(page, "MMGATE(1)") || strings.Contains(page, "troff:") {
+		t.Errorf("groff complains of the man page:\n%s", page)
+	}
+	mentions := regexp.MustCompile("(?m)^## (mmgate .*)|^\\| `(--[^`]*)`").FindAllStringSubmatch(read(t, share, "doc/mmgate/docs/commands.md"), -1)
+	if len(mentions) == 0 {
+		t.Error("the installed manual lists no command")
+	}
+	for _, m := range mentions {
+		if !strings.Contains(page, m[1]+m[2]) {
+			t.Errorf("the man page lacks %s", m[1]+m[2])
+		}
+	}
+	wantText(t, run(t, share, "bash", "-c", ". bash-completion/completions/mmgate && complete -p mmgate"), "-F __start_mmgate")
+	wantText(t, run(t, share, "sh", "-c", "cat zsh/*/_mmgate"), "#compdef mmgate")
+	wantText(t, read(t, share, "fish/vendor_completions.d/mmgate.fish"), "complete -c mmgate")
+}
+
+func TestVersionsSortFromOldToNew(t *testing.T) {
+	t.Parallel()
+	dir, dpkg := lab.Dir(t), lab.Need(t, "dpkg")
+	lab.Need(t, "git")
+	const later = "GIT_COMMITTER_DATE=2026-02-01T00:00:00+03:00 git commit -qam test"
+	previous := ""
+	for _, step := range []struct{ script, want string }{
+		{"git init -q && echo 1 >file && git add file && git commit -qm test", `0\.0\.0\+git20260131\.120000\.[0-9a-f]+`},
+		{"git tag v1.2.0-rc1", `1\.2\.0~rc1`},
+		{"echo 2 >file && git commit -qam test && git tag v1.2.0 && git tag nightly", `1\.2\.0`},
+		{"echo 3 >file", `1\.2\.0\+dirty`},
+		{later, `1\.2\.0\+git20260131\.210000\.[0-9a-f]+`},
+		{"git tag v1.10.0", `1\.10\.0`},
+	} {
+		run(t, dir, "sh", "-c", step.script)
+		got := run(t, dir, lab.Root(t)+"/scripts/packaging/version.sh")
+		if !regexp.MustCompile("^" + step.want + "$").MatchString(got) {
+			t.Fatalf("after %s the version is %s", step.script, got)
+		}
+		run(t, dir, dpkg, "--compare-versions", previous, "lt", got)
+		previous = got
+	}
+	unpacked := filepath.Join(dir, "tarball") // inside someone else's repository
+	lab.Check(t, os.Mkdir(unpacked, 0o755))
+	wantText(t, run(t, unpacked, lab.Root(t)+"/scripts/packaging/version.sh"), "0.0.0+unknown")
+}
+
+func TestInstallRefusesAPrefixThatWouldBreakTheUnits(t *testing.T) {
+	t.Parallel()
+	for _, prefix := range []string{"~/.local", "local", "/my programs"} {
+		root := lab.Dir(t)
+		cmd := exec.Command(lab.Root(t)+"/scripts/packaging/install.sh", root+"/", prefix, "bin/mmgate")
+		cmd.Dir = root
+		out, err := cmd.CombinedOutput()
+		wantText(t, string(out), "absolute path")
+		if left, _ := os.ReadDir(root); err == nil || len(left) > 0 {
+			t.Errorf("PREFIX=%s: %v, and it left %v", prefix, err, left)
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package install
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+// run runs a program that must succeed. It has no deadline, since a cold build takes minutes.
+func run(t *testing.T, dir, program string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command(program, args...)
+	cmd.Dir = dir
+	for _, entry := range cmd.Environ() {
+		if !strings.HasPrefix(entry, "GIT_") && !strings.HasPrefix(entry, "MAKE") && !strings.HasPrefix(entry, "VERSION=") {
+			cmd.Env = append(cmd.Env, entry)
+		}
+	}
+	cmd.Env = append(cmd.Env, "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_AUTHOR_NAME=test", "GIT_COMMITTER_NAME=test",
+		"EMAIL=test@localhost", "GIT_COMMITTER_DATE=2026-01-31T12:00:00Z")
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// clone commits the working tree to a new repository, and clones that by its URL.
+func clone(t *testing.T) string {
+	git, dir := lab.Need(t, "git"), lab.Dir(t)
+	origin := filepath.Join(dir, "origin.git")
+	run(t, dir, git, "init", "--bare", origin)
+	for _, args := range [][]string{{"add", "--all", "--", ".", ":!*_test.go", ":!test"}, {"commit", "--message=test"}} {
+		run(t, lab.Root(t), git, append([]string{"--git-dir=" + origin, "--work-tree=."}, args...)...)
+	}
+	run(t, dir, git, "clone", "file://"+origin, "clone")
+	return filepath.Join(dir, "clone")
+}
+
+func read(t *testing.T, path ...string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(path...))
+	lab.Check(t, err)
+	return string(text)
+}
+
+func wantText(t *testing.T, got, want string) {
+	t.Helper()
+	if !strings.Contains(got, want) {
+		t.Errorf("want %q in:\n%s", want, got)
+	}
+}
+
+// edgeWithWorker has a worker on loopback, and its config.py.
+type edgeWithWorker struct {
+	client, edge *lab.Host
+	worker       *fake.Telegram
+	configPy     string
+}
+
+var alice = mt.Secret("alice")
+
+func newEdge(t *testing.T) *edgeWithWorker {
+	e := new(edgeWithWorker)
+	e.client, e.edge = lab.Pair(t)
+	e.worker = fake.NewWorker(t, e.edge.Listen("127.0.0.1:8080"), alice)
+	e.configPy = lab.WriteFile(t, lab.Dir(t), "config.py",
+		"PORT = 8080\nLISTEN_ADDR_IPV6 = None\nMASK = False\nTLS_DOMAIN = 'example.org'\nUSERS = {'alice': '"+alice+"'}\n")
+	return e
+}
+
+// mainJob is a Telegram client that reaches the worker from its own address.
+func (e *edgeWithWorker) mainJob(t *testing.T) *mt.Conn {
+	t.Helper()
+	conn := mt.Connect(t, e.client.Dial(lab.Edge4+":443"), mt.Options{Secret: alice})
+	if got := e.worker.Visits.Last(t).Peer; got != conn.LocalAddr().String() {
+		t.Errorf("the worker saw %s, not %s", got, conn.LocalAddr())
+	}
+	return conn
+}
+
+// setting returns the value of a unit's key.
+func setting(t *testing.T, unit, key string) string {
+	t.Helper()
+	m := regexp.MustCompile("(?m)^" + key + "=(.*)$").FindStringSubmatch(unit)
+	if m == nil {
+		t.Fatalf("the unit has no %s", key)
+	}
+	return m[1]
+}

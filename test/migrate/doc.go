@@ -1,0 +1,2 @@
+// Package migrate follows docs/from-workers.md, forwards and back, with real nginx and fake workers.
+package migrate
