@@ -29,7 +29,7 @@ func uploaded(t *testing.T, framing mtproto.Framing, plain []byte, piece int) (f
 		t.Errorf("%d bytes make us hold %d", len(plain), c.packet.len)
 	}
 	for len(frames) < int(l.out.len) {
-		frames = append(frames, l.out.from(len(frames))...)
+		frames = append(frames, l.cursor.seek(&l.out, len(frames))...)
 	}
 	return frames, err
 }

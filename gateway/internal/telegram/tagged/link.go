@@ -46,6 +46,7 @@ type link struct {
 	writer    rpc.Writer
 	out       queue // whole frames, each padded to whole blocks
 	encrypted int   // bytes at the front of out
+	cursor    cursor
 }
 
 // Ready implements relay.Handler. Writing waits for the end of the batch, so

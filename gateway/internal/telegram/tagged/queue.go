@@ -77,13 +77,22 @@ func (q *queue) take(from *queue) {
 	*from = queue{}
 }
 
-// from returns the bytes at an offset, up to the end of their chunk.
-func (q *queue) from(offset int) []byte {
-	c := q.head
-	for ; offset >= c.end-c.start; c = c.next {
-		offset -= c.end - c.start
+// A cursor moves forward through a queue that drops nothing meanwhile. The zero
+// value stands at the start.
+type cursor struct {
+	at     *chunk
+	offset int // of at in the queue
+}
+
+// seek returns the bytes at an offset, up to the end of their chunk.
+func (c *cursor) seek(q *queue, offset int) []byte {
+	if c.at == nil {
+		c.at = q.head
 	}
-	return c.bytes[c.start+offset : c.end]
+	for offset-c.offset >= c.at.end-c.at.start {
+		c.at, c.offset = c.at.next, c.offset+c.at.end-c.at.start
+	}
+	return c.at.bytes[c.at.start+offset-c.offset : c.at.end]
 }
 
 // sum returns the checksum of all but the first skip bytes, which are in one chunk.

@@ -53,8 +53,13 @@ func (l *link) willQueue() {
 }
 
 func (l *link) plainLen() int   { return int(l.out.len) - l.encrypted }
-func (l *link) job() cbc.Job    { return cbc.Job{Stream: l.Send, Data: l.out.from(l.encrypted)} }
 func (l *link) congested() bool { return l.out.chunks >= congestedChunks }
+
+// job returns the next plain bytes. It walks the queue only from where it last
+// looked, which must be forgotten once a send has freed chunks.
+func (l *link) job() cbc.Job {
+	return cbc.Job{Stream: l.Send, Data: l.cursor.seek(&l.out, l.encrypted)}
+}
 
 // flush sends once, and encrypts only when it has to: until then, the bytes may
 // ride along with another link's.
@@ -70,7 +75,7 @@ func (l *link) flush() {
 		l.end(fmt.Errorf("write: %w", errno), reason.LinkLost)
 		return
 	}
-	l.encrypted, l.full = l.encrypted-n, full
+	l.encrypted, l.full, l.cursor = l.encrypted-n, full, cursor{}
 	if l.congested() {
 		return
 	}
