@@ -145,7 +145,8 @@ func TestBadRequestsAreExplainedAndChangeNothing(t *testing.T) {
 func TestMisspeltSettingIsNamedInAWarning(t *testing.T) {
 	b := startBot(t, "")
 	a := b.must("POST", "/v1/users", `{"username": "alice", "data_quota": 5}`)
-	if len(a.Warnings) != 1 || !strings.Contains(a.Warnings[0], `"data_quota"`) {
+	// The second is for any new user, since one of this gateway's pools has no rekey.
+	if len(a.Warnings) != 2 || !strings.Contains(a.Warnings[0], `"data_quota"`) || !strings.Contains(a.Warnings[1], `pool "workers"`) {
 		t.Errorf("warnings: %q", a.Warnings)
 	}
 }

@@ -45,9 +45,10 @@ func TestFromAClone(t *testing.T) {
 			wantText(t, run(t, root, dpkgDeb, "--field", deb(arch), "Version", "Architecture"), "Version: "+version+"\nArchitecture: "+arch)
 			checkStatic(t, root+"/usr/bin/mmgate", machine)
 			checkManAndCompletions(t, root+"/usr")
-			if arch == runtime.GOARCH {
+			switch arch {
+			case runtime.GOARCH:
 				runsTheMainJob(t, root+"/usr", version)
-			} else if arch == "arm64" {
+			case "arm64":
 				wantText(t, run(t, root, lab.Need(t, "qemu-aarch64"), "usr/bin/mmgate", "version"), version)
 			}
 		})
