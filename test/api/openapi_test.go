@@ -56,7 +56,8 @@ func (b *bot) conform(r *http.Request, body string, a answer) {
 	response := doc.Components.Responses["Error"]
 	if op != nil && op.Responses.Status(a.Status) != nil {
 		response, b.called[name] = op.Responses.Status(a.Status), true
-		if len(a.Warnings) == 0 && body != "" {
+		aboutTheBody := func(warning string) bool { return !strings.Contains(warning, "rekey") }
+		if !slices.ContainsFunc(a.Warnings, aboutTheBody) && body != "" {
 			b.fits("the request of "+name, op.RequestBody.Value.Content.Get("application/json").Schema, body)
 		}
 	}
