@@ -38,10 +38,14 @@ func (r Reader) run(ctx context.Context, path string) (*scope, error) {
 	cmd := exec.CommandContext(limited, r.Python, "-B", "-c", dumpScript, absolute)
 	cmd.Dir, cmd.Stdout, cmd.WaitDelay = filepath.Dir(absolute), &answer, time.Second
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, Credential: ownerIfRoot(absolute)}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 
-	err = withoutCapabilities(cmd.Run)
+	var keep uint32
+	if cmd.SysProcAttr.Credential != nil {
+		keep = 1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID // the child loses these two as it stops being root
+	}
+	err = withoutCapabilities(keep, cmd.Run)
 	var exit *exec.ExitError
 	switch {
 	case err == nil:
@@ -87,23 +91,35 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 	return b.data.Write(p)
 }
 
-// withoutCapabilities calls f on a thread that has given up its capabilities and
+// ownerIfRoot returns the file's owner if we are root and the owner is not. Even with no capabilities
+// root may write root's files, so whoever can edit the file could otherwise become root at the next
+// `sudo mmgate check`.
+func ownerIfRoot(path string) *syscall.Credential {
+	var file unix.Stat_t
+	if os.Geteuid() != 0 || unix.Stat(path, &file) != nil || file.Uid == 0 {
+		return nil
+	}
+	const nogroup = 65534
+	return &syscall.Credential{Uid: file.Uid, Gid: cmp.Or(file.Gid, nogroup)}
+}
+
+// withoutCapabilities calls f on a thread that has given up all capabilities but keep, and
 // ends afterwards. A child inherits that state, and no_new_privs keeps it from
 // gaining any at exec, even as root.
-func withoutCapabilities(f func() error) error {
+func withoutCapabilities(keep uint32, f func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
 			// The main thread never ends, and /proc/PID/status speaks for it. Hold it, so that another is taken.
 			defer runtime.UnlockOSThread()
-			done <- withoutCapabilities(f)
+			done <- withoutCapabilities(keep, f)
 			return
 		}
-		var none [2]unix.CapUserData // the ambient set empties with the permitted set
+		left := [2]unix.CapUserData{{Effective: keep, Permitted: keep}} // the ambient set empties with the inheritable set
 		err := errors.Join(
 			unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
-			unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]))
+			unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &left[0]))
 		if err != nil {
 			done <- fmt.Errorf("give up capabilities: %w", err)
 			return

@@ -108,3 +108,25 @@ func TestAProgramIsStoppedAtTheTimeLimit(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestRootRunsAProgramAsItsOwner(t *testing.T) {
+	const owner = 12345
+	path := writeConfig(t, `import os
+status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+USERS = {"%d %d %d" % (os.getuid(), os.getgid(), int(status["CapPrm"], 16)): "$A"}
+`)
+	dir := filepath.Dir(path)
+	if os.Geteuid() != 0 || os.Chown(path, owner, owner) != nil {
+		t.Skip("only the real root can give a file away")
+	}
+	if err := errors.Join(os.Chmod(dir, 0o755), os.Chmod(filepath.Dir(dir), 0o755)); err != nil {
+		t.Fatal(err)
+	}
+	f, err := Reader{Python: "/usr/bin/python3", timeout: 2 * time.Minute}.Read(t.Context(), path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := f.Users[0].Name; got != "12345 12345 0" {
+		t.Errorf("user, group and capabilities are %s", got)
+	}
+}
