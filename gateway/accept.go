@@ -11,17 +11,15 @@ import (
 	"mmgate/transparent"
 )
 
-const (
-	maxAcceptBurst = 64
-	acceptPause    = 50 * time.Millisecond // while descriptors or memory have run out
-)
+// acceptPause is how long a listener rests while descriptors or memory have run out.
+const acceptPause = 50 * time.Millisecond
 
 // tcpPort is a port with an acceptor for each socket.
 type tcpPort []*acceptor
 
 func (g *Gateway) newTCPPort(fds []int) (p tcpPort) {
 	for i, fd := range fds {
-		p = append(p, &acceptor{shard: g.shards[i%len(g.shards)], fd: fd, burst: 1})
+		p = append(p, &acceptor{shard: g.shards[i%len(g.shards)], fd: fd})
 	}
 	return p
 }
@@ -54,8 +52,8 @@ type acceptor struct {
 	in    *entrance // nil while stopped
 	pause relay.Timer
 
-	burst   int           // accepts to try at the next event
-	drained time.Duration // when the queue last gave all that was asked for
+	lastTurn uint64 // at which clients were waiting
+	streak   int    // of such turns before it
 }
 
 func (a *acceptor) serve(in *entrance) {
@@ -93,18 +91,18 @@ func (a *acceptor) stop() {
 	}
 }
 
-// Ready implements relay.Handler. The socket is level-triggered, so a lone client costs one accept
-// and none that fails. The burst grows while clients keep coming faster than the loop turns.
+// Ready implements relay.Handler. An accept that fails costs nearly as much as one that works, so
+// we leave it to the level-triggered socket to say that more clients wait. The number taken at a time
+// doubles for as long as it says so at every turn.
 func (a *acceptor) Ready(int, relay.Events) {
-	const backToBack = 200 * time.Microsecond
-	if a.loop.Now()-a.drained > backToBack && a.burst == 1 {
-		a.accept(1)
-	} else if a.accept(a.burst+1) > a.burst {
-		a.burst = min(2*a.burst, maxAcceptBurst)
-	} else {
-		a.burst = 1
+	const turnsToDouble, mostDoublings = 2, 6
+	if a.streak++; a.loop.Turn() != a.lastTurn+1 {
+		a.streak = 0
 	}
-	a.drained = a.loop.Now()
+	a.lastTurn = a.loop.Turn()
+	if most := 1 << min(a.streak/turnsToDouble, mostDoublings); a.accept(most) < most {
+		a.streak = 0
+	}
 }
 
 // accept takes up to most clients, and returns their number.

@@ -90,6 +90,8 @@ func (s *session) dialTCP(to netip.AddrPort) (int, error) {
 	if s.setup.dial.source == config.SourceTransparent && !s.setup.anonymous {
 		dialer = transparent.Dialer{From: s.client, Mark: netsetup.SocketMark(s.in.era.cfg.Mark, to.Addr(), false)}
 	}
+	// A rekeyed worker gets nothing before the client has answered our ServerHello.
+	dialer.SpeaksFirst = s.setup.input != nil && (s.setup.opened || s.rekeySecret() == nil)
 	fd, moved, err := dialer.TCP(to)
 	if moved {
 		s.g.tally.MovedPorts.Add(1)

@@ -48,7 +48,9 @@ func wildcardEntries(backend netip.AddrPort, mark uint32, idle time.Duration) []
 		return append([]clause{sender.portIs(backend.Port()), receiver.remembered(), receiver.remember()}, then...)
 	}
 	if !inUserNamespace() {
-		out := outputChain("raw", nftables.ChainPriorityRaw, request, reply(h.setSource(backend.Addr())))
+		// A backend that is bound to loopback needs no help, and so pays for no lookup.
+		astray := append([]clause{sender.addrIsNot(backend.Addr())}, reply(h.setSource(backend.Addr()))...)
+		out := outputChain("raw", nftables.ChainPriorityRaw, request, astray)
 		return []entry{flowTable(rewriteTablePrefix, h, backend, mark, idle, out)}
 	}
 
@@ -140,6 +142,12 @@ func (e end) loadPort(into uint32) expr.Any {
 
 func (e end) addrIs(addr netip.Addr) clause {
 	return clause{fmt.Sprintf("%s %v", e.addrName, addr), []expr.Any{e.loadAddr(), equals(addr.AsSlice())}}
+}
+
+func (e end) addrIsNot(addr netip.Addr) clause {
+	return clause{fmt.Sprintf("%s != %v", e.addrName, addr), []expr.Any{
+		e.loadAddr(), &expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: addr.AsSlice()},
+	}}
 }
 
 func (e end) portIs(port uint16) clause {

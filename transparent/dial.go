@@ -29,6 +29,10 @@ type Dialer struct {
 	From netip.AddrPort
 	// Mark is the socket's SO_MARK, or 0 for none.
 	Mark uint32
+	// SpeaksFirst promises that the caller writes as soon as a TCP connection is
+	// made. The handshake's last ACK then travels with those bytes, which saves
+	// a packet; otherwise the backend would hear of the connection late.
+	SpeaksFirst bool
 }
 
 // TCP starts a connection with TCP_NODELAY set. The descriptor becomes writable
@@ -130,6 +134,11 @@ func (d Dialer) connect(fd, kind int, to netip.AddrPort) error {
 	}
 	if kind == unix.SOCK_STREAM {
 		if err := setOption(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1); err != nil {
+			return err
+		}
+	}
+	if kind == unix.SOCK_STREAM && d.SpeaksFirst {
+		if err := setOption(fd, unix.SOL_TCP, unix.TCP_QUICKACK, 0); err != nil {
 			return err
 		}
 	}

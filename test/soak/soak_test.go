@@ -141,7 +141,7 @@ func TestSoak(t *testing.T) {
 	}
 	loops := w.Metric("go_sched_gomaxprocs_threads")
 	gauges := []gauge{
-		{"descriptors", func() float64 { return float64(w.FDs()) }, 8 + 10*loops}, // each loop keeps up to five pipes
+		{"descriptors", func() float64 { return float64(w.FDs()) }, 8 + 4*loops}, // each loop keeps up to two pipes
 		{"goroutines", func() float64 { return w.Metric("go_goroutines") }, 8},
 		// The collector's goal is twice the live heap, which holds pooled buffers and the replay cache.
 		{"heap goal", func() float64 { return w.Metric("go_memstats_next_gc_bytes") }, 24 << 20},

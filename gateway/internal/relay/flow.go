@@ -83,7 +83,7 @@ func (p *Pipe) pump(f, to *flow) bool {
 		if want == 0 {
 			break
 		}
-		if want >= spliceFrom && f.codec == nil && p.splice(f, to, want) {
+		if want >= spliceFrom && f.codec == nil && f.framing == nil && p.splice(f, to, want) {
 			continue
 		}
 		if !p.copy(f, to, want) {

@@ -24,7 +24,8 @@ func (fr *Framing) header(bodyLen int) (h [frameHeaderLen]byte) {
 }
 
 // readFramed reads up to want bytes as whole frames. The kernel scatters the bodies around the gaps
-// for the headers, so nothing is copied again. It also returns the number of bytes read.
+// for the headers, so nothing is copied again, which costs less than splicing each body behind its header.
+// It also returns the number of bytes read.
 func (l *Loop) readFramed(fd int, fr *Framing, want int) (b []byte, n int, errno unix.Errno) {
 	if want <= frameBodyMax {
 		n, errno = Recv(fd, l.scratch[frameHeaderLen:][:want])

@@ -75,6 +75,7 @@ type Loop struct {
 	inbox     inbox
 	now       time.Duration
 	lastEvent time.Duration
+	turn      uint64
 	stopped   bool
 	done      chan struct{}
 
@@ -104,6 +105,9 @@ func (l *Loop) Index() int { return l.opts.Index }
 
 // Now is a monotonic time, the same on all loops, read once for each batch of events.
 func (l *Loop) Now() time.Duration { return l.now }
+
+// Turn counts the batches of events so far.
+func (l *Loop) Turn() uint64 { return l.turn }
 
 // Scratch is the loop's buffer, of at least 256 KiB. Its content is lost at the next call into this package.
 func (l *Loop) Scratch() []byte { return l.scratch }
@@ -171,6 +175,7 @@ func (l *Loop) Run() {
 	yielded := l.now
 	for !l.stopped {
 		n := l.wait(events)
+		l.turn++
 		for _, e := range events[:n] {
 			if s := &l.slots[e.Fd]; s.handler != nil && s.serial == e.Pad {
 				l.ready(s.handler, int(e.Fd), Events(e.Events))

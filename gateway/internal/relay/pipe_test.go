@@ -13,7 +13,7 @@ import (
 func TestBytesArriveWholeOnEveryPath(t *testing.T) {
 	for name, c := range map[string]struct{ coded, framed, noPipes bool }{
 		"spliced": {}, "copied": {noPipes: true}, "recoded": {coded: true},
-		"framed by splice": {framed: true}, "framed by copy": {framed: true, noPipes: true},
+		"framed":             {framed: true},
 		"framed and recoded": {coded: true, framed: true},
 	} {
 		t.Run(name, func(t *testing.T) {

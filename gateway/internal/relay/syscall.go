@@ -32,11 +32,6 @@ func splice(from, to, n int) (int, unix.Errno) {
 	return count(unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(n), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK))
 }
 
-func tee(from, to, n int) bool {
-	copied, _ := count(unix.RawSyscall6(unix.SYS_TEE, uintptr(from), uintptr(to), uintptr(n), unix.SPLICE_F_NONBLOCK, 0, 0))
-	return copied == n
-}
-
 func count(n, _ uintptr, errno unix.Errno) (int, unix.Errno) {
 	if errno != 0 {
 		return 0, errno

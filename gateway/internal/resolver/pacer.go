@@ -1,13 +1,13 @@
 package resolver
 
 import (
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// pacer gives a worker's core away between slices, to other goroutines and to other threads.
+// pacer gives a worker's core away between slices. It keeps its P, of which the gateway has one for
+// each worker: giving that up too would wake an idle thread each time.
 //
 // A low thread priority would do that for free, but a thread that seldom runs would then hold its P,
 // the queue's lock and every stop of the garbage collector for as long as any process wants the core.
@@ -18,7 +18,7 @@ type pacer struct {
 }
 
 const (
-	minSlice  = 40 * time.Microsecond // a pause costs up to 4 µs, when it wakes an idle thread
+	minSlice  = 40 * time.Microsecond
 	maxSlice  = 2 * time.Millisecond
 	waitShare = 4 // a slice is a quarter of the wait before it
 )
@@ -29,9 +29,7 @@ func (p *pacer) pause() {
 	if before.Before(p.keepUntil) {
 		return
 	}
-	// In this order: a loop's thread has to run before its goroutine can ask for our P.
 	_, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	runtime.Gosched()
 	waited := time.Since(before)
 	p.keepUntil = before.Add(waited + min(max(minSlice, waited/waitShare), maxSlice))
 }

@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/relay"
 )
 
 const (
@@ -108,13 +110,19 @@ func (b *batch) receiveRequests(fd int) (n int) {
 	return n
 }
 
-// receiveReplies reads from a backend's socket into the slots that are free.
-func (b *batch) receiveReplies(via *Socket, fd int) ([]slot, unix.Errno) {
+// receiveReplies reads from a backend's socket: into the slots that are free if many is set, else into one.
+func (b *batch) receiveReplies(via *Socket, fd int, many bool) ([]slot, unix.Errno) {
 	if b.via != via || b.used == batchLen {
 		b.flushReplies()
 	}
 	start := b.used
-	n, errno := transfer(unix.SYS_RECVMMSG, fd, b.replies[start:])
+	var n int
+	var errno unix.Errno
+	if many {
+		n, errno = transfer(unix.SYS_RECVMMSG, fd, b.replies[start:])
+	} else if n, errno = relay.Recv(fd, b.slots[start].buffer); errno == 0 {
+		b.replies[start].length, n = uint32(n), 1 //nolint:gosec // at most slotLen
+	}
 	b.via, b.used = via, start+n
 	for i := start; i < b.used; i++ {
 		b.slots[i].payload = b.slots[i].buffer[:b.replies[i].length]
@@ -153,7 +161,7 @@ func (b *batch) send(fd int) (lost int, unreachable bool) {
 	rest, retried := b.out[:b.queued], false
 	b.queued = 0
 	for len(rest) > 0 {
-		n, errno := transfer(unix.SYS_SENDMMSG, fd, rest)
+		n, errno := sendSome(fd, rest)
 		unreachable = unreachable || isUnreachable(errno)
 		switch {
 		case errno == 0:
@@ -167,6 +175,15 @@ func (b *batch) send(fd int) (lost int, unreachable bool) {
 		}
 	}
 	return lost, unreachable
+}
+
+// sendSome is sendmmsg, but for a lone plain datagram, which costs less through send.
+func sendSome(fd int, messages []message) (int, unix.Errno) {
+	if m := &messages[0]; len(messages) == 1 && m.Name == nil && m.Iovlen == 1 {
+		_, errno := relay.Send(fd, unsafe.Slice(m.Iov.Base, m.Iov.Len))
+		return 1, errno
+	}
+	return transfer(unix.SYS_SENDMMSG, fd, messages)
 }
 
 // address makes m go to the sender of to, from the address that it wrote to. A

@@ -10,6 +10,10 @@ import (
 	"mmgate/gateway/internal/relay"
 )
 
+// recvmmsg pays for one more read, which fails, when a reply comes alone. So a flow without bursts
+// takes its replies one at a time, and looks for a burst only this often.
+const tryManyEvery = 16
+
 type flow struct {
 	owner  *Socket
 	origin Origin
@@ -17,6 +21,7 @@ type flow struct {
 	// Only the owner's loop touches these.
 	timer          relay.Timer
 	next, previous *flow
+	singles        uint8 // reads since the last that asked for many replies; it stays 0 while they come in bursts
 
 	// mu is held across each write to route.FD, so that the owner cannot close it,
 	// and the kernel reuse its number, under another loop.
@@ -59,7 +64,10 @@ func (f *flow) forward(s *Socket, requests []slot) (lost int) {
 // Ready implements relay.Handler: the backend has answered, or refused.
 func (f *flow) Ready(fd int, _ relay.Events) {
 	s := f.owner
-	replies, errno := s.batch.receiveReplies(s, fd)
+	replies, errno := s.batch.receiveReplies(s, fd, f.singles == 0)
+	if len(replies) <= 1 {
+		f.singles = (f.singles + 1) % tryManyEvery
+	}
 	if errno != 0 {
 		if isUnreachable(errno) {
 			f.unreachable(fd)
