@@ -137,6 +137,9 @@ func (s *session) warnUnserved(err error) {
 	if r := s.setup.route; r != nil {
 		fields = append(fields, "to", r.name)
 	}
+	if dc := s.setup.dc; dc.DC != 0 {
+		fields = append(fields, "dc", dc.DC, "addresses", dc.Addrs)
+	}
 	s.g.log.Warn(message, fields...)
 }
 
