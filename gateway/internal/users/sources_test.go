@@ -1,6 +1,7 @@
 package users
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -107,5 +108,17 @@ func TestWhichSourceWins(t *testing.T) {
 	reload(Sources{})
 	if d.names() != "cat dan" || d.BySecret(secretOf("dan")).Name() != "dan" || d.view("cat").Secret != secretOf("cat") {
 		t.Errorf("the store's users did not come back: %s", d.names())
+	}
+}
+
+func TestWithNoFileWorkersAreProbedAsTheFirstListedUser(t *testing.T) {
+	t.Parallel()
+	var inline []record.User
+	for i := range 50 {
+		inline = append(inline, record.User{Name: fmt.Sprint("user", 50-i), Secret: [16]byte{byte(i + 1)}, Source: "mmgate.toml"})
+	}
+	d := serve(t, Options{Sources: Sources{Inline: inline}})
+	if got, ok := d.WorkerSecret(8080, ""); !ok || got != inline[0].Secret {
+		t.Errorf("got %s, %v", got.Hex(), ok)
 	}
 }

@@ -22,11 +22,14 @@ func (d *Directory) noteWorkers(r *reading) {
 			}
 		}
 	}
+	if inline := r.sources.Inline; len(workers) == 0 && len(inline) > 0 {
+		workers = append(workers, worker{secret: inline[0].Secret})
+	}
 	d.workers.Store(&workers)
 }
 
 // WorkerSecret returns a secret that the worker at a port or unix socket should
-// have: one from its own file, else from the first file, else that of any user.
+// have: one from its own file, else from the first file, else the config's first, else any user's.
 func (d *Directory) WorkerSecret(port int, socket string) (mtproto.Secret, bool) {
 	workers := *d.workers.Load()
 	for _, w := range workers {
