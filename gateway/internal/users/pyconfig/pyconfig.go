@@ -43,15 +43,6 @@ type Reader struct {
 	timeout time.Duration // zero for runTimeout
 }
 
-// Users reads only the users.
-func (r Reader) Users(ctx context.Context, path string) (users []record.User, warnings []string, err error) {
-	f, err := r.Read(ctx, path)
-	if err != nil {
-		return nil, nil, err
-	}
-	return f.Users, f.Warnings, nil
-}
-
 // Read reads the file at path. Its errors and warnings never hold a secret.
 func (r Reader) Read(ctx context.Context, path string) (*File, error) {
 	source, err := readFile(path)

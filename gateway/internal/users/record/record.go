@@ -67,14 +67,3 @@ func ValidateName(name string) error {
 	}
 	return nil
 }
-
-// ExpiresAt converts t to a value for User.Expires. The zero time is "never".
-func ExpiresAt(t time.Time) int64 {
-	switch {
-	case t.IsZero():
-		return 0
-	case t.Unix() <= 0:
-		return 1 // long past, where 0 would read as "never"
-	}
-	return t.Unix()
-}
