@@ -33,10 +33,13 @@ unshare "$flags" $pids true 2>/dev/null || pids=
 export MMGATE_NETNS=1
 
 # A private /run gives "ip netns add" a place to write, and hides the sockets
-# of the machine's own services. The shell stays, to reap orphans.
+# of the machine's own services. Names are looked up on loopback, so that no
+# query is addressed to the machine's resolver. The shell stays, to reap orphans.
 # shellcheck disable=SC2086
 exec unshare "$flags" $pids sh -euc '
 	ip link set lo up
 	mount -n -t tmpfs -o mode=755 tmpfs /run
+	echo "nameserver 127.0.0.1" >/run/resolv.conf
+	[ ! -e /etc/resolv.conf ] || mount -n --bind /run/resolv.conf /etc/resolv.conf
 	"$@"
 	exit' netns.sh "$@"
