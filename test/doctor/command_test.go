@@ -93,7 +93,7 @@ func TestConfig(t *testing.T) {
 	w.configure(tcp(nobody))
 	w.doctor().wantOnly("warn config", "has changed", "mmgate reload").want("ok backend", backend)
 	w.configure("lops = 2\n" + tcp(backend))
-	w.doctor().wantOnly("fail config", "mmgate.toml:4", "loops")
+	w.doctor().wantOnly("fail config", "mmgate.toml:5", "loops")
 }
 
 func TestAFrozenGateway(t *testing.T) {

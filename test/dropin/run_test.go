@@ -53,7 +53,7 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 		wrap   []string
 		says   string
 	}{
-		"bad config":   {"state_dir = \"state\"\n" + relayTo(9001, "transparnet"), nil, `mmgate.toml:4: pool.p.source: .*write one of "transparent"`},
+		"bad config":   {"state_dir = \"state\"\n" + relayTo(9001, "transparnet"), nil, `mmgate.toml:5: pool.p.source: .*write one of "transparent"`},
 		"port taken":   {strings.Replace(relayTo(9001, "gateway"), "8443", "8000", 1), nil, `:8000.*in use`},
 		"no routing":   {relayTo(9001, "transparent"), withoutCapabilities, setcap},
 		"no borrowing": {"routing = \"off\"\n" + relayTo(9001, "transparent"), withoutCapabilities, setcap},

@@ -86,7 +86,7 @@ func TestBadStartsExitWithTheCure(t *testing.T) {
 		unprivileged bool
 		want         []string
 	}{
-		"unknown key": {config: config{top: `rooting = "off"`}, want: []string{"mmgate.toml:3", "routing"}},
+		"unknown key": {config: config{top: `rooting = "off"`}, want: []string{"mmgate.toml:4", "routing"}},
 		"port taken":  {config: config{tables: fmt.Sprintf("[[listen]]\naddr = %q\nto = \"telegram\"", siteAddr)}, want: []string{siteAddr, "in use"}},
 		"program":     {config: config{tables: "[users]\nfiles = [\"config.py\"]"}, want: []string{"config.py:2", "python"}},
 		"no CAP_NET_ADMIN": {

@@ -98,7 +98,7 @@ func TestAFailedSuccessorLeavesTheOldProcessServing(t *testing.T) {
 
 	r.install(r.real)
 	r.Configure("nonsense = 1\n" + config(""))
-	expectRefusal("mmgate.toml:2")
+	expectRefusal("mmgate.toml:3")
 	r.edge.Listen(":7001")
 	r.edit(":2222", ":7001")
 	expectRefusal("address already in use")

@@ -91,6 +91,9 @@ func checkAccess(l *Listener, t *table) {
 	if slices.ContainsFunc(l.ProxyProtocol, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
 		t.peek("proxy_protocol").warn("trusts every sender, so whoever reaches this port can claim any address; list only your balancers")
 	}
+	if l.HeaderOnly && len(l.ProxyProtocol) == 0 {
+		t.peek("require_proxy_protocol").fail("would refuse every sender; list your balancers in proxy_protocol")
+	}
 	if dynamic := t.peek("allowed_destinations"); len(l.AllowedDestinations) > 0 {
 		if l.Protocol == ProtocolMTProto {
 			dynamic.fail(`an MTProto listener cannot follow a header's destination; set protocol = "tcp" or remove the line`)
@@ -181,14 +184,13 @@ func (c *checker) checkPool(p *Pool) {
 }
 
 func (c *checker) checkServices() {
-	const shortestToken = 16
 	for _, s := range []struct {
 		table   string
 		addr    ListenAddr
 		exposes string
 	}{
 		{"admin", c.Admin.Listen, "its token and users' secrets travel in the clear"},
-		{"metrics", c.Metrics.Listen, "whoever reaches it reads users' names and traffic"},
+		{"metrics", c.Metrics.Listen, "what it serves travels in the clear"},
 		{"verify", c.Verify.Listen, "whoever reaches it can test handshakes and learn users' names"},
 	} {
 		if s.addr.IsZero() {
@@ -200,12 +202,13 @@ func (c *checker) checkServices() {
 			listen.warn("may be open to the internet, and %s; bind it to 127.0.0.1 or a private address", s.exposes)
 		}
 	}
-	switch {
-	case c.Admin.Listen.IsZero():
-	case c.Admin.Token == "":
+	if !c.Admin.Listen.IsZero() && c.Admin.Token == "" {
 		c.key("admin", "listen").fail("the API needs a token on TCP; add token = \"…\", made with `openssl rand -hex 16`")
-	case len(c.Admin.Token) < shortestToken:
-		c.key("admin", "token").warn("is short enough to guess; make one with `openssl rand -hex 16`")
+	}
+	offLoopback := !c.Metrics.Listen.IsZero() && !c.Metrics.Listen.IP.IsLoopback()
+	if offLoopback && c.Metrics.Token == "" && c.key("metrics", "per_user").raw == nil {
+		c.key("metrics", "listen").fail("would show users' names to whoever reaches it; " +
+			"add token = \"…\", or per_user = false to leave the names out, or per_user = true to show them all the same")
 	}
 }
 

@@ -22,6 +22,7 @@ type Config struct {
 	Loops          int    // 0: one per core
 	DrainTimeout   time.Duration
 	UpgradeTimeout time.Duration // how long an old process keeps its connections
+	STUN           []string      // "host:port" of the servers that tell us our public address; empty: none is asked
 
 	Log       Log
 	Listeners []Listener
@@ -62,7 +63,7 @@ type Listener struct {
 	// ProxyProtocol lists the senders that must send a PROXY header.
 	ProxyProtocol []netip.Prefix
 	// HeaderOnly refuses every sender outside ProxyProtocol, instead of taking
-	// it for a client. Only go-mmproxy mode sets it.
+	// it for a client.
 	HeaderOnly bool
 	// SNI maps lower-case names and patterns ("*.example.org", ".example.org",
 	// "www.example.*") to pools.
@@ -180,6 +181,7 @@ type Admin struct {
 type Metrics struct {
 	Listen  ListenAddr // IsZero: off
 	PerUser bool
+	Token   Hidden // without "Bearer "; empty: none is asked for
 }
 
 // Verify is the [verify] table.

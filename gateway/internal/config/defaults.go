@@ -19,6 +19,7 @@ func Default() *Config {
 		Routing:        RoutingAuto,
 		DrainTimeout:   30 * time.Second,
 		UpgradeTimeout: time.Hour,
+		STUN:           []string{"stun.l.google.com:19302", "stun.cloudflare.com:3478"},
 		Log:            Log{Level: slog.LevelInfo, Format: LogText},
 		Pools:          map[string]*Pool{},
 		MTProto: MTProto{

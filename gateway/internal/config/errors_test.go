@@ -88,6 +88,13 @@ var mistakes = []struct {
 	{mtproto + "public_host = \"https://example.org\"", 5, "no scheme"},
 	{mtproto + "[pool.p]\nbackends = \"a:1\"", 1, "has no destination"},
 	{mtproto + "[admin]\nlisten = \"127.0.0.1:9091\"", 6, "needs a token"},
+	{mtproto + "[admin]\ntoken = \"<32 hex digits>\"", 6, "the manual's placeholder"},
+	{mtproto + "[admin]\ntoken = \"Bearer 123456789012345\"", 6, "fewer than 16 characters"},
+	{mtproto + "[metrics]\ntoken = \"hunter2\"", 6, "fewer than 16 characters"},
+	{mtproto + "[metrics]\nlisten = \"10.0.0.1:9090\"", 6, "would show users' names"},
+	{mtproto + "[metrics]\nlisten = \":9090\"", 6, "would show users' names"},
+	{tcp + "require_proxy_protocol = true", 7, "list your balancers"},
+	{"stun = \"stun.example.org\"\n" + tcp, 1, "is not a STUN server"},
 	{mtproto + "[telegram.dc]\ntwo = \"192.0.2.1:443\"", 6, "is not a DC's number"},
 	{mtproto + "[telegram]\npublic_ip = [\"192.0.2.1\", \"192.0.2.2\"]", 6, "two addresses of one family"},
 

@@ -133,7 +133,7 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 	})
 	loopback := netip.MustParseAddr("127.0.0.1")
 	same(t, "services", []any{cfg.Admin, cfg.Metrics, cfg.Verify}, []any{
-		Admin{ListenAddr{loopback, 9091}, "swordfish-swordfish"}, Metrics{ListenAddr{loopback, 9090}, false}, Verify{ListenAddr{loopback, 9999}},
+		Admin{ListenAddr{loopback, 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{loopback, 9090}}, Verify{ListenAddr{loopback, 9999}},
 	})
 	same(t, "fleet", cfg.Fleet, Fleet{"rediss://:swordfish@10.0.0.2:6379/0", "edge-1", "shop", 20 * time.Millisecond, dir + "/ca.pem"})
 	same(t, "limits", cfg.Limits, Limits{1, 2, 3, 4, 5, 6, 7, 64 << 20})
@@ -191,13 +191,24 @@ func TestUnusableFiles(t *testing.T) {
 	}
 }
 
+func TestMetricsOffLoopbackLoadOnceTheOperatorHasChosen(t *testing.T) {
+	for _, choice := range []string{"per_user = false", "per_user = true", `token = "` + someSecret + `"`} {
+		mustParse(t, tcp+"[metrics]\nlisten = \"10.0.0.1:9090\"\n"+choice)
+	}
+}
+
+func TestSTUNServers(t *testing.T) {
+	same(t, "servers", mustParse(t, `stun = ["stun:STUN.example.org:3478", "[2001:db8::1]:19302"]`+"\n"+tcp).STUN,
+		[]string{"stun.example.org:3478", "[2001:db8::1]:19302"})
+	same(t, "an empty list", len(mustParse(t, "stun = []\n"+tcp).STUN), 0)
+}
+
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
-		tcp + `proxy_protocol = "0.0.0.0/0"`:                              ":7: listen.proxy_protocol: trusts every sender",
-		tcp + "[pool.spare]\nbackends = \"127.0.0.1:1\"":                  ":7: pool.spare: no listener leads",
-		tcp + "[metrics]\nlisten = \":9090\"":                             ":8: metrics.listen: may be open to the internet",
-		tcp + "[admin]\nlisten = \"127.0.0.1:9091\"\ntoken = \"hunter2\"": ":9: admin.token: is short",
-		mtproto + `mask_source = "proxy-v1"`:                              ":5: mtproto.mask_source: suits only",
+		tcp + `proxy_protocol = "0.0.0.0/0"`:                    ":7: listen.proxy_protocol: trusts every sender",
+		tcp + "[pool.spare]\nbackends = \"127.0.0.1:1\"":        ":7: pool.spare: no listener leads",
+		tcp + "[metrics]\nlisten = \":9090\"\nper_user = false": ":8: metrics.listen: may be open to the internet",
+		mtproto + `mask_source = "proxy-v1"`:                    ":5: mtproto.mask_source: suits only",
 	} {
 		if got := mustParse(t, text).Warnings; len(got) != 1 || !strings.Contains(got[0], want) {
 			t.Errorf("got %q, want %q", got, want)

@@ -2,10 +2,12 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"net/url"
 	"os"
 	"strings"
+	"unicode/utf8"
 )
 
 // MaxLoops bounds the number of event loops.
@@ -19,6 +21,9 @@ func readConfig(t *table) *Config {
 	read(t.get("loops"), &c.Loops, integer(0, MaxLoops))
 	read(t.get("drain_timeout"), &c.DrainTimeout, duration)
 	read(t.get("upgrade_timeout"), &c.UpgradeTimeout, duration)
+	if servers := t.get("stun"); servers.raw != nil {
+		c.STUN = readList(servers, text(parseSTUNServer))
+	}
 	c.Log.read(t.get("log").table())
 
 	pools := t.get("pool").table()
@@ -59,14 +64,38 @@ func (l *Log) read(t *table) {
 
 func (a *Admin) read(t *table) {
 	read(t.get("listen"), &a.Listen, optional(ParseListenAddr))
-	read(t.get("token"), &a.Token, optional(func(s string) (Hidden, error) {
-		return Hidden(strings.TrimSpace(strings.TrimPrefix(s, "Bearer "))), nil
-	}))
+	read(t.get("token"), &a.Token, optional(parseToken))
 }
 
 func (m *Metrics) read(t *table) {
 	read(t.get("listen"), &m.Listen, optional(ParseListenAddr))
 	read(t.get("per_user"), &m.PerUser, boolean)
+	read(t.get("token"), &m.Token, optional(parseToken))
+}
+
+// parseToken refuses a token that a stranger could guess.
+func parseToken(s string) (Hidden, error) {
+	const shortest, fix = 16, "make one with `openssl rand -hex 16`"
+	token := strings.TrimSpace(strings.TrimPrefix(s, "Bearer "))
+	switch {
+	case strings.HasPrefix(token, "<") && strings.HasSuffix(token, ">"), token == "…":
+		return "", errors.New("is the manual's placeholder; " + fix)
+	case utf8.RuneCountInString(token) < shortest:
+		return "", fmt.Errorf("has fewer than %d characters, so it could be guessed; %s", shortest, fix)
+	}
+	return Hidden(token), nil
+}
+
+// parseSTUNServer also takes the "stun:" prefix with which lists of servers are published.
+func parseSTUNServer(s string) (string, error) {
+	e, err := ParseEndpoint(s)
+	if bare, ok := strings.CutPrefix(s, "stun:"); ok && err != nil {
+		e, err = ParseEndpoint(bare)
+	}
+	if err != nil || e.Unix != "" {
+		return "", fmt.Errorf(`%s is not a STUN server; write it like "stun.example.org:3478"`, quote(s))
+	}
+	return e.String(), nil
 }
 
 func (f *Fleet) read(t *table) {

@@ -47,6 +47,7 @@ func (l *Listener) readAccess(t *table) {
 	} else {
 		l.ProxyProtocol = readList(senders, text(ParsePrefix))
 	}
+	read(t.get("require_proxy_protocol"), &l.HeaderOnly, boolean)
 	l.Allow = readList(t.get("allow"), text(ParsePrefix))
 	l.Deny = readList(t.get("deny"), text(ParsePrefix))
 	l.AllowedDestinations = readList(t.get("allowed_destinations"), text(ParseDestination))

@@ -18,6 +18,7 @@ import (
 var (
 	readyLine    = regexp.MustCompile(`(?m)^ready`)
 	stateDirLine = regexp.MustCompile(`(?m)^\s*state_dir\s*=\s*"(.*?)"`)
+	stunLine     = regexp.MustCompile(`(?m)^\s*stun\s*=`)
 	// A stack trace, whether it ended the process or was logged after a recover.
 	crash = regexp.MustCompile(`(?m)^panic: |^fatal error: |goroutine \d+ \[running`)
 )
@@ -52,11 +53,15 @@ func (h *Host) NewGateway(config string) *Gateway {
 }
 
 // Configure replaces mmgate.toml, and does not reload. A config without
-// state_dir gets one as a new first line.
+// state_dir gets one as a new first line. One without stun gets an empty list
+// before that, so that only a test's own server is ever asked.
 func (g *Gateway) Configure(config string) {
 	g.host.t.Helper()
 	if !stateDirLine.MatchString(config) {
 		config = "state_dir = \"state\"\n" + config
+	}
+	if !stunLine.MatchString(config) {
+		config = "stun = []\n" + config
 	}
 	g.StateDir = stateDirLine.FindStringSubmatch(config)[1]
 	if !filepath.IsAbs(g.StateDir) {
