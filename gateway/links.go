@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 
+	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mtproto"
 )
@@ -25,6 +26,19 @@ func Links(cfg *Config) []string {
 		lines = append(lines, "If clients reach this host by another address than "+host+", set public_host under [mtproto].")
 	}
 	return lines
+}
+
+// linkEntry is all of a link but the secret.
+func linkEntry(cfg *Config) admin.Entry {
+	m := &cfg.MTProto
+	entry := admin.Entry{Port: int(m.PublicPort), Modes: []string{}, Domain: m.Domain, OldDomains: m.Domains}
+	if cfg.ServesMTProto() {
+		entry.Host, entry.HostGuessed = publicHost(cfg)
+		for _, link := range linksFor(cfg, entry.Host, [16]byte{}) {
+			entry.Modes = append(entry.Modes, link.Mode.String())
+		}
+	}
+	return entry
 }
 
 // linksFor returns a secret's link in each mode that is served, the best disguise first.

@@ -8,6 +8,20 @@ import (
 	"mmgate/gateway/internal/mtproto"
 )
 
+// Entry says how clients reach this gateway.
+type Entry = api.Entry
+
+// ownLinks returns a secret's links to this gateway.
+func (s *Server) ownLinks(secret mtproto.Secret) api.Links {
+	return links(s.settings.Load().Entry, secret)
+}
+
+// knownEntry never waits.
+func (s *Server) knownEntry() *api.Entry { return &s.settings.Load().Entry }
+
+// warnOfLinkHost says where the links' host came from, if the operator has to check it.
+func (s *Server) warnOfLinkHost(*Request) {}
+
 func links(entry api.Entry, secret mtproto.Secret) api.Links {
 	url := func(mode mtproto.Mode, domain string) string {
 		return mtproto.Link{Host: entry.Host, Port: entry.Port, Secret: secret, Mode: mode, Domain: domain}.URL()
