@@ -3,17 +3,16 @@ package config
 import (
 	"errors"
 	"fmt"
-	"math"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"mmgate/gateway/api"
 )
 
-// parser turns a decoded TOML value into a setting. Its error gives cause and cure.
+// parser turns a decoded TOML value into a setting. Its error gives the cause and the fix.
 type parser[T any] func(raw any) (T, error)
 
 func kindOf(raw any) string {
@@ -107,22 +106,16 @@ func count(lowest int) parser[int] { return integer(lowest, 100_000_000) }
 
 // duration reads "30s", "1h30m" or "7d". Zero needs no unit.
 func duration(raw any) (time.Duration, error) {
-	const day, longest = 24 * time.Hour, 3650
+	const longest = 3650 * api.Day
 	if n, ok := raw.(int64); ok && n > 0 {
 		return 0, fmt.Errorf(`has no unit; for seconds write "%ds", with the quotes`, n)
-	} else if ok && n == 0 {
-		return 0, nil
 	}
-	s, _ := raw.(string)
-	s = strings.ReplaceAll(s, " ", "")
-	d, err := time.ParseDuration(s)
-	if digits, ok := strings.CutSuffix(s, "d"); ok {
-		var days uint64
-		days, err = strconv.ParseUint(digits, 10, 16)
-		d = time.Duration(days) * day
+	d, err := api.ParseDuration(amount(raw))
+	if err != nil {
+		return 0, fmt.Errorf("is not a length of time; %w", err)
 	}
-	if err != nil || d < 0 || d > longest*day {
-		return 0, errors.New(`is not a length of time from zero to ten years; write it like "500ms", "30s", "1h30m" or "7d"`)
+	if d > longest {
+		return 0, errors.New("is over ten years; write a shorter time")
 	}
 	return d, nil
 }
@@ -138,16 +131,29 @@ func period(raw any) (time.Duration, error) {
 
 // size reads a number of bytes, or a string such as "50GB" or "64MiB".
 func size(raw any) (int64, error) {
-	if n, ok := raw.(int64); ok && n >= 0 {
-		return n, nil
+	n, err := api.ParseSizeIn(amount(raw), "B")
+	if err != nil {
+		return 0, fmt.Errorf("is not a size; %w", err)
+	}
+	return n, nil
+}
+
+// byteRate reads bytes a second, or a string such as "2MB/s" or "10Mbit". It rounds up, since 0 is no limit.
+func byteRate(raw any) (int64, error) {
+	bits, err := api.ParseRateIn(amount(raw), "B/s")
+	if err != nil {
+		return 0, fmt.Errorf("is not a rate; %w", err)
+	}
+	return bits/8 + min(bits%8, 1), nil
+}
+
+// amount returns a string or a whole number as text, and anything else as "".
+func amount(raw any) string {
+	if n, ok := raw.(int64); ok {
+		return strconv.FormatInt(n, 10)
 	}
 	s, _ := raw.(string)
-	n, err := humanize.ParseBytes(strings.TrimSpace(s))
-	// "1,5MB" is one and a half to some people and fifteen to the library.
-	if err != nil || n > math.MaxInt64 || strings.Contains(s, ",") {
-		return 0, errors.New(`is not a size; write a number of bytes, or a string like "1.5MB" or "64MiB", with no comma`)
-	}
-	return int64(n), nil
+	return s
 }
 
 // path makes a path absolute, starting from the document's folder.

@@ -1,62 +1,21 @@
-// Package units reads sizes, rates and dates as people type them, and writes them for people to read.
+// Package units writes sizes, rates and times for people to read, and reads the period of a report.
 package units
 
 import (
-	"errors"
 	"fmt"
-	"math"
-	"regexp"
-	"strconv"
-	"strings"
 
-	"github.com/dustin/go-humanize"
+	"mmgate/gateway/api"
 )
 
-const bitsPerByte = 8
-
-// IsNone reports whether text asks for no limit.
-func IsNone(text string) bool {
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "none", "never", "unlimited", "off":
-		return true
-	}
-	return false
-}
-
-// ParseSize reads "50GB", "1.5 GiB", "500m" or a number of bytes.
-func ParseSize(text string) (int64, error) {
-	n, err := humanize.ParseBytes(strings.TrimSpace(text))
-	// "1,500MB" is one and a half to some people and fifteen hundred to others.
-	if err != nil || n > math.MaxInt64 || strings.Contains(text, ",") {
-		return 0, errors.New("write a size like 50GB, 1.5GiB or none, with no comma")
-	}
-	return int64(n), nil
-}
-
-var rateForm = regexp.MustCompile(`^([0-9.]+ ?(?i:[kmgt]i?)?)((?i:bits?(?:/s)?)|bps|b/s|B/s)$`)
-
-// ParseRate returns bits a second. The unit must say whether it means bits or bytes.
-func ParseRate(text string) (int64, error) {
-	if parts := rateForm.FindStringSubmatch(strings.TrimSpace(text)); parts != nil {
-		n, err := ParseSize(parts[1])
-		if parts[2] == "B/s" {
-			n = min(n, math.MaxInt64/bitsPerByte) * bitsPerByte
-		}
-		if err == nil && n > 0 {
-			return n, nil
-		}
-	}
-	return 0, errors.New("write a rate like 10Mbit (bits a second), 2MB/s (bytes a second) or none")
-}
-
-// ParseCount reads a limit of one or more.
-func ParseCount(text string) (int64, error) {
-	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-	if err != nil || n < 1 {
-		return 0, errors.New("write a whole number from 1 up, or none")
-	}
-	return n, nil
-}
+// The grammar lives in package api.
+var (
+	IsNone      = api.IsNone
+	ParseSize   = api.ParseSize
+	ParseRate   = api.ParseRate
+	ParseCount  = api.ParseCount
+	ParseSpan   = api.ParseSpan
+	ParseMoment = api.ParseMoment
+)
 
 // Size writes bytes with three digits and a decimal prefix, as in "1.50 GB".
 func Size(bytes int64) string { return scaled(float64(bytes), "B") }
