@@ -40,7 +40,16 @@ type Limiter struct {
 	shards [shards]shard
 }
 
+// key is an IPv4 address, or the /64 of an IPv6 one.
 type key [16]byte
+
+func keyOf(ip netip.Addr) key {
+	k := key(ip.As16())
+	if !ip.Unmap().Is4() {
+		clear(k[8:])
+	}
+	return k
+}
 
 type shard struct {
 	mu   sync.Mutex
@@ -71,10 +80,7 @@ func (l *Limiter) Admit(ip netip.Addr, limits Limits) (Slot, Verdict) {
 	if limits == (Limits{}) {
 		return Slot{}, Admitted
 	}
-	k := key(ip.As16())
-	if !ip.Unmap().Is4() {
-		clear(k[8:])
-	}
+	k := keyOf(ip)
 	s := &l.shards[maphash.Comparable(l.seed, k)%shards]
 	s.mu.Lock()
 	defer s.mu.Unlock()
