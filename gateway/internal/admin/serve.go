@@ -9,11 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
+	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/connlimit"
 )
 
 const (
-	maxConns      = 256 // to each HTTP address; more wait in the kernel's queue
 	maxHeader     = 16 << 10
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
@@ -21,6 +22,34 @@ const (
 	// stopGrace is how long requests may go on after their service has stopped.
 	stopGrace = 5 * time.Second
 )
+
+// maxConns is how many connections each HTTP address holds. It shrinks with the
+// descriptor limit, so that no address can use up what another needs.
+func maxConns() int {
+	const least, most, share = 4, 256, 64
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return most
+	}
+	return int(min(max(limit.Cur/share, least), most))
+}
+
+// MaxDescriptors is the most that the connections to all of a Server's services can take.
+func MaxDescriptors() int {
+	const httpAddresses = 3 // the socket, admin.listen and metrics.listen
+	return httpAddresses*maxConns() + maxVerifyConns()
+}
+
+// connKey finds a request's *connlimit.Conn in its context.
+type connKey struct{}
+
+// holdPlace keeps the request's connection from being closed for a newcomer,
+// until it is idle again. Only a request that has passed the token check may call it.
+func (r *Request) holdPlace() {
+	if conn, ok := r.Context().Value(connKey{}).(*connlimit.Conn); ok {
+		conn.Busy()
+	}
+}
 
 // Serve answers HTTP on ln until stop is called. stop closes ln and returns
 // without waiting for requests, so a request may call it.
@@ -32,8 +61,13 @@ func (s *Server) Serve(ln net.Listener, handler http.Handler) (stop func()) {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelWarn),
-		ConnState: func(_ net.Conn, state http.ConnState) {
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+		ConnState: func(conn net.Conn, state http.ConnState) {
 			switch state {
+			case http.StateIdle:
+				conn.(*connlimit.Conn).Idle()
 			case http.StateNew:
 				open.Add(1)
 			case http.StateClosed, http.StateHijacked:
@@ -41,7 +75,7 @@ func (s *Server) Serve(ln net.Listener, handler http.Handler) (stop func()) {
 			}
 		},
 	}
-	ln = netutil.LimitListener(ln, maxConns)
+	ln = connlimit.New(ln, maxConns())
 	stopped, markStopped := context.WithCancel(context.Background())
 	s.services.Go(func() {
 		if err := server.Serve(ln); stopped.Err() == nil && !errors.Is(err, net.ErrClosed) {

@@ -8,18 +8,19 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
-
+	"mmgate/gateway/internal/connlimit"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/resolver"
 )
 
 const (
-	maxVerifyConns = 1024
-	verifyTimeout  = 10 * time.Second // from a request's first byte to its answer
-	acceptPause    = 100 * time.Millisecond
+	verifyTimeout = 10 * time.Second // from a request's first byte to its answer
+	acceptPause   = 100 * time.Millisecond
 )
+
+// maxVerifyConns is larger than maxConns, since each worker keeps a connection open.
+func maxVerifyConns() int { return 4 * maxConns() }
 
 // verdict is the verify service's answer to one opening.
 type verdict struct {
@@ -31,7 +32,7 @@ type verdict struct {
 // ServeVerify tells patched workers whose handshake they have, until stop is
 // called. A request is the 64-byte opening, and its answer is a line of JSON.
 func (s *Server) ServeVerify(ln net.Listener) (stop func()) {
-	ln = netutil.LimitListener(ln, maxVerifyConns)
+	ln = connlimit.New(ln, maxVerifyConns())
 	ctx, cancel := context.WithCancel(context.Background())
 	s.services.Go(func() {
 		var workers sync.WaitGroup
@@ -40,7 +41,7 @@ func (s *Server) ServeVerify(ln net.Listener) (stop func()) {
 			conn, err := ln.Accept()
 			switch {
 			case err == nil:
-				workers.Go(func() { s.serveWorker(ctx, conn) })
+				workers.Go(func() { s.serveWorker(ctx, conn.(*connlimit.Conn)) })
 			case errors.Is(err, net.ErrClosed):
 				return
 			default: // out of descriptors
@@ -55,7 +56,7 @@ func (s *Server) ServeVerify(ln net.Listener) (stop func()) {
 }
 
 // serveWorker waits any time between requests, but not within one.
-func (s *Server) serveWorker(ctx context.Context, conn net.Conn) {
+func (s *Server) serveWorker(ctx context.Context, conn *connlimit.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	var opening mtproto.Header
@@ -68,7 +69,10 @@ func (s *Server) serveWorker(ctx context.Context, conn net.Conn) {
 		if _, err := io.ReadFull(conn, opening[n:]); err != nil {
 			return
 		}
-		if encoder.Encode(s.verify(ctx, opening[:])) != nil {
+		conn.Busy()
+		answer := s.verify(ctx, opening[:])
+		conn.Idle()
+		if err := encoder.Encode(answer); err != nil {
 			return
 		}
 	}
