@@ -10,7 +10,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/telegram/tagged"
@@ -157,19 +156,12 @@ func (a *adminSide) close() {
 }
 
 func adminSettings(cfg *Config) admin.Settings {
-	s := admin.Settings{Token: string(cfg.Admin.Token), UserMetrics: cfg.Metrics.PerUser, Direct: leadsToTelegram(cfg)}
+	s := admin.Settings{Token: string(cfg.Admin.Token), MetricsToken: string(cfg.Metrics.Token), UserMetrics: cfg.Metrics.PerUser, Direct: leadsToTelegram(cfg)}
 	s.Unkeyed = unkeyedPool(cfg)
 	if cfg.Fleet.Redis != "" {
 		s.Edge = cfg.Fleet.Name
 	}
-	m := &cfg.MTProto
-	s.Entry = api.Entry{Port: int(m.PublicPort), Modes: []string{}, Domain: m.Domain, OldDomains: m.Domains}
-	if cfg.ServesMTProto() {
-		s.Entry.Host, s.Entry.HostGuessed = publicHost(cfg)
-		for _, link := range linksFor(cfg, s.Entry.Host, [16]byte{}) {
-			s.Entry.Modes = append(s.Entry.Modes, link.Mode.String())
-		}
-	}
+	s.Entry = linkEntry(cfg)
 	return s
 }
 

@@ -75,6 +75,8 @@ type Edge struct {
 type Entry struct {
 	Host        string   `json:"host"`
 	HostGuessed bool     `json:"host_guessed"`
+	HostLearnt  bool     `json:"host_learnt"`          // by STUN
+	HostError   string   `json:"host_error,omitempty"` // why Host and Modes are empty
 	Port        int      `json:"port"`
 	Modes       []string `json:"modes"`
 	Domain      string   `json:"domain"`

@@ -57,6 +57,7 @@ type EdgeLinks struct {
 	Edge        string `json:"edge"` // "" outside a fleet
 	Alive       bool   `json:"alive"`
 	HostGuessed bool   `json:"host_guessed"` // the edge has no mtproto.public_host
+	HostLearnt  bool   `json:"host_learnt"`  // by STUN
 	Links       Links  `json:"links"`
 }
 

@@ -26,7 +26,7 @@ type edgeInfo struct {
 func (s *Server) EdgeInfo() []byte {
 	live := s.live(edgeBusiest)
 	live.Cores, live.Backends = []api.CPU{}, []api.Backend{}
-	info, _ := json.Marshal(edgeInfo{&s.settings.Load().Entry, &live}) // these types always encode
+	info, _ := json.Marshal(edgeInfo{s.knownEntry(), &live}) // these types always encode
 	return info
 }
 

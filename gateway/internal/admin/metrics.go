@@ -12,7 +12,7 @@ import (
 	"mmgate/gateway/internal/reason"
 )
 
-// maxScrapes is how many scrapes run at once. Others wait.
+// maxScrapes is how many scrapes run at once on TCP, and again on the socket. Others wait.
 const maxScrapes = 4
 
 func (s *Server) newRegistry() *prometheus.Registry {
@@ -27,7 +27,7 @@ func (s *Server) newRegistry() *prometheus.Registry {
 }
 
 func (s *Server) metrics(r *Request) (any, error) {
-	release, err := take(r.Context(), s.scrapes)
+	release, err := take(r.Context(), s.scrapes[r.local])
 	if err != nil {
 		return nil, err
 	}

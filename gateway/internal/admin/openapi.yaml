@@ -145,6 +145,7 @@ paths:
                         edge: {type: string, description: Empty outside a fleet}
                         alive: {type: boolean}
                         host_guessed: {type: boolean, description: The edge has no mtproto.public_host}
+                        host_learnt: {type: boolean, description: The host was learnt by STUN}
                         links: {$ref: "#/components/schemas/Links"}
         default: {$ref: "#/components/responses/Error"}
   /v1/users/{name}/refusals:
@@ -670,6 +671,8 @@ components:
           properties:
             host: {type: string}
             host_guessed: {type: boolean}
+            host_learnt: {type: boolean, description: The host was learnt by STUN}
+            host_error: {type: string, description: Why host and modes are empty}
             port: {type: integer}
             modes: {$ref: "#/components/schemas/Strings"}
             domain: {type: string}

@@ -2,11 +2,15 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +27,7 @@ const (
 type Request struct {
 	*http.Request
 	writer   http.ResponseWriter
+	local    bool // came over the admin socket
 	status   int
 	warnings []string
 }
@@ -54,21 +59,74 @@ func (r *Request) body(limit int64) ([]byte, error) {
 // object reads a body that is a JSON object. An empty body is an empty object.
 func (r *Request) object() (map[string]json.RawMessage, error) {
 	body, err := r.body(maxBody)
-	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
-	if err != nil || len(body) == 0 {
+	if err != nil {
 		return nil, err
+	}
+	return parseObject(body)
+}
+
+func parseObject(body []byte) (map[string]json.RawMessage, error) {
+	fields := map[string]json.RawMessage{}
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
+	if len(body) == 0 {
+		return fields, nil
 	}
 	if !utf8.Valid(body) { // the decoder would quietly change a name
 		return nil, badRequest("the body is not UTF-8")
 	}
-	var fields map[string]json.RawMessage
-	err = json.Unmarshal(body, &fields)
+	err := json.Unmarshal(body, new(json.RawMessage))
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return nil, badRequest("the body is not JSON, at byte %d: %v", syntax.Offset, err)
-	} else if err != nil || fields == nil {
+	}
+	// Decoding into the map would keep only the last of two fields with one name.
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	if first, _ := decoder.Token(); first != json.Delim('{') {
 		return nil, badRequest("the body must be a JSON object")
 	}
+	for decoder.More() {
+		token, _ := decoder.Token() // the syntax has been checked
+		name, _ := token.(string)
+		if _, twice := fields[name]; twice {
+			return nil, badRequest("the field %.64q is given twice", name)
+		}
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return nil, badRequest("the body is not JSON: %v", err)
+		}
+		fields[name] = value
+	}
 	return fields, nil
+}
+
+// checkNoBody passes what HTTP libraries send for nothing: no bytes, {} or null.
+func (r *Request) checkNoBody() error {
+	body, err := r.body(maxBody)
+	if err != nil || string(bytes.TrimSpace(body)) == "null" {
+		return err
+	}
+	fields, err := parseObject(body)
+	if len(fields) > 0 {
+		return badRequest("unknown field %.64q; this route takes no body", slices.Min(slices.Collect(maps.Keys(fields))))
+	}
+	return err
+}
+
+// checkQuery refuses a parameter that is in neither list, and a second value for one of the first.
+func (r *Request) checkQuery(single, repeatable []string) error {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return badRequest("the query is malformed: %v", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		switch {
+		case slices.Contains(repeatable, name):
+		case !slices.Contains(single, name):
+			return badRequest("unknown query parameter %.64q; this route takes %s", name, cmp.Or(strings.Join(slices.Concat(single, repeatable), ", "), "none"))
+		case len(query[name]) > 1:
+			return badRequest("the query parameter %q is given twice", name)
+		}
+	}
+	return nil
 }
 
 // ifMatch returns the revision that a change depends on, or "".
@@ -96,4 +154,10 @@ func (r *Request) wrongMethod(allowed []string) error {
 	list := strings.Join(allowed, ", ")
 	r.writer.Header().Set("Allow", list)
 	return Errorf(http.StatusMethodNotAllowed, "method_not_allowed", "this route takes %s", list)
+}
+
+func (r *Request) unauthorized(key string) error {
+	r.writer.Header().Set("WWW-Authenticate", "Bearer")
+	r.writer.Header().Set("Connection", "close")
+	return Errorf(http.StatusUnauthorized, "unauthorized", "send %s in the Authorization header", key)
 }

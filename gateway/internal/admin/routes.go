@@ -19,6 +19,11 @@ type Route struct {
 	// Handle returns the envelope's data, or a Raw. An *api.Error chooses its own status.
 	Handle func(*Request) (any, error)
 
+	// A published route refuses every query parameter that it does not list.
+	query []string // may be given once
+	lists []string // may be repeated
+	body  bool     // Handle reads a body; other routes refuse one that says anything
+
 	live  bool // needs a running gateway
 	local bool // on the admin socket alone
 }
@@ -32,28 +37,34 @@ func (s *Server) Add(routes ...Route) {
 	}
 }
 
+var (
+	exportParams = []string{"format"}
+	importParams = []string{"overwrite", "dates", "encoding"}
+	usageParams  = []string{"from", "to", "user", "limit", "fleet"}
+)
+
 // publicRoutes are those of openapi.yaml.
 func (s *Server) publicRoutes() []Route {
 	const get, post = http.MethodGet, http.MethodPost
 	return []Route{
 		{Method: get, Path: "/v1/users", Handle: s.listUsers},
-		{Method: post, Path: "/v1/users", Handle: s.createUser},
+		{Method: post, Path: "/v1/users", Handle: s.createUser, body: true},
 		{Method: get, Path: "/v1/users/{name}", Handle: s.getUser},
-		{Method: http.MethodPatch, Path: "/v1/users/{name}", Handle: s.patchUser},
+		{Method: http.MethodPatch, Path: "/v1/users/{name}", Handle: s.patchUser, body: true},
 		{Method: http.MethodDelete, Path: "/v1/users/{name}", Handle: s.deleteUser},
-		{Method: post, Path: "/v1/users/{name}/rotate-secret", Handle: s.rotateSecret},
+		{Method: post, Path: "/v1/users/{name}/rotate-secret", Handle: s.rotateSecret, body: true},
 		{Method: post, Path: "/v1/users/{name}/enable", Handle: s.setEnabled(true)},
 		{Method: post, Path: "/v1/users/{name}/disable", Handle: s.setEnabled(false)},
 		{Method: post, Path: "/v1/users/{name}/reset-quota", Handle: s.resetQuota},
 		{Method: get, Path: "/v1/users/{name}/links", Handle: s.userLinks},
 		{Method: get, Path: "/v1/users/{name}/refusals", Handle: s.refusals, live: true},
-		{Method: get, Path: "/v1/export", Handle: s.exportUsers},
-		{Method: post, Path: "/v1/import", Handle: s.importUsers},
-		{Method: get, Path: "/v1/usage", Handle: s.usage},
+		{Method: get, Path: "/v1/export", Handle: s.exportUsers, query: exportParams},
+		{Method: post, Path: "/v1/import", Handle: s.importUsers, query: importParams, body: true},
+		{Method: get, Path: "/v1/usage", Handle: s.usage, query: usageParams, lists: []string{"by"}},
 
 		{Method: get, Path: "/v1/backends", Handle: s.listBackends, live: true},
-		{Method: post, Path: "/v1/backends/{backend}/drain", Handle: s.setDrained(true), live: true},
-		{Method: post, Path: "/v1/backends/{backend}/resume", Handle: s.setDrained(false), live: true},
+		{Method: post, Path: "/v1/backends/{backend}/drain", Handle: s.setDrained(true), query: []string{"pool"}, live: true},
+		{Method: post, Path: "/v1/backends/{backend}/resume", Handle: s.setDrained(false), query: []string{"pool"}, live: true},
 		{Method: get, Path: "/v1/live", Handle: s.getLive, live: true},
 		{Method: get, Path: "/v1/fleet", Handle: s.getFleet},
 
@@ -74,18 +85,19 @@ func describe(*Request) (any, error) { return rawBytes("application/yaml", openA
 
 // LocalHandler serves every route to whoever can reach it.
 func (s *Server) LocalHandler() http.Handler {
-	return s.handler(func(r *Request) (any, error) { return s.dispatch(r, true) })
+	return s.handler(func(r *Request) (any, error) {
+		r.local = true
+		return s.dispatch(r)
+	})
 }
 
 // TokenHandler serves the published routes to those who have the token.
 func (s *Server) TokenHandler() http.Handler {
 	return s.handler(func(r *Request) (any, error) {
 		if !tokenFits(r.Header.Get("Authorization"), s.settings.Load().Token) {
-			r.writer.Header().Set("WWW-Authenticate", "Bearer")
-			r.writer.Header().Set("Connection", "close") // or strangers could keep every place
-			return nil, Errorf(http.StatusUnauthorized, "unauthorized", "send admin.token in the Authorization header")
+			return nil, r.unauthorized("admin.token")
 		}
-		return s.dispatch(r, false)
+		return s.dispatch(r)
 	})
 }
 
@@ -93,8 +105,14 @@ func (s *Server) TokenHandler() http.Handler {
 // answers on any path, so that a billing script's URL keeps working.
 func (s *Server) MetricsHandler() http.Handler {
 	return s.handler(func(r *Request) (any, error) {
+		if token := s.settings.Load().MetricsToken; token != "" && !tokenFits(r.Header.Get("Authorization"), token) {
+			return nil, r.unauthorized("metrics.token")
+		}
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			return nil, r.wrongMethod([]string{http.MethodGet})
+		}
+		if r.ContentLength == 0 { // a body that never comes must not hold a place
+			r.holdPlace()
 		}
 		return s.metrics(r)
 	})
@@ -112,24 +130,40 @@ func tokenFits(header, token string) bool {
 
 // dispatch finds the route. http.ServeMux would redirect the names "." and "..",
 // miss the name "/", and refuse in plain text.
-func (s *Server) dispatch(r *Request, local bool) (any, error) {
+func (s *Server) dispatch(r *Request) (any, error) {
+	r.holdPlace()
 	segments := strings.Split(strings.TrimSuffix(r.URL.EscapedPath(), "/"), "/")
 	var allowed []string
 	for _, route := range s.routes {
 		switch {
-		case route.local && !local || !route.match(r.Request, segments):
+		case route.local && !r.local || !route.match(r.Request, segments):
 		case route.Method != r.Method && (route.Method != http.MethodGet || r.Method != http.MethodHead):
 			allowed = append(allowed, route.Method)
 		case route.live && s.opts.Gateway == nil:
 			return nil, errNotRunning
-		default:
+		case route.local:
 			return route.Handle(r)
+		default:
+			return route.servePublic(r)
 		}
 	}
 	if allowed != nil {
 		return nil, r.wrongMethod(allowed)
 	}
 	return nil, Errorf(http.StatusNotFound, "not_found", "there is no such route; /v1/openapi.yaml lists them")
+}
+
+// servePublic refuses what the route would ignore, since its sender meant something by it.
+func (route Route) servePublic(r *Request) (any, error) {
+	if err := r.checkQuery(route.query, route.lists); err != nil {
+		return nil, err
+	}
+	if !route.body {
+		if err := r.checkNoBody(); err != nil {
+			return nil, err
+		}
+	}
+	return route.Handle(r)
 }
 
 func (route Route) match(r *http.Request, segments []string) bool {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"mmgate/gateway/api"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/tally"
 	"mmgate/gateway/internal/upstream"
@@ -62,12 +61,13 @@ type Edge struct {
 
 // Settings are what a reload may change.
 type Settings struct {
-	Token       string // for the API on TCP, which refuses everyone without one
-	UserMetrics bool
-	Entry       api.Entry
-	Direct      bool   // clients can go straight to Telegram, with no backend
-	Unkeyed     string // a pool whose workers get the client's own handshake, and so must know its secret
-	Edge        string // this gateway's name in a fleet; "" outside one
+	Token        string // for the API on TCP, which refuses everyone without one
+	MetricsToken string // for metrics.listen, which is open without one
+	UserMetrics  bool
+	Entry        Entry
+	Direct       bool   // clients can go straight to Telegram, with no backend
+	Unkeyed      string // a pool whose workers get the client's own handshake, and so must know its secret
+	Edge         string // this gateway's name in a fleet; "" outside one
 }
 
 // Server answers requests about one gateway.
@@ -78,14 +78,15 @@ type Server struct {
 	routes   []Route
 	registry *prometheus.Registry
 	requests atomic.Uint64
-	scrapes  chan struct{} // a place for each scrape under way
-	importer chan struct{} // likewise for imports
+	scrapes  map[bool]chan struct{} // a place for each scrape under way, by Request.local
+	importer chan struct{}          // a place for the import under way
 	services sync.WaitGroup
 }
 
 // New returns a Server that serves nothing yet.
 func New(opts Options) *Server {
-	s := &Server{opts: opts, started: time.Now(), scrapes: make(chan struct{}, maxScrapes), importer: make(chan struct{}, 1)}
+	s := &Server{opts: opts, started: time.Now(), importer: make(chan struct{}, 1)}
+	s.scrapes = map[bool]chan struct{}{false: make(chan struct{}, maxScrapes), true: make(chan struct{}, maxScrapes)}
 	s.Configure(Settings{})
 	s.routes = s.publicRoutes()
 	if opts.Gateway != nil {

@@ -54,6 +54,7 @@ func (s *Server) createUser(r *Request) (any, error) {
 	if pool := s.settings.Load().Unkeyed; pool != "" {
 		r.Warnf("the link works only if the workers of pool %q have this secret too; add it to their USERS, or set the pool's rekey", pool)
 	}
+	s.warnOfLinkHost(r)
 	r.status = http.StatusCreated
 	return s.credentials(v), nil
 }
@@ -154,7 +155,7 @@ func (s *Server) show(v users.View) api.User {
 		Conns: v.Conns, AddrCount: len(addrs), Addrs: addrs, RecentCount: len(addrs), Recent: addrs,
 		Total: v.Total.Bytes(), Up: v.Total.Up, Down: v.Total.Down, Connects: v.Total.Connects,
 		Used: v.Used, LastReset: lastReset(v),
-		Links: links(s.settings.Load().Entry, v.Secret),
+		Links: s.ownLinks(v.Secret),
 	}
 	if v.Shared {
 		u.Source = "fleet"
