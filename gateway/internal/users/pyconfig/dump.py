@@ -3,6 +3,8 @@
 A failure exits 1 and prints the line, a space and the cause.
 """
 
+from __future__ import annotations
+
 import math
 import os
 import resource
@@ -12,6 +14,7 @@ import traceback
 from collections.abc import Mapping
 
 MAX_MEMORY = 2 << 30
+MAX_ITEMS = 1000
 
 
 def literal(value: object, depth: int = 0) -> str:
@@ -31,7 +34,26 @@ def literal(value: object, depth: int = 0) -> str:
             if isinstance(k, (str, int))
         )
         return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, (tuple, list)) and depth == 0 and len(value) <= MAX_ITEMS:
+        return "[" + ", ".join(literal(item, 1) for item in value) + "]"
     return "b''"
+
+
+def watch_environment(path: str) -> set[str]:
+    """Return a set that gathers the variables which the file asks for in vain."""
+    missing: set[str] = set()
+    get = os.environ.get
+
+    def noting_get(key: str, default: object = None) -> object:
+        caller = sys._getframe(1)
+        if caller.f_code is os.getenv.__code__ and caller.f_back:
+            caller = caller.f_back
+        if caller.f_code.co_filename == path and key not in os.environ:
+            missing.add(key)
+        return get(key, default)
+
+    vars(os.environ)["get"] = noting_get
+    return missing
 
 
 def main(path: str) -> int:
@@ -40,6 +62,7 @@ def main(path: str) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[1] <= MAX_MEMORY:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+        missing = watch_environment(path)
         try:
             settings = runpy.run_path(path)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - all are reported
@@ -49,6 +72,8 @@ def main(path: str) -> int:
                 lines.append(error.lineno or 0)
             answer.write(f"{lines[-1]} {type(error).__name__}: {error}")
             return 1
+        for name in sorted(missing):  # the parser warns of each, as for a plain file
+            answer.write(f"import os; os.getenv({name!a})\n")
         for name, value in settings.items():
             if name.isupper() and name.isascii() and name.isidentifier():
                 answer.write(f"{name} = {literal(value)}\n")

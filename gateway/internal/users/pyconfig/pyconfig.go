@@ -33,7 +33,10 @@ var ErrProgram = errors.New("the file is a program")
 type File struct {
 	Users    []record.User // in the file's order, less those with a bad value
 	Warnings []string      // each starts with the file's name
+	Refused  []string      // those of the Warnings that leave a user out
 	Worker   Worker
+
+	vars *dict
 }
 
 // Reader reads config.py files. The zero value never runs one.

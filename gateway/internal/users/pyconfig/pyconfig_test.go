@@ -19,7 +19,7 @@ import (
 	"mmgate/gateway/internal/users/record"
 )
 
-const hexA, hexB = "0123456789abcdef0123456789abcdef", "fedcba9876543210fedcba9876543210"
+const hexA, hexB = "0123456789abcdef0123456789abcde0", "fedcba9876543210fedcba9876543210"
 
 var expand = strings.NewReplacer("$A", hexA, "$B", hexB).Replace
 
@@ -110,8 +110,7 @@ func TestNamesStayAsWritten(t *testing.T) {
 func TestRepairedSecretsWarn(t *testing.T) {
 	for written, want := range map[string]string{
 		hexA[1:]: hexA, "dd$A": hexA, "EE$A": hexA, "ee$A676f6f676c652e636f6d": hexA, "ee$Agoogle.com": hexA,
-		" $A ": hexA, "$A00": hexA, "01234567-89ab-cdef-0123-456789abcdef": hexA, "12": strings.Repeat("0", 30) + "12",
-		strings.Repeat("0", 32): strings.Repeat("0", 32),
+		" $A ": hexA, "$A00": hexA, "01234567-89ab-cdef-0123-456789abcde0": hexA, "12": strings.Repeat("0", 30) + "12",
 	} {
 		f := mustParse(t, "\nUSERS = {'Юля': '"+written+"'}")
 		if listing(f.Users) != "Юля="+want || len(f.Warnings) != 1 ||
@@ -124,7 +123,7 @@ func TestRepairedSecretsWarn(t *testing.T) {
 func TestOneBadValueRefusesOneUser(t *testing.T) {
 	var good strings.Builder
 	for i := range 2500 {
-		fmt.Fprintf(&good, "'u%d': '%032x', ", i, i+1)
+		fmt.Fprintf(&good, "'u%d': '%032x', ", i, i+2)
 	}
 	t.Parallel()
 	for _, change := range []string{
@@ -132,10 +131,13 @@ func TestOneBadValueRefusesOneUser(t *testing.T) {
 		"USER_DATA_QUOTA = {'bad': '10GB'}", "USER_DATA_QUOTA = {'bad': None}", "USER_DATA_QUOTA = {'bad': float('nan')}",
 		"USER_MAX_TCP_CONNS = {'bad': False}", "USER_MAX_TCP_CONNS = {'bad': [2]}",
 		"USER_EXPIRATIONS = {'bad': '12/31/2030'}", "USER_EXPIRATIONS = {'bad': 1/2/2030}", "USER_EXPIRATIONS = {'bad': ''}",
+		"USERS['bad'] = '0' * 32", "USERS['bad'] = '0' * 31 + '1'", "USERS['bad'] = '1'", "USERS['bad'] = 'dd' + '0123456789ABCDEF' * 2",
+		"USER_DATA_QUOTA = {'Bad': 5}", "USER_EXPIRATIONS = {'bad ': '1/1/2030'}",
 		`USERS['bad\ud800'] = USERS.pop('bad')`, "USERS['bad' * 100] = USERS.pop('bad')",
 	} {
 		f := mustParse(t, "USERS = {'bad': '$A', "+good.String()+"}\n"+change)
-		if len(f.Users) != 2500 || f.Users[0].Name != "u0" || len(f.Warnings) != 1 || !strings.HasPrefix(f.Warnings[0], `config.py:2: user "bad`) {
+		if len(f.Users) != 2500 || f.Users[0].Name != "u0" || len(f.Refused) != 1 || !slices.Equal(f.Warnings, f.Refused) ||
+			!strings.HasPrefix(f.Refused[0], `config.py:2: user "bad`) {
 			t.Errorf("%s: %d users, %q", change, len(f.Users), f.Warnings)
 		}
 	}
@@ -165,10 +167,12 @@ func TestWorkerSettings(t *testing.T) {
 		"MODES = {'secure': true}":                                   func(w *Worker) { w.Modes = mtproto.Secure },
 		"SECURE_ONLY = True":                                         func(w *Worker) { w.Modes = mtproto.Secure | mtproto.TLS },
 		"SECURE_ONLY = False; MODES = {}":                            func(w *Worker) { w.Modes = mtproto.Classic },
+		"MODES = {'tls': False}":                                     func(w *Worker) { w.Modes = mtproto.TLS },
+		"IGNORE_TIME_SKEW = 1":                                       func(w *Worker) { w.IgnoreTimeSkew = true },
 		"TLS_ONLY = 1":                                               func(w *Worker) { w.Modes = mtproto.TLS },
 		"TLS_DOMAIN = 'a.example'":                                   func(w *Worker) { w.TLSDomain, w.MaskHost = "a.example", "a.example" },
 		"AD_TAG = '$A'; LISTEN_ADDR_IPV6 = None":                     func(w *Worker) { w.AdTag, w.UseMiddleProxy, w.ListenIPv6 = tag, true, "" },
-		"SOCKS5_HOST = '::1'; SOCKS5_PORT = '1080'; SOCKS5_USER = 'u'; SOCKS5_PASS = 'p@'": func(w *Worker) { w.SOCKS5 = "socks5://u:p%40@[::1]:1080" },
+		"SOCKS5_HOST = '::1'; SOCKS5_PORT = '1080'; SOCKS5_USER = 'u'; SOCKS5_PASS = 'p@ '": func(w *Worker) { w.SOCKS5 = "socks5://u:p%40%20@[::1]:1080" },
 		"PORT = 70000": func(w *Worker) { w.Faults = []string{"config.py:2: PORT is ignored; write a number from 1 to 65535"} },
 	} {
 		want := defaults
@@ -199,6 +203,8 @@ func TestBrokenFilesNameTheLine(t *testing.T) {
 		"":                                         ":1: USERS is not assigned",
 		"PORT = 1\nUSERS = ['a']":                  ":2: USERS is a list",
 		"USERS = {}\nUSER_DATA_QUOTA = 5":          ":2: USER_DATA_QUOTA is a number",
+		"USERS = {}\nUSER_EXPIRATION = {'a': 1}":   ":2: USER_EXPIRATION is not a setting",
+		"USERS = {}\nuser_data_quota = {'a': 1}":   ":2: user_data_quota is not a setting",
 		"USERS = {}\nUSER_DATA":                    ":2: the line assigns nothing",
 		"\nUSERS = {\n'a': '$A',\n":                ":2: this { is still open",
 		"USERS = {\n'a': '$A'\n'b': '$B'}":         ":3: expected a comma or }",
@@ -274,7 +280,7 @@ func BenchmarkParse100000Users(b *testing.B) {
 	var source strings.Builder
 	source.WriteString("USERS = {\n")
 	for i := range 100_000 {
-		fmt.Fprintf(&source, "    \"user_%d\": \"%032x\",\n", i, i+1)
+		fmt.Fprintf(&source, "    \"user_%d\": \"%032x\",\n", i, i+2)
 	}
 	source.WriteString("}\n")
 	for b.Loop() {

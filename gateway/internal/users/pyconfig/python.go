@@ -60,11 +60,10 @@ func (r Reader) run(ctx context.Context, path string) (*scope, error) {
 	default:
 		return nil, fmt.Errorf("%s: run Python: %w; check the python setting under [users]", path, err)
 	}
-	s, err := evaluate(path, answer.data.Bytes(), os.LookupEnv)
-	if err != nil {
+	s := &scope{path: path, getenv: os.LookupEnv, ran: true}
+	if err := s.evaluate(answer.data.Bytes()); err != nil {
 		return nil, fmt.Errorf("%s: %s printed something other than settings; check the python setting under [users]", path, r.Python)
 	}
-	s.ran = true
 	return s, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -128,5 +129,35 @@ USERS = {"%d %d %d" % (os.getuid(), os.getgid(), int(status["CapPrm"], 16)): "$A
 	}
 	if got := f.Users[0].Name; got != "12345 12345 0" {
 		t.Errorf("user, group and capabilities are %s", got)
+	}
+}
+
+func TestAProgramNeverServesTheStockSecretInPlaceOfAVariable(t *testing.T) {
+	f, err := runConfig(t, `import os, tempfile
+tempfile.gettempdir() # asks for variables of its own
+USERS = {name: os.getenv("NO_SUCH_SECRET", "00000000000000000000000000000001") for name in ["tg"]}
+`)
+	if err != nil || len(f.Users) != 0 || len(f.Warnings) != 2 ||
+		!strings.Contains(f.Refused[0], "publishes") || !strings.Contains(f.Warnings[1], `config.py: the variable "NO_SUCH_SECRET"`) {
+		t.Errorf("%+v, %v", f, err)
+	}
+}
+
+func TestSettingsReadTheSameParsedOrRun(t *testing.T) {
+	const source = `USERS = {}
+USER_DATA_QUOTA = {}
+lower = 1
+A = None; B = True; C = 2 * 60; D = 0.5; E = "я\"\n😀"; F = (16384, 100, "x"); G = [[1]]; USER_IPS = {"a": 1}
+`
+	want := []Setting{{"A", "None", false}, {"B", "True", false}, {"C", "120", false}, {"D", "0.5", false},
+		{"E", `"\u044f\"\n\U0001f600"`, false}, {"F", `(16384, 100, "x",)`, false}, {"G", "", false}, {"USER_IPS", "", true}}
+	for _, text := range []string{source, source + "if A: pass"} {
+		f, err := runConfig(t, text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := f.Settings(); !slices.Equal(got, want) {
+			t.Errorf("%s\ngave %+v", text, got)
+		}
 	}
 }

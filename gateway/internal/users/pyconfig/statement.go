@@ -32,18 +32,24 @@ func (s *scope) warn(line int, format string, args ...any) {
 	}
 }
 
+func evaluate(path string, source []byte, getenv func(string) (string, bool)) (*scope, error) {
+	s := &scope{path: path, getenv: getenv}
+	return s, s.evaluate(source)
+}
+
 // evaluate carries out the file's statements, one by one.
-func evaluate(path string, source []byte, getenv func(string) (string, bool)) (s *scope, err error) {
+func (s *scope) evaluate(source []byte) (err error) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
 		case *fault:
-			cause.path, s, err = path, nil, cause
+			cause.path, err = s.path, cause
 		default:
 			panic(cause)
 		}
 	}()
-	p := parser{scope: &scope{path: path, vars: newDict(), getenv: getenv}, lexer: lexer{rest: decode(source), line: 1}}
+	s.vars = newDict()
+	p := parser{scope: s, lexer: lexer{rest: decode(source), line: 1}}
 	for p.advance(); p.token.kind != endOfFile; p.advance() {
 		p.statement()
 		for p.accept(";") && p.token.kind != endOfLine {
@@ -51,7 +57,7 @@ func evaluate(path string, source []byte, getenv func(string) (string, bool)) (s
 		}
 	}
 	p.lastLine = p.lexer.line
-	return p.scope, nil
+	return nil
 }
 
 var programWords = []string{"if", "for", "while", "with", "try", "def", "class", "async", "await", "lambda",

@@ -1,6 +1,7 @@
 package pyconfig
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net"
@@ -28,6 +29,7 @@ type Worker struct {
 	FastMode                           bool
 	SOCKS5                             string // a URL, which may hold a password
 	MetricsPort                        int
+	IgnoreTimeSkew                     bool
 
 	// Faults names the settings that could not be read and are left at their
 	// defaults. They are apart from File.Warnings, since no user depends on them.
@@ -57,6 +59,7 @@ func (s *scope) worker() Worker {
 		SOCKS5:        c.socks5(),
 		MetricsPort:   c.port("METRICS_PORT", 0),
 	}
+	w.IgnoreTimeSkew = c.flag("IGNORE_TIME_SKEW", false)
 	w.MaskHost = c.text("MASK_HOST", w.TLSDomain)
 	w.UseMiddleProxy = c.flag("USE_MIDDLE_PROXY", !w.AdTag.IsZero()) && w.SOCKS5 == ""
 	w.Faults = c.faults
@@ -118,11 +121,11 @@ func (c *settings) modes() mtproto.Mode {
 	if c.flag("TLS_ONLY", false) {
 		modes &= mtproto.TLS
 	}
-	return modes
+	return cmp.Or(modes, mtproto.TLS) // the worker turns tls on when nothing else is
 }
 
 func (c *settings) adTag() record.AdTag {
-	tag, err := record.ParseAdTag(c.text("AD_TAG", ""))
+	tag, err := record.ParseAdTag(strings.Join(strings.Fields(c.text("AD_TAG", "")), "")) // bytes.fromhex skips spaces
 	if err != nil {
 		c.fault("AD_TAG", "the 32 hex digits that @MTProxybot gave")
 	}
@@ -136,7 +139,11 @@ func (c *settings) socks5() string {
 	}
 	u := url.URL{Scheme: "socks5", Host: net.JoinHostPort(host, strconv.Itoa(port))}
 	if user := c.text("SOCKS5_USER", ""); user != "" {
-		u.User = url.UserPassword(user, c.text("SOCKS5_PASS", ""))
+		password := c.text("SOCKS5_PASS", "")
+		if e, _ := c.vars.get("SOCKS5_PASS"); password != "" {
+			password, _ = e.value.(string) // spaces around it are part of it
+		}
+		u.User = url.UserPassword(user, password)
 	}
 	return u.String()
 }

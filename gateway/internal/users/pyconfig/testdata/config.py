@@ -6,7 +6,7 @@ PORT = int(os.environ.get("WORKER_PORT", "8080"))
 
 # имя -> секрет
 USERS = {
-    "alice": "0123456789abcdef0123456789abcdef",  # оплачено
+    "alice": "0123456789abcdef0123456789abcde0",  # оплачено
     "Юля": "fedcba9876543210fedcba9876543210",
     # "gone": "ffffffffffffffffffffffffffffffff",
 }
