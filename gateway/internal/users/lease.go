@@ -26,6 +26,7 @@ type Lease struct {
 	bill     *bill
 	turns    [2]turn
 	reserved [2]int32 // quota set aside by Allow until Spend
+	held     int64    // quota set aside by Hold until Bill
 
 	// Guarded by the account's lock.
 	prev, next *Lease
@@ -82,27 +83,57 @@ func (l *Lease) Allow(isUp bool, want int) (n int, wait time.Duration) {
 // Spend bills n bytes and gives back the rest of what Allow reserved. Bytes that
 // were not asked for are billed too, and slow down those that follow.
 func (l *Lease) Spend(isUp bool, n int) {
-	lv := l.live
-	if lv == nil {
+	if l.live != nil {
+		l.count(direction(isUp), n)
+		l.endTurn(direction(isUp), n)
+	}
+}
+
+// Hold is Spend for bytes that have yet to leave the gateway. They count against
+// the rate and stay reserved in the quota, but only Bill bills them.
+func (l *Lease) Hold(isUp bool, n int) {
+	if lv := l.live; lv != nil {
+		n = max(n, 0)
+		l.held += int64(n)
+		lv.reserved.Add(int64(n))
+		l.endTurn(direction(isUp), n)
+	}
+}
+
+// Bill bills n of the bytes that Hold set aside. Release gives back the others.
+func (l *Lease) Bill(isUp bool, n int) {
+	if lv := l.live; lv != nil && n > 0 {
+		l.count(direction(isUp), n)
+		freed := min(int64(n), l.held)
+		l.held -= freed
+		lv.reserved.Add(-freed)
+	}
+}
+
+// count adds n bytes to the bill and to the quota's use.
+func (l *Lease) count(dir, n int) {
+	if n <= 0 {
 		return
 	}
-	dir := direction(isUp)
-	if n > 0 {
-		if l.bill == nil {
-			l.BillTo("")
-		}
-		l.bill.bytes[dir].Add(int64(n))
-		if lv.spent.Add(int64(n)) >= lv.alarm.Load() {
-			lv.ring()
-		}
-		lv.enqueue(dirty)
+	if l.bill == nil {
+		l.BillTo("")
 	}
-	if lv.metered.Load() || l.reserved[dir] != 0 {
+	lv := l.live
+	l.bill.bytes[dir].Add(int64(n))
+	if lv.spent.Add(int64(n)) >= lv.alarm.Load() {
+		lv.ring()
+	}
+	lv.enqueue(dirty)
+	if lv.pace[dir].rate.Load() != 0 && lv.account.dir.sharing.Load() {
+		lv.enqueue(urgent) // see shareRate
+	}
+}
+
+// endTurn gives back what Allow reserved, and counts n bytes against the rate.
+func (l *Lease) endTurn(dir, n int) {
+	if lv := l.live; lv.metered.Load() || l.reserved[dir] != 0 {
 		l.unreserve(dir)
 		lv.pace[dir].settle(&l.turns[dir], n, monotonic)
-		if n > 0 && lv.pace[dir].rate.Load() != 0 && lv.account.dir.sharing.Load() {
-			lv.enqueue(urgent) // see shareRate
-		}
 	}
 }
 
@@ -142,6 +173,7 @@ func (l *Lease) Release() {
 		l.unreserve(dir)
 		lv.pace[dir].settle(&l.turns[dir], 0, monotonic)
 	}
+	lv.reserved.Add(-l.held)
 	lv.account.mu.Lock()
 	defer lv.account.mu.Unlock()
 	if l.bill == nil {

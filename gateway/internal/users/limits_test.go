@@ -147,6 +147,23 @@ func TestQuotaIsExactOverManyConnections(t *testing.T) {
 	}
 }
 
+func TestHeldBytesAreBilledOnlyOnceTheyHaveLeft(t *testing.T) {
+	t.Parallel()
+	d := serve(t, Options{})
+	d.add("ann", func(u *record.User) { u.Quota = record.LimitOf(1000) })
+	stalled, other := d.connect("ann", home), d.connect("ann", home)
+	n, _ := stalled.Allow(false, 700)
+	stalled.Hold(false, n)
+	stalled.Bill(false, 200)
+	if n, _ := other.Allow(false, 1000); n != 300 || d.view("ann").Used != 200 {
+		t.Errorf("beside held bytes: allowed %d, billed %d", n, d.view("ann").Used)
+	}
+	stalled.Release()
+	if moved := other.drain(); moved != 800 || d.view("ann").Used != 1000 {
+		t.Errorf("after a release: moved %d, billed %d", moved, d.view("ann").Used)
+	}
+}
+
 func TestQuotaStartsAfreshByItself(t *testing.T) {
 	t.Parallel()
 	wall, path := clockAt(t, "2030-01-30 23:59:00"), storePath(t)
