@@ -191,7 +191,7 @@ func (c *checker) checkServices() {
 	}{
 		{"admin", c.Admin.Listen, "its token and users' secrets travel in the clear"},
 		{"metrics", c.Metrics.Listen, "what it serves travels in the clear"},
-		{"verify", c.Verify.Listen, "whoever reaches it can test handshakes and learn users' names"},
+		{"verify", c.Verify.Listen, "users' names travel in the clear"},
 	} {
 		if s.addr.IsZero() {
 			continue
@@ -205,8 +205,11 @@ func (c *checker) checkServices() {
 	if !c.Admin.Listen.IsZero() && c.Admin.Token == "" {
 		c.key("admin", "listen").fail("the API needs a token on TCP; add token = \"…\", made with `openssl rand -hex 16`")
 	}
-	offLoopback := !c.Metrics.Listen.IsZero() && !c.Metrics.Listen.IP.IsLoopback()
-	if offLoopback && c.Metrics.Token == "" && c.key("metrics", "per_user").raw == nil {
+	offLoopback := func(a ListenAddr) bool { return !a.IsZero() && !a.IP.IsLoopback() }
+	if offLoopback(c.Verify.Listen) && len(c.Verify.Allow) == 0 {
+		c.key("verify", "listen").fail(`would tell users' names to whoever reaches it; list your workers' hosts, like allow = ["10.0.0.0/24"]`)
+	}
+	if offLoopback(c.Metrics.Listen) && c.Metrics.Token == "" && c.key("metrics", "per_user").raw == nil {
 		c.key("metrics", "listen").fail("would show users' names to whoever reaches it; " +
 			"add token = \"…\", or per_user = false to leave the names out, or per_user = true to show them all the same")
 	}

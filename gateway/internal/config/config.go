@@ -186,7 +186,8 @@ type Metrics struct {
 
 // Verify is the [verify] table.
 type Verify struct {
-	Listen ListenAddr // IsZero: off
+	Listen ListenAddr     // IsZero: off
+	Allow  []netip.Prefix // who may ask, besides loopback
 }
 
 // Fleet is the [fleet] table.

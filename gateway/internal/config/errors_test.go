@@ -93,6 +93,7 @@ var mistakes = []struct {
 	{mtproto + "[metrics]\ntoken = \"hunter2\"", 6, "fewer than 16 characters"},
 	{mtproto + "[metrics]\nlisten = \"10.0.0.1:9090\"", 6, "would show users' names"},
 	{mtproto + "[metrics]\nlisten = \":9090\"", 6, "would show users' names"},
+	{mtproto + "[verify]\nlisten = \"10.0.0.1:9999\"", 6, "would tell users' names"},
 	{tcp + "require_proxy_protocol = true", 7, "list your balancers"},
 	{"stun = \"stun.example.org\"\n" + tcp, 1, "is not a STUN server"},
 	{mtproto + "[telegram.dc]\ntwo = \"192.0.2.1:443\"", 6, "is not a DC's number"},

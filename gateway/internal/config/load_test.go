@@ -133,7 +133,7 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 	})
 	loopback := netip.MustParseAddr("127.0.0.1")
 	same(t, "services", []any{cfg.Admin, cfg.Metrics, cfg.Verify}, []any{
-		Admin{ListenAddr{loopback, 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{loopback, 9090}}, Verify{ListenAddr{loopback, 9999}},
+		Admin{ListenAddr{loopback, 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{loopback, 9090}}, Verify{Listen: ListenAddr{loopback, 9999}},
 	})
 	same(t, "fleet", cfg.Fleet, Fleet{"rediss://:swordfish@10.0.0.2:6379/0", "edge-1", "shop", 20 * time.Millisecond, dir + "/ca.pem"})
 	same(t, "limits", cfg.Limits, Limits{1, 2, 3, 4, 5, 6, 7, 64 << 20})

@@ -48,7 +48,7 @@ func readConfig(t *table) *Config {
 	c.Telegram.read(t.get("telegram").table())
 	c.Admin.read(t.get("admin").table())
 	c.Metrics.read(t.get("metrics").table())
-	read(t.get("verify").table().get("listen"), &c.Verify.Listen, optional(ParseListenAddr))
+	c.Verify.read(t.get("verify").table())
 	c.Fleet.read(t.get("fleet").table())
 	c.Limits.read(t.get("limits").table())
 	return c
@@ -96,6 +96,11 @@ func parseSTUNServer(s string) (string, error) {
 		return "", fmt.Errorf(`%s is not a STUN server; write it like "stun.example.org:3478"`, quote(s))
 	}
 	return e.String(), nil
+}
+
+func (v *Verify) read(t *table) {
+	read(t.get("listen"), &v.Listen, optional(ParseListenAddr))
+	v.Allow = readList(t.get("allow"), text(ParsePrefix))
 }
 
 func (f *Fleet) read(t *table) {
