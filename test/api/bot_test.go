@@ -12,12 +12,12 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
-// A bot drives a shop through its API. Every answer that it gets is held against the OpenAPI file.
+// A bot drives a bed through its API. Every answer that it gets is held against the OpenAPI file.
 type bot struct {
-	*shop.Shop
+	*testbed.Bed
 	t      *testing.T
 	http   *http.Client // nil for the admin socket
 	base   string
@@ -27,7 +27,7 @@ type bot struct {
 
 func newBot(t *testing.T, tables string) *bot {
 	t.Parallel()
-	return &bot{Shop: shop.New(t, tables), t: t, base: "http://mmgate", header: http.Header{}, called: map[string]bool{}}
+	return &bot{Bed: testbed.EveryPath(t, tables), t: t, base: "http://mmgate", header: http.Header{}, called: map[string]bool{}}
 }
 
 func startBot(t *testing.T, tables string) *bot {
@@ -149,9 +149,9 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 }
 
 // forEachWay runs a test with a gateway of its own for each way.
-func forEachWay(t *testing.T, test func(*testing.T, *bot, shop.Way)) {
+func forEachWay(t *testing.T, test func(*testing.T, *bot, testbed.Path)) {
 	t.Parallel()
-	for _, way := range shop.Ways {
+	for _, way := range testbed.Paths {
 		t.Run(way.Name, func(t *testing.T) { test(t, startBot(t, ""), way) })
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 // startWithFile starts a gateway whose users are in config.py.
@@ -51,7 +51,7 @@ func TestBadFileKeepsTheLastGoodUsers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := startWithFile(t, usersFile("alice"))
-			c := b.Connect(shop.Spliced, "alice")
+			c := b.Connect(testbed.Spliced, "alice")
 			lab.Check(t, os.WriteFile(filepath.Join(b.Dir, "config.py"), []byte(bad.text), 0o600))
 			b.WaitLog(bad.place)
 			b.WaitMetric(1, "mmgate_user_files_failing")
@@ -61,12 +61,12 @@ func TestBadFileKeepsTheLastGoodUsers(t *testing.T) {
 				t.Errorf("health warns of %q, want the file", warnings)
 			}
 			lab.Check(t, c.Echo(100))
-			b.Connect(shop.Direct, "alice")
+			b.Connect(testbed.Direct, "alice")
 			equal(t, "users", b.Metric("mmgate_users"), 1)
 			equal(t, "the all-zero secret is served", b.Serves(strings.Repeat("0", 32)), false)
 
 			b.Write("config.py", usersFile("bob"))
-			shop.WantCut(t, c)
+			testbed.WantCut(t, c)
 			b.waitServed("bob")
 			b.WaitMetric(0, "mmgate_user_files_failing")
 		})
@@ -109,16 +109,16 @@ func TestOneBadValueAmongManyRefusesThatUserAlone(t *testing.T) {
 	b.WaitLog("user_7")
 	equal(t, "the user with the bad quota is served", b.Serves(mt.Secret("user_7")), false)
 	equal(t, "the next one's quota", *b.user("user_8").Quota, 10<<30)
-	b.Connect(shop.Rekeyed, "user_2499")
+	b.Connect(testbed.Rekeyed, "user_2499")
 }
 
 func TestRemovedCustomersRetriesCostLittleAndLockNobodyOut(t *testing.T) {
 	const retries = 50
 	others := manyUsers(2500)
 	b := startWithFile(t, usersFile(append(others, "gone")...))
-	c := b.Connect(shop.Direct, "gone")
+	c := b.Connect(testbed.Direct, "gone")
 	b.Write("config.py", usersFile(others...))
-	shop.WantCut(t, c)
+	testbed.WantCut(t, c)
 	b.WaitMetric(float64(len(others)), "mmgate_users")
 	before := b.Metric("mmgate_scans_total")
 	for range retries {
@@ -127,7 +127,7 @@ func TestRemovedCustomersRetriesCostLittleAndLockNobodyOut(t *testing.T) {
 	if scans := b.Metric("mmgate_scans_total") - before; scans > retries/10 {
 		t.Errorf("%d retries cost %v scans", retries, scans)
 	}
-	b.Connect(shop.Direct, "user_1234") // from the same address
+	b.Connect(testbed.Direct, "user_1234") // from the same address
 }
 
 func TestChangeToAFilesUserIsRefusedWithTheFilesName(t *testing.T) {
@@ -138,11 +138,11 @@ func TestChangeToAFilesUserIsRefusedWithTheFilesName(t *testing.T) {
 	b.refused("POST", "/v1/users/alice/disable", "", 409, "file_owned", path)
 	b.refused("PATCH", "/v1/users/alice", `{"max_tcp_conns": 5}`, 409, "file_owned", path)
 	b.must("POST", "/v1/users/alice/reset-quota", "")
-	b.Connect(shop.Spliced, "alice")
-	b.WantRefused(shop.Spliced, "", "alice", "user_connections")
+	b.Connect(testbed.Spliced, "alice")
+	b.WantRefused(testbed.Spliced, "", "alice", "user_connections")
 
 	b.add("bob")
 	b.Write("config.py", usersFile("carol"))
 	b.waitServed("carol")
-	b.Connect(shop.Direct, "bob")
+	b.Connect(testbed.Direct, "bob")
 }

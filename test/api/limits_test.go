@@ -12,14 +12,14 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 // overshoot is how far the manual lets a user go past a quota.
 const overshoot = 1_000_000
 
 func TestBilledBytesAreTheClientsOwnCount(t *testing.T) {
-	forEachWay(t, func(t *testing.T, b *bot, way shop.Way) {
+	forEachWay(t, func(t *testing.T, b *bot, way testbed.Path) {
 		b.add("alice")
 		var up, down int64
 		for _, size := range []int{100, 70_001, 1_500_000} {
@@ -45,7 +45,7 @@ func TestBilledBytesAreTheClientsOwnCount(t *testing.T) {
 
 func TestQuotaCutsABulkTransfer(t *testing.T) {
 	const quota, size = 100_000, 10 << 20
-	forEachWay(t, func(t *testing.T, b *bot, way shop.Way) {
+	forEachWay(t, func(t *testing.T, b *bot, way testbed.Path) {
 		for name, move := range map[string]func(*mt.Conn, int) error{"alice": (*mt.Conn).Download, "bob": (*mt.Conn).Upload} {
 			b.add(name, fmt.Sprint(`"data_quota_bytes": `, quota))
 			idle, busy := b.Connect(way, name), []*mt.Conn{b.Connect(way, name), b.Connect(way, name), b.Connect(way, name)}
@@ -55,7 +55,7 @@ func TestQuotaCutsABulkTransfer(t *testing.T) {
 					t.Errorf("%s moved %d bytes on a quota of %d", name, size, quota)
 				}
 			})
-			shop.WantCut(t, idle)
+			testbed.WantCut(t, idle)
 			b.waitConns(name, 0)
 			for _, c := range busy {
 				received += c.WireReceived.Load()
@@ -81,7 +81,7 @@ func atOnce(conns []*mt.Conn, do func(*mt.Conn)) {
 func TestRateIsSharedByAUsersConnections(t *testing.T) {
 	// Each of two connections moves half a second's worth. Alone it would be done in that time.
 	const rate, least = 200_000, 700 * time.Millisecond
-	forEachWay(t, func(t *testing.T, b *bot, way shop.Way) {
+	forEachWay(t, func(t *testing.T, b *bot, way testbed.Path) {
 		b.add("alice", fmt.Sprintf(`"rate_limit_down_bps": %d`, rate*8))
 		b.add("bob", fmt.Sprintf(`"rate_limit_up_bps": %d`, rate*8))
 		for name, move := range map[string]func(*mt.Conn, int) error{"alice": (*mt.Conn).Download, "bob": (*mt.Conn).Upload} {
@@ -102,8 +102,8 @@ func TestRateIsSharedByAUsersConnections(t *testing.T) {
 func TestConnectionLimitHoldsOverAllWorkersAndListeners(t *testing.T) {
 	b := startBot(t, "")
 	b.add("alice", `"max_tcp_conns": 2`)
-	first, second := b.Connect(shop.Spliced, "alice"), b.Connect(shop.Spliced, "alice")
-	for _, way := range shop.Ways {
+	first, second := b.Connect(testbed.Spliced, "alice"), b.Connect(testbed.Spliced, "alice")
+	for _, way := range testbed.Paths {
 		b.WantRefused(way, "", "alice", "user_connections")
 	}
 	lab.Check(t, second.Echo(100))
@@ -112,11 +112,11 @@ func TestConnectionLimitHoldsOverAllWorkersAndListeners(t *testing.T) {
 		Reason, Client string
 		Count          int
 	}](b, "/v1/users/alice/refusals")
-	equal(t, "refusals", fmt.Sprint(refusals), fmt.Sprintf("[{user_connections %s %d}]", lab.Client4, len(shop.Ways)))
+	equal(t, "refusals", fmt.Sprint(refusals), fmt.Sprintf("[{user_connections %s %d}]", lab.Client4, len(testbed.Paths)))
 
 	first.Close()
 	b.waitConns("alice", 1)
-	b.Connect(shop.Rekeyed, "alice")
+	b.Connect(testbed.Rekeyed, "alice")
 }
 
 func TestAddressLimit(t *testing.T) {
@@ -125,13 +125,13 @@ func TestAddressLimit(t *testing.T) {
 	b.Client.Own(elsewhere)
 	b.add("alice", `"max_unique_ips": 1`)
 	var home []*mt.Conn
-	for _, way := range shop.Ways {
+	for _, way := range testbed.Paths {
 		home = append(home, b.Connect(way, "alice"))
 		b.WantRefused(way, elsewhere, "alice", "user_addresses")
 	}
 	atOnce(home, func(c *mt.Conn) { c.Close() })
 	b.waitConns("alice", 0)
-	_, err := b.Dial(shop.Spliced, elsewhere, mt.Secret("alice"))
+	_, err := b.Dial(testbed.Spliced, elsewhere, mt.Secret("alice"))
 	lab.Check(t, err)
 }
 
@@ -151,16 +151,16 @@ func TestRevocationCutsLiveConnections(t *testing.T) {
 			b.add("alice")
 			b.add("bob")
 			var cut []*mt.Conn
-			for _, way := range shop.Ways {
+			for _, way := range testbed.Paths {
 				idle, stalled := b.Connect(way, "alice"), b.Connect(way, "alice")
 				lab.Check(t, stalled.AskDownload(64<<20))
 				cut = append(cut, idle, stalled)
 			}
-			bystander := b.Connect(shop.Spliced, "bob")
+			bystander := b.Connect(testbed.Spliced, "bob")
 			revoke(b)
 			b.WaitMetric(float64(len(cut)), "mmgate_refused_total", fmt.Sprintf("reason=%q", reason))
 			for _, c := range cut {
-				shop.WantCut(t, c)
+				testbed.WantCut(t, c)
 			}
 			lab.Check(t, bystander.Echo(100))
 			equal(t, "served again", b.Serves(mt.Secret("alice")), false)
@@ -171,7 +171,7 @@ func TestRevocationCutsLiveConnections(t *testing.T) {
 func TestReplayReachesNoOtherWorker(t *testing.T) {
 	b := startBot(t, "")
 	b.add("alice")
-	opening, addr := mt.NewOpening(mt.Options{Secret: mt.Secret("alice")}), lab.Addr(lab.Edge4, shop.Spliced.Port)
+	opening, addr := mt.NewOpening(mt.Options{Secret: mt.Secret("alice")}), lab.Addr(lab.Edge4, testbed.Spliced.Port)
 	c, err := opening.Open(b.Client.Dial(addr))
 	lab.Check(t, err)
 	lab.Check(t, c.Echo(100))
@@ -187,14 +187,14 @@ func TestReplayReachesNoOtherWorker(t *testing.T) {
 func TestFrozenWorkerGetsNoClients(t *testing.T) {
 	b := newBot(t, "")
 	b.Write("config8080.py", fmt.Sprintf("PORT = 8080\nUSERS = {'alice': %q}", mt.Secret("alice")))
-	b.Configure(strings.Replace(shop.Config("[users]\nfiles = [\"config8080.py\"]"), `health = "off"`, `health_timeout = "5s"`, 1))
+	b.Configure(strings.Replace(testbed.EveryPathConfig("[users]\nfiles = [\"config8080.py\"]"), `health = "off"`, `health_timeout = "5s"`, 1))
 	b.Start()
 	b.Workers[0].Freeze()
 	lab.EventuallyEqual(t, "the backends' states", "[{up} {down} {up} {up} {up}]", func() string {
 		return fmt.Sprint(get[[]struct{ State string }](b, "/v1/backends"))
 	})
 	for range 2 * len(b.Workers) {
-		b.Connect(shop.Spliced, "alice")
+		b.Connect(testbed.Spliced, "alice")
 	}
 	b.Workers[0].Thaw()
 	b.WaitMetric(1, "mmgate_backend_up", `backend="127.0.0.1:8080"`)
@@ -204,14 +204,14 @@ func TestKillLosesNoChangeAndNoFlushedUsage(t *testing.T) {
 	b := startBot(t, "")
 	b.add("alice", `"data_quota_bytes": 500000`)
 	b.add("gone")
-	c := b.Connect(shop.Spliced, "alice")
+	c := b.Connect(testbed.Spliced, "alice")
 	lab.Check(t, c.Download(400_000))
 
 	// With the socket out of the way a command reads the store, and so shows what the gateway has saved unasked.
 	socket := filepath.Join(b.StateDir, "admin.sock")
 	lab.Check(t, os.Rename(socket, socket+".away"))
 	lab.Eventually(t, "the usage to be saved", func() bool {
-		return strings.Contains(b.Cmd("stats", "--json"), fmt.Sprintf(`"total_octets": %d,`, shop.WireBytes(c)))
+		return strings.Contains(b.Cmd("stats", "--json"), fmt.Sprintf(`"total_octets": %d,`, testbed.WireBytes(c)))
 	})
 	lab.Check(t, os.Rename(socket+".away", socket))
 	b.add("bob", `"enabled": false`)
@@ -223,8 +223,8 @@ func TestKillLosesNoChangeAndNoFlushedUsage(t *testing.T) {
 	if !slices.EqualFunc(all, []string{"alice ok", "bob disabled"}, func(u user, want string) bool { return u.Name+" "+u.Status == want }) {
 		t.Fatalf("users after the kill: %+v", all)
 	}
-	equal(t, "used", all[0].Used, shop.WireBytes(c))
-	if b.Connect(shop.Spliced, "alice").Download(overshoot+200_000) == nil {
+	equal(t, "used", all[0].Used, testbed.WireBytes(c))
+	if b.Connect(testbed.Spliced, "alice").Download(overshoot+200_000) == nil {
 		t.Error("the restart gave the quota back")
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 const token = "0123456789abcdef0123456789abcdef"
@@ -20,12 +20,12 @@ func onTCP(port int, token string) string {
 	return "[admin]\nlisten = \"" + lab.Addr("127.0.0.1", port) + "\"\ntoken = \"" + token + "\"\n"
 }
 
-// reload applies a shop's config with other tables, and waits for the outcome.
+// reload applies a bed's config with other tables, and waits for the outcome.
 func (b *bot) reload(tables, outcome string) {
 	b.t.Helper()
 	label := `result="` + outcome + `"`
 	before := b.Metric("mmgate_reloads_total", label)
-	b.Configure(shop.Config(tables))
+	b.Configure(testbed.EveryPathConfig(tables))
 	b.Signal(syscall.SIGHUP)
 	b.WaitMetric(before+1, "mmgate_reloads_total", label)
 }
@@ -95,10 +95,10 @@ func TestSocketIsPrivateAndHasOneOwner(t *testing.T) {
 
 func TestReadinessFollowsBackendsAndDraining(t *testing.T) {
 	b := newBot(t, "")
-	b.Configure(strings.Replace(shop.Config(""), `to = "telegram"`, `to = "workers"`, 1))
+	b.Configure(strings.Replace(testbed.EveryPathConfig(""), `to = "telegram"`, `to = "workers"`, 1))
 	b.Start()
 	b.add("alice")
-	b.Connect(shop.Spliced, "alice")
+	b.Connect(testbed.Spliced, "alice")
 	reason := func() string {
 		a := b.do("GET", "/v1/health/ready", "")
 		why := data[struct{ Reason string }](t, a).Reason
@@ -117,7 +117,7 @@ func TestReadinessFollowsBackendsAndDraining(t *testing.T) {
 func TestEveryListenerSurvivesAnUpgrade(t *testing.T) {
 	b := startBot(t, onTCP(9091, token)+"[metrics]\nlisten = \"127.0.0.1:9090\"\n"+verifyTable)
 	b.add("alice")
-	c := b.Connect(shop.Spliced, "alice") // stays with the old process
+	c := b.Connect(testbed.Spliced, "alice") // stays with the old process
 	b.Cmd("upgrade")
 	b.WaitMetric(0, "mmgate_connections")
 
@@ -133,5 +133,5 @@ func TestEveryListenerSurvivesAnUpgrade(t *testing.T) {
 	b.header.Set("Authorization", token)
 	b.waitConns("alice", 1)
 	b.must("POST", "/v1/users/alice/disable", "")
-	shop.WantCut(t, c)
+	testbed.WantCut(t, c)
 }

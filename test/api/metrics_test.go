@@ -16,7 +16,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 // families parses the metrics as Prometheus's own library does.
@@ -32,7 +32,7 @@ func TestMetricsCountWhatClientsDid(t *testing.T) {
 	b := startBot(t, "")
 	b.add("alice")
 	b.add("idle")
-	c := b.Connect(shop.Rekeyed, "alice")
+	c := b.Connect(testbed.Rekeyed, "alice")
 	lab.Check(t, c.Download(50_000))
 	equal(t, "a stranger is served", b.Serves(mt.Secret("stranger")), false)
 
@@ -52,7 +52,7 @@ func TestMetricsCountWhatClientsDid(t *testing.T) {
 func TestPerUserSeriesCanBeTurnedOff(t *testing.T) {
 	b := startBot(t, "[metrics]\nper_user = false")
 	b.add("alice")
-	b.Connect(shop.Direct, "alice")
+	b.Connect(testbed.Direct, "alice")
 	b.WaitMetric(1, "mtprotoproxy_connects_all")
 	equal(t, "a user is named", strings.Contains(b.Metrics(), "alice"), false)
 }
@@ -67,7 +67,7 @@ func TestDashboardAlertsAndManualUseTheNamesThatAreExported(t *testing.T) {
 	b := newBot(t, "[fleet]\nredis = \"redis://127.0.0.1:6379\"\n[users.secrets]\nalice = \""+mt.Secret("alice")+`"`)
 	b.Edge.Redis(6379)
 	b.Start()
-	b.Connect(shop.Spliced, "alice")
+	b.Connect(testbed.Spliced, "alice")
 	families, text := b.families(), b.Metrics()
 	read := func(path string) string {
 		content, err := os.ReadFile(filepath.Join(lab.Root(t), path))

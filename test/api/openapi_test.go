@@ -16,7 +16,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"mmgate/test/internal/lab"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 var spec struct {
@@ -116,8 +116,8 @@ func TestEveryDescribedOperationAnswersAsDescribed(t *testing.T) {
 	b.add("alice", `"max_tcp_conns": 1, "max_unique_ips": 2, "data_quota_bytes": 5000000, "quota_period": "monthly"`,
 		`"expiration_rfc3339": "2100-01-01T00:00:00Z", "rate_limit_up_bps": 80000000, "rate_limit_down_bps": 80000000`)
 	b.add("bob", `"user_ad_tag": "0123456789abcdef0123456789abcdef"`)
-	b.Connect(shop.Spliced, "alice")
-	b.WantRefused(shop.Direct, "", "alice", "user_connections")
+	b.Connect(testbed.Spliced, "alice")
+	b.WantRefused(testbed.Direct, "", "alice", "user_connections")
 	lab.Eventually(t, "the edge to describe itself", func() bool { return strings.Contains(b.must("GET", "/v1/fleet", "").body, "busiest") })
 
 	b.must("PATCH", "/v1/users/bob", `{"extend_secs": 60, "reset_quota": true, "user_ad_tag": null}`)

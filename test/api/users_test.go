@@ -12,7 +12,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 type credentials struct {
@@ -63,24 +63,24 @@ func TestPatchChangesOnlyWhatItNamesAndNullClears(t *testing.T) {
 		patch(name, "null")
 	}
 	b.must("PATCH", "/v1/users/alice", `{"secret": null, "enabled": null}`)
-	b.Connect(shop.Direct, "alice")
+	b.Connect(testbed.Direct, "alice")
 }
 
 func TestZeroMeansWhatItMeansToTelemt(t *testing.T) {
 	b := startBot(t, "")
 	b.add("alice", `"max_tcp_conns": 0, "max_unique_ips": 0, "rate_limit_down_bps": 0`)
 	b.add("bob", `"data_quota_bytes": 0`)
-	b.Connect(shop.Direct, "alice")
-	b.WantRefused(shop.Direct, "", "bob", "quota")
+	b.Connect(testbed.Direct, "alice")
+	b.WantRefused(testbed.Direct, "", "bob", "quota")
 }
 
 func TestRenewalIsOneCallAndKeepsHistory(t *testing.T) {
 	b := startBot(t, "")
 	b.add("alice", `"data_quota_bytes": 1000000`)
-	c := b.Connect(shop.Direct, "alice")
-	b.waitTotal("alice", shop.WireBytes(c))
+	c := b.Connect(testbed.Direct, "alice")
+	b.waitTotal("alice", testbed.WireBytes(c))
 	b.must("PATCH", "/v1/users/alice", `{"expiration_rfc3339": "2001-01-01T00:00:00+03:00"}`)
-	shop.WantCut(t, c)
+	testbed.WantCut(t, c)
 
 	before := time.Now().Truncate(time.Second)
 	u := data[user](t, b.must("PATCH", "/v1/users/alice", `{"extend_secs": 86400, "reset_quota": true}`))
@@ -90,10 +90,10 @@ func TestRenewalIsOneCallAndKeepsHistory(t *testing.T) {
 		t.Errorf("an expired user was renewed from %v, want from now", from)
 	}
 	equal(t, "used", u.Used, 0)
-	equal(t, "total", u.Total, shop.WireBytes(c))
+	equal(t, "total", u.Total, testbed.WireBytes(c))
 	u = data[user](t, b.must("PATCH", "/v1/users/alice", `{"extend_secs": 3600}`))
 	equal(t, "the expiry after an early renewal", u.Expires, expires.Add(time.Hour).Format(time.RFC3339))
-	b.Connect(shop.Direct, "alice")
+	b.Connect(testbed.Direct, "alice")
 }
 
 func TestBadRequestsAreExplainedAndChangeNothing(t *testing.T) {
@@ -171,10 +171,10 @@ func TestIfMatchLetsOneOfManyChangesThrough(t *testing.T) {
 
 func TestHostileNamesStayTextInTheAPIAndTheLog(t *testing.T) {
 	b := startBot(t, "")
-	for _, name := range shop.HostileNames {
+	for _, name := range testbed.HostileNames {
 		b.add(name, `"max_tcp_conns": 1`)
-		b.Connect(shop.Direct, name)
-		b.WantRefused(shop.Direct, "", name, "user_connections")
+		b.Connect(testbed.Direct, name)
+		b.WantRefused(testbed.Direct, "", name, "user_connections")
 		equal(t, "name", b.user(name).Name, name)
 	}
 	var listed, billed []string
@@ -184,13 +184,13 @@ func TestHostileNamesStayTextInTheAPIAndTheLog(t *testing.T) {
 	for _, series := range b.families()["mtprotoproxy_user_octets"].GetMetric() {
 		billed = append(billed, series.GetLabel()[0].GetValue())
 	}
-	if want := slices.Sorted(slices.Values(shop.HostileNames)); !slices.Equal(listed, want) || !slices.Equal(billed, want) {
+	if want := slices.Sorted(slices.Values(testbed.HostileNames)); !slices.Equal(listed, want) || !slices.Equal(billed, want) {
 		t.Errorf("listed %q\nbilled %q\nwant   %q", listed, billed, want)
 	}
-	for _, name := range shop.HostileNames {
+	for _, name := range testbed.HostileNames {
 		b.must("DELETE", userPath(name), "")
 	}
-	lab.EventuallyEqual(t, "removals in the log", len(shop.HostileNames), func() int { return strings.Count(b.Log(), "user removed") })
+	lab.EventuallyEqual(t, "removals in the log", len(testbed.HostileNames), func() int { return strings.Count(b.Log(), "user removed") })
 	if log := b.Log(); strings.ContainsAny(log, "\x1b\a\u009b\u202e") || strings.Contains(log, "\nlines") {
 		t.Errorf("a name steers the log:\n%q", log)
 	}

@@ -14,7 +14,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 const verifyTable = "[verify]\nlisten = \"127.0.0.1:9999\"\n"
@@ -47,7 +47,7 @@ func TestVerifyNamesTheUserAndLeavesTheReplayCacheAlone(t *testing.T) {
 	alice := opening("alice")
 	send(alice.Flight[:1], alice.Flight[1:63], alice.Flight[63:])
 	want(isAlice)
-	c, err := alice.Open(b.Client.Dial(lab.Addr(lab.Edge4, shop.Spliced.Port)))
+	c, err := alice.Open(b.Client.Dial(lab.Addr(lab.Edge4, testbed.Spliced.Port)))
 	lab.Check(t, err)
 	lab.Check(t, c.Echo(100))
 

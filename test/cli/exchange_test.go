@@ -10,7 +10,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 func TestImportIsAllOrNothingAndKeepsWhatTheFileLacks(t *testing.T) {
@@ -27,17 +27,17 @@ func TestImportIsAllOrNothingAndKeepsWhatTheFileLacks(t *testing.T) {
 	matches(t, o.run("user import sheet.csv --overwrite"), `^1 added, 1 updated, 0 unchanged`)
 	matches(t, o.run("user import sheet.csv"), `^0 added, 0 updated, 2 unchanged`)
 	matches(t, o.run("user ls"), `^alice ok 0/4 .* 2.00 GB`, `^bob ok 0 .* 5.00 GB`)
-	o.Connect(shop.Direct, "alice")
+	o.Connect(testbed.Direct, "alice")
 }
 
 func TestHostileNamesStayTextInEveryOutput(t *testing.T) {
 	o := running(t, "")
-	for _, name := range shop.HostileNames {
+	for _, name := range testbed.HostileNames {
 		wantTame(t, "user add", o.add(name, "--max-conns 1 --expires 2100-01-01"))
-		o.Connect(shop.Direct, name)
+		o.Connect(testbed.Direct, name)
 		wantTame(t, "user why", o.Cmd("user", "why", "--", name))
 	}
-	escape := shop.HostileNames[3]
+	escape := testbed.HostileNames[3]
 	wantTame(t, "an error", o.Try("user", "add", escape).Output()+o.Try("user", "rm", escape+"?").Output())
 	for _, line := range []string{"user ls", "stats"} {
 		out := o.run(line)
@@ -54,7 +54,7 @@ func TestHostileNamesStayTextInEveryOutput(t *testing.T) {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("%s is not private: %v, %v", file, info, err)
 		}
-		other := o.Client.NewGateway(shop.Config(""))
+		other := o.Client.NewGateway(testbed.EveryPathConfig(""))
 		other.Cmd("user", "import", path)
 		var names []string
 		for _, u := range parse[[]struct {
@@ -66,18 +66,18 @@ func TestHostileNamesStayTextInEveryOutput(t *testing.T) {
 				names = append(names, u.Username)
 			}
 		}
-		if want := slices.Sorted(slices.Values(shop.HostileNames)); !slices.Equal(names, want) {
+		if want := slices.Sorted(slices.Values(testbed.HostileNames)); !slices.Equal(names, want) {
 			t.Errorf("%s brought %q intact, want %q", file, names, want)
 		}
 	}
-	wantTame(t, "user rm", o.Cmd(append([]string{"user", "rm", "--"}, shop.HostileNames...)...))
+	wantTame(t, "user rm", o.Cmd(append([]string{"user", "rm", "--"}, testbed.HostileNames...)...))
 }
 
 func wantNoFormula(t *testing.T, what, text string) {
 	t.Helper()
 	records, err := csv.NewReader(strings.NewReader(strings.TrimPrefix(text, "\ufeff"))).ReadAll()
 	lab.Check(t, err)
-	if len(records) <= len(shop.HostileNames) || strings.ContainsAny(text, "\x1b\u009b") {
+	if len(records) <= len(testbed.HostileNames) || strings.ContainsAny(text, "\x1b\u009b") {
 		t.Errorf("%s lacks rows, or has control characters:\n%q", what, text)
 	}
 	for _, cell := range slices.Concat(records...) {

@@ -8,19 +8,19 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
-// An operator types commands at a shop.
+// An operator types commands at a bed.
 type operator struct {
-	*shop.Shop
+	*testbed.Bed
 	t *testing.T
 }
 
-// stopped returns a shop whose gateway does not run yet.
+// stopped returns a bed whose gateway does not run yet.
 func stopped(t *testing.T, tables string) operator {
 	t.Parallel()
-	return operator{shop.New(t, tables), t}
+	return operator{testbed.EveryPath(t, tables), t}
 }
 
 func running(t *testing.T, tables string) operator {

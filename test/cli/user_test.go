@@ -13,26 +13,26 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 func TestACustomerFromSaleToRemoval(t *testing.T) {
 	o := running(t, "")
 	matches(t, o.add("alice", "--quota 100kB --expires 2100-01-31T12:00:00Z --max-ips 2"),
 		`^status ok`, `^used 0 B of 100 kB`, `^link tg://proxy\?server=`+lab.Edge4+"&port=443&secret="+mt.TLS.LinkSecret(mt.Secret("alice")))
-	c := o.Connect(shop.Spliced, "alice")
+	c := o.Connect(testbed.Spliced, "alice")
 	matches(t, o.run("user ls --online"), `^alice ok 1 1/2 .* 100 kB 2100-0`)
 
 	if c.Download(2<<20) == nil {
 		t.Fatal("the quota did not hold")
 	}
-	o.WantRefused(shop.Direct, "", "alice", "quota")
+	o.WantRefused(testbed.Direct, "", "alice", "quota")
 	matches(t, o.run("user why alice"), `^status the quota is spent.*--reset-quota`, `quota from `+lab.Client4)
 
 	matches(t, o.run("user set alice --renew 30d --json"), `"used_bytes": 0,`, `"expiration_rfc3339": "2100-03-02T12:00:00Z"`)
-	c = o.Connect(shop.Spliced, "alice")
+	c = o.Connect(testbed.Spliced, "alice")
 	matches(t, o.run("user set alice --disable"), `^status disabled`)
-	shop.WantCut(t, c)
+	testbed.WantCut(t, c)
 
 	out := o.run("user set alice --enable --new-secret --quota none --expires never")
 	matches(t, out, `^expires never`, `no quota`)
@@ -110,13 +110,13 @@ func TestCommandsWhileTheGatewayIsNotRunning(t *testing.T) {
 	o.fails(1, "fleet status", "fleet.redis")
 
 	o.Start()
-	c := o.Connect(shop.Direct, "alice")
+	c := o.Connect(testbed.Direct, "alice")
 	c.Close()
 	lab.Check(t, stopCleanly(o))
-	matches(t, o.run("stats --csv"), fmt.Sprintf(`^user,alice,\d+,\d+,%d,1$`, shop.WireBytes(c)))
+	matches(t, o.run("stats --csv"), fmt.Sprintf(`^user,alice,\d+,\d+,%d,1$`, testbed.WireBytes(c)))
 	o.run("user set alice --disable")
 	o.Start()
-	o.WantRefused(shop.Direct, "", "alice", "disabled")
+	o.WantRefused(testbed.Direct, "", "alice", "disabled")
 }
 
 func stopCleanly(o operator) error {
@@ -140,7 +140,7 @@ func TestDamagedStoreIsReportedAndLeftAlone(t *testing.T) {
 
 func TestStateDirTooDeepForASocketAddress(t *testing.T) {
 	o := stopped(t, "")
-	o.Configure(fmt.Sprintf("state_dir = %q\n", strings.Repeat("deep/", 30)) + shop.Config(""))
+	o.Configure(fmt.Sprintf("state_dir = %q\n", strings.Repeat("deep/", 30)) + testbed.EveryPathConfig(""))
 	o.Start()
 	matches(t, o.run("backend ls"), `^workers 127.0.0.1:8080 up`)
 }

@@ -8,23 +8,23 @@ import (
 	"testing"
 
 	"mmgate/test/internal/lab"
-	"mmgate/test/internal/shop"
+	"mmgate/test/internal/testbed"
 )
 
 func TestDrainKeepsClientsAndSendsNoNewOnes(t *testing.T) {
 	o := running(t, "")
 	o.add("alice", "")
-	c := o.Connect(shop.Rekeyed, "alice")
+	c := o.Connect(testbed.Rekeyed, "alice")
 	matches(t, o.run("backend drain 127.0.0.1:8090"), `^rekeyed 127.0.0.1:8090 draining 1 1 `)
 	o.fails(1, "backend drain 127.0.0.1:8090 --wait 10ms", "still in use")
-	o.WantRefused(shop.Rekeyed, "", "alice", "no_backend")
+	o.WantRefused(testbed.Rekeyed, "", "alice", "no_backend")
 	lab.Check(t, c.Echo(100))
 	c.Close()
 	matches(t, o.run("backend drain 127.0.0.1:8090 --wait 1m"), ` drained 0 `)
 
 	o.fails(1, "backend resume 127.0.0.1:8090 --pool workers", "backend ls")
 	o.run("backend resume 127.0.0.1:8090")
-	o.Connect(shop.Rekeyed, "alice")
+	o.Connect(testbed.Rekeyed, "alice")
 	matches(t, o.run("backend ls"), `^rekeyed 127.0.0.1:8090 up 1 2 `, `^workers 127.0.0.1:8083 up 0 0 `)
 }
 
@@ -32,11 +32,11 @@ func TestStatsAgreeWithTheClients(t *testing.T) {
 	o := running(t, "")
 	o.add("alice", "")
 	o.add("bob", "")
-	alice, bob := o.Connect(shop.Direct, "alice"), o.Connect(shop.Rekeyed, "bob")
+	alice, bob := o.Connect(testbed.Direct, "alice"), o.Connect(testbed.Rekeyed, "bob")
 	lab.Check(t, alice.Upload(20_000))
 	lab.Check(t, bob.Download(2_000_000))
-	a := fmt.Sprintf("%d,%d,%d,1\n", alice.WireReceived.Load(), alice.WireSent.Load(), shop.WireBytes(alice))
-	b := fmt.Sprintf("%d,%d,%d,1\n", bob.WireReceived.Load(), bob.WireSent.Load(), shop.WireBytes(bob))
+	a := fmt.Sprintf("%d,%d,%d,1\n", alice.WireReceived.Load(), alice.WireSent.Load(), testbed.WireBytes(alice))
+	b := fmt.Sprintf("%d,%d,%d,1\n", bob.WireReceived.Load(), bob.WireSent.Load(), testbed.WireBytes(bob))
 	const header = "group,name,bytes_down,bytes_up,bytes_total,connections\n"
 	workers := header + "worker,127.0.0.1:8090," + b + "worker,telegram," + a
 	for flags, want := range map[string]string{
@@ -48,7 +48,7 @@ func TestStatsAgreeWithTheClients(t *testing.T) {
 		lab.EventuallyEqual(t, "stats "+flags, want, func() string { return o.run("stats --csv " + flags) })
 	}
 	matches(t, o.run("stats --days"), `2 connections$`, `^bob 2.0\d MB .* 9\d\.\d% 1$`, `^DAY `)
-	matches(t, o.run("stats --json"), fmt.Sprintf(`"total_octets": %d,`, shop.WireBytes(alice)+shop.WireBytes(bob)))
+	matches(t, o.run("stats --json"), fmt.Sprintf(`"total_octets": %d,`, testbed.WireBytes(alice)+testbed.WireBytes(bob)))
 	o.fails(1, "stats --user alcie", "alcie")
 	o.fails(2, "stats --period fortnight", "last-month")
 	o.fails(1, "stats --fleet", "fleet.redis")
@@ -57,7 +57,7 @@ func TestStatsAgreeWithTheClients(t *testing.T) {
 func TestTopInAPipeShowsTrafficAndOutlivesARestart(t *testing.T) {
 	o := running(t, "")
 	o.add("alice", "")
-	c := o.Connect(shop.Rekeyed, "alice")
+	c := o.Connect(testbed.Rekeyed, "alice")
 	matches(t, o.run("top -n 2 -i 100ms"), `\Atime conns users .*\n(\d\d:\d\d:\d\d 1 1 [0-9., ]+\n){2}\z`)
 	matches(t, o.run("top -n 1 -i 100ms --json"), `"name":"127.0.0.1:8090","connections":1,`, `"busiest":\[\{"name":"alice"`)
 
@@ -112,9 +112,9 @@ func (term terminal) waitFor(patterns ...string) {
 
 func TestTopOnATerminalOfEightyColumns(t *testing.T) {
 	o := running(t, "")
-	for _, name := range []string{"alice", shop.HostileNames[2], shop.HostileNames[3]} {
+	for _, name := range []string{"alice", testbed.HostileNames[2], testbed.HostileNames[3]} {
 		o.add(name, "")
-		o.Connect(shop.Rekeyed, name)
+		o.Connect(testbed.Rekeyed, name)
 	}
 	term := o.inTerminal(80, 24, "top -i 200ms")
 	term.waitFor(`^TIME CONNS USERS DOWN UP Mbit/s CPU Mb/1% CORES WORKER .* Mb/s$`, `^\d\d:\d\d:\d\d 3 3 `,

@@ -18,8 +18,8 @@ func TestBackendsThatAreDown(t *testing.T) {
 [pool.local]
 backends = ["unix:%s", "unix:gone.sock"]
 source = "gateway"`, socket))
-	fake.NewEcho(t, w.edge.Listen(backend))
-	fake.NewEcho(t, w.edge.Listen(":9002"))
+	fake.NewEcho(t, w.Edge.Listen(backend))
+	fake.NewEcho(t, w.Edge.Listen(":9002"))
 	ln, err := net.Listen("unix", socket)
 	lab.Check(t, err)
 	fake.NewEcho(t, ln)
@@ -33,7 +33,7 @@ source = "gateway"`, socket))
 
 func TestTheBackendSeesAForeignAddress(t *testing.T) {
 	w := newWorld(t, tcp(backend))
-	echo := fake.NewEcho(t, w.edge.Listen(backend))
+	echo := fake.NewEcho(t, w.Edge.Listen(backend))
 	w.doctor().wantOnly("ok backend")
 	lab.Eventually(t, "a peer that is not this host", func() bool { return strings.Contains(strings.Join(echo.Peers.All(), " "), "192.0.2.250:") })
 }
@@ -44,7 +44,7 @@ func TestIPv6ClientsAndIPv4Backends(t *testing.T) {
 
 func TestUDPBackends(t *testing.T) {
 	w := newWorld(t, strings.Replace(tcp(backend, "127.0.0.1:9001", "127.0.0.1:9002"), `"tcp"`, `"udp"`, 1))
-	fake.NewUDPEcho(t, w.edge.ListenUDP(backend))
+	fake.NewUDPEcho(t, w.Edge.ListenUDP(backend))
 	w.nft("table inet wall { chain in { type filter hook input priority 0; udp dport 9002 drop; }; }")
 	w.doctor().wantOnly("fail backend", "9001", "refused", "start the backend").want("ok backend", backend).want("fail backend", "9002", "table inet wall drops it")
 }
@@ -52,7 +52,7 @@ func TestUDPBackends(t *testing.T) {
 func TestRoutingThatIsLeftToTheOperator(t *testing.T) {
 	w := newTCPWorld(t, "routing = \"off\"\n")
 	w.doctor(hasty).want("warn routing", "sport 9000", "mmgate net up").want("fail backend", "not a client's", "mmgate net up")
-	w.edge.Sh("ip rule add from 127.0.0.1/8 iif lo table 123; ip route add local 0.0.0.0/0 dev lo table 123")
+	w.Edge.Sh("ip rule add from 127.0.0.1/8 iif lo table 123; ip route add local 0.0.0.0/0 dev lo table 123")
 	w.bothWays(func() { w.doctor().wantOnly("ok backend", "from a client's address") })
 	w.Cmd("net", "up")
 	w.doctor().wantOnly("ok routing", "all 2")
@@ -60,7 +60,7 @@ func TestRoutingThatIsLeftToTheOperator(t *testing.T) {
 
 func TestARuleAheadOfOurs(t *testing.T) {
 	w := newTCPWorld(t, "")
-	w.edge.Sh("ip rule add pref 50 lookup 77; ip route add default via " + lab.Client4 + " table 77")
+	w.Edge.Sh("ip rule add pref 50 lookup 77; ip route add default via " + lab.Client4 + " table 77")
 	w.Start()
 	w.doctor(hasty).want("fail backend", "priority 50", "table 77", "above 112")
 }
@@ -69,7 +69,7 @@ func TestARuleAheadOfOurs(t *testing.T) {
 func newRemoteWorld(t *testing.T, routed bool) *world {
 	w := newWorld(t, tcp("10.0.2.2:9000"))
 	far := lab.NewHost(t)
-	if near, _ := lab.Link(w.edge, far, "10.0.2.0/24"); routed {
+	if near, _ := lab.Link(w.Edge, far, "10.0.2.0/24"); routed {
 		far.DefaultRoute(near)
 	}
 	fake.NewEcho(t, far.Listen(":9000"))

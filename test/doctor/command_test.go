@@ -31,11 +31,11 @@ connections = 100
 redis = "redis://:%s@127.0.0.1:6379"
 `, adTag, workerAddr, lab.Edge4, rekey, password))
 	lab.Need(t, "nft")
-	w.serve(w.edge.Listen(":8080"), &proxy{secrets: []string{rekey}})
-	w.serve(w.internet.Listen(dcAddr), &proxy{})
+	w.serve(w.Edge.Listen(":8080"), &proxy{secrets: []string{rekey}})
+	w.serve(w.Client.Listen(dcAddr), &proxy{})
 	w.serveMiddle(fakemiddle.Options{})
 	w.serveSite(0, tls.VersionTLS13)
-	w.edge.Redis(6379, "--requirepass", password)
+	w.Edge.Redis(6379, "--requirepass", password)
 	wantWell := func() report {
 		r := w.doctor()
 		for _, check := range strings.Fields("config capabilities descriptors kernel store users fleet ports firewall routing backend worker dc middle nat mask clock") {
@@ -44,28 +44,28 @@ redis = "redis://:%s@127.0.0.1:6379"
 		return r.want("ok backend", "[::1]:8080", "from a client's address").want("ok worker", "Telegram answers", "classic and secure")
 	}
 
-	before := w.edge.Sh(showRouting)
+	before := w.Edge.Sh(showRouting)
 	wantWell().want("warn gateway", "mmgate run")
-	if after := w.edge.Sh(showRouting); after != before {
+	if after := w.Edge.Sh(showRouting); after != before {
 		t.Errorf("the routing was\n%s\nand is now\n%s", before, after)
 	}
 	if _, err := os.Stat(w.StateDir); !os.IsNotExist(err) {
 		t.Errorf("state_dir was made: %v", err)
 	}
-	if keys := w.edge.Sh("REDISCLI_AUTH=" + password + " redis-cli dbsize"); strings.TrimSpace(keys) != "0" {
+	if keys := w.Edge.Sh("REDISCLI_AUTH=" + password + " redis-cli dbsize"); strings.TrimSpace(keys) != "0" {
 		t.Errorf("Redis has %s keys", keys)
 	}
 
 	w.Start()
 	w.WaitMetric(1, "mmgate_fleet_up")
 	w.WaitMetric(1, "mmgate_ad_tag_on")
-	before = w.edge.Sh(showRouting)
+	before = w.Edge.Sh(showRouting)
 	for _, f := range wantWell().want("ok gateway", "version").Findings {
 		if f.Status != "ok" {
 			t.Errorf("beside a sound gateway: %v", f)
 		}
 	}
-	if after := w.edge.Sh(showRouting); after != before {
+	if after := w.Edge.Sh(showRouting); after != before {
 		t.Errorf("the routing was\n%s\nand is now\n%s", before, after)
 	}
 	if _, user := w.API("GET", "/v1/users/alice", ""); !strings.Contains(user, `"total_octets":0`) {
@@ -106,22 +106,22 @@ func TestAFrozenGateway(t *testing.T) {
 
 func TestASignalLeavesNoRouting(t *testing.T) {
 	w := newWorld(t, mtproto("workers", "")+workers(""))
-	silent := fake.Serve(t, w.edge.Listen(workerAddr), func(conn net.Conn) {
+	silent := fake.Serve(t, w.Edge.Listen(workerAddr), func(conn net.Conn) {
 		for err := error(nil); err == nil; {
 			_, err = conn.Read(make([]byte, 4096))
 		}
 	})
-	before := w.edge.Sh("ip rule")
-	p := w.edge.SpawnCmd(w.command(nil))
+	before := w.Edge.Sh("ip rule")
+	p := w.Edge.SpawnCmd(w.command(nil))
 	p.Await("a probe of the worker", func() bool { return silent.Open() > 0 })
-	if w.edge.Sh("ip rule") == before {
+	if w.Edge.Sh("ip rule") == before {
 		t.Fatal("no rule was installed")
 	}
 	p.Signal(syscall.SIGINT)
 	if code := p.Wait(); code != 1 || !strings.Contains(p.Log(), "interrupted") {
 		t.Errorf("exit %d: %s", code, p.Log())
 	}
-	if after := w.edge.Sh("ip rule"); after != before {
+	if after := w.Edge.Sh("ip rule"); after != before {
 		t.Errorf("the rules are now:\n%s", after)
 	}
 }

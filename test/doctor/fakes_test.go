@@ -58,7 +58,7 @@ type proxy struct {
 }
 
 func (w *world) serve(ln net.Listener, p *proxy) *proxy {
-	fake.Serve(w.t, ln, func(conn net.Conn) {
+	fake.Serve(w.T, ln, func(conn net.Conn) {
 		c, err := mt.Accept(conn, p.secrets...)
 		if err == nil && p.cutOff {
 			return
@@ -82,7 +82,7 @@ func resPQ(nonce []byte, now time.Time) []byte {
 }
 
 func (w *world) serveMiddle(o fakemiddle.Options) *fakemiddle.Server {
-	m := fakemiddle.New(w.t, w.internet.Listen(middleAddr), o)
+	m := fakemiddle.New(w.T, w.Client.Listen(middleAddr), o)
 	w.Write("list.conf", m.List(2, 1))
 	w.Write("secret", fakemiddle.Secret)
 	return m
@@ -90,19 +90,19 @@ func (w *world) serveMiddle(o fakemiddle.Options) *fakemiddle.Server {
 
 // serveSite starts a web server whose clock is ahead, and which speaks TLS up to a version.
 func (w *world) serveSite(ahead time.Duration, version uint16) {
-	certificate, err := tls.X509KeyPair(fake.Certificate(w.t, mt.Domain))
-	lab.Check(w.t, err)
+	certificate, err := tls.X509KeyPair(fake.Certificate(w.T, mt.Domain))
+	lab.Check(w.T, err)
 	server := http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
 		out.Header().Set("Date", time.Now().Add(ahead).UTC().Format(http.TimeFormat))
 	})}
-	ln := tls.NewListener(w.internet.Listen(siteAddr), &tls.Config{Certificates: []tls.Certificate{certificate}, MaxVersion: version})
+	ln := tls.NewListener(w.Client.Listen(siteAddr), &tls.Config{Certificates: []tls.Certificate{certificate}, MaxVersion: version})
 	go func() { _ = server.Serve(ln) }() // until Close
-	w.t.Cleanup(func() { server.Close() })
+	w.T.Cleanup(func() { server.Close() })
 }
 
 // serveSOCKS starts a proxy for the user "me" that leads to the DC alone (RFC 1928 and 1929).
 func (w *world) serveSOCKS() {
-	fake.Serve(w.t, w.internet.Listen(socksAddr), func(conn net.Conn) {
+	fake.Serve(w.T, w.Client.Listen(socksAddr), func(conn net.Conn) {
 		take := func(n byte) []byte {
 			b := make([]byte, n)
 			_, _ = io.ReadFull(conn, b)
@@ -119,7 +119,7 @@ func (w *world) serveSOCKS() {
 		if netip.AddrPortFrom(netip.AddrFrom4([4]byte(request[4:])), binary.BigEndian.Uint16(request[8:])).String() != dcAddr {
 			return
 		}
-		dc, err := w.internet.TryDial("tcp", "", dcAddr)
+		dc, err := w.Client.TryDial("tcp", "", dcAddr)
 		if err != nil {
 			return
 		}

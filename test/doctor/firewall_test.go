@@ -14,15 +14,15 @@ import (
 
 // follow runs the command in the cure of a check's failure.
 func (w *world) follow(r report, check string) {
-	w.t.Helper()
+	w.T.Helper()
 	for _, f := range r.Findings {
 		if _, rest, ok := strings.Cut(f.Cure, "`sudo "); ok && f.Check == check && f.Status == "fail" {
 			command, _, _ := strings.Cut(rest, "`")
-			w.edge.Sh(command)
+			w.Edge.Sh(command)
 			return
 		}
 	}
-	w.t.Fatalf("no command to run among:\n%v", r.Findings)
+	w.T.Fatalf("no command to run among:\n%v", r.Findings)
 }
 
 // input is a table whose input chain has the policy and, behind one for loopback, the rules.
@@ -52,25 +52,25 @@ func TestFirewallsAreReadAsTheKernelReadsThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newTCPWorld(t, "")
-			w.internet.Own(stranger)
+			w.Client.Own(stranger)
 			w.nft(c.rules)
 			r := w.doctor().wantOnly(c.status+" firewall", "tcp :443")
-			fake.NewEcho(t, w.edge.Listen(":443"))
+			fake.NewEcho(t, w.Edge.Listen(":443"))
 			if c.status == "fail" {
 				w.wantShut(stranger)
 				w.follow(r, "firewall")
 				w.doctor().want("ok firewall")
 			}
-			w.internet.DialFrom(stranger, lab.Edge4+":443")
+			w.Client.DialFrom(stranger, lab.Edge4+":443")
 		})
 	}
 }
 
 func (w *world) wantShut(from string) {
-	w.t.Helper()
-	ctx, cancel := context.WithTimeout(w.t.Context(), 300*time.Millisecond)
+	w.T.Helper()
+	ctx, cancel := context.WithTimeout(w.T.Context(), 300*time.Millisecond)
 	defer cancel()
-	lab.Check(w.t, w.internet.Do(func() error {
+	lab.Check(w.T, w.Client.Do(func() error {
 		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}).DialContext(ctx, "tcp", lab.Edge4+":443")
 		if err != nil {
 			return nil

@@ -28,9 +28,9 @@ protocol = "tcp"
 to = "web"
 [metrics]
 listen = "127.0.0.1:9090"`)
-	fake.NewEcho(t, w.edge.Listen(backend))
-	w.edge.Listen(":443")
-	w.edge.Listen("127.0.0.1:9090")
+	fake.NewEcho(t, w.Edge.Listen(backend))
+	w.Edge.Listen(":443")
+	w.Edge.Listen("127.0.0.1:9090")
 	w.doctor().wantOnly("fail ports", "tcp :443", "in use", "ss -lnp").want("fail ports", "203.0.113.7", "ip address").want("fail ports", "metrics", "another port")
 }
 
@@ -47,7 +47,7 @@ func TestTheDescriptorLimitIsTheGateways(t *testing.T) {
 
 	w.configure(tcp(backend) + "[limits]\nconnections = 1")
 	w.Cmd("reload")
-	lab.Check(t, fake.RoundTrip(w.internet.Dial(lab.Edge4+":443"), []byte("hello")))
+	lab.Check(t, fake.RoundTrip(w.Client.Dial(lab.Edge4+":443"), []byte("hello")))
 	w.doctor().wantOnly("fail descriptors", "1 of the 1 clients", "raise limits.connections")
 }
 
@@ -67,9 +67,9 @@ func TestStore(t *testing.T) {
 	w := newTCPWorld(t, "")
 	w.Cmd("user", "add", "bob")
 	path, list := filepath.Join(w.StateDir, "users.db"), "cd "+w.StateDir+" && sha256sum *"
-	before := w.edge.Sh(list)
+	before := w.Edge.Sh(list)
 	w.doctor().wantOnly("ok store", "sound")
-	if after := w.edge.Sh(list); after != before {
+	if after := w.Edge.Sh(list); after != before {
 		t.Errorf("state_dir held\n%s\nand now holds\n%s", before, after)
 	}
 	sound, err := os.ReadFile(path)
@@ -82,7 +82,7 @@ func TestStore(t *testing.T) {
 	w.doctor().wantOnly("fail store", "damaged", "mmgate restore")
 
 	lab.Check(t, os.WriteFile(path, sound, 0o600))
-	w.edge.Sh("chmod -R o+rX " + w.Dir)
+	w.Edge.Sh("chmod -R o+rX " + w.Dir)
 	w.doctor().wantOnly("warn store", "every user", "chmod o-r")
 	w.Start()
 	lab.Check(t, os.Remove(path))
@@ -115,9 +115,9 @@ func TestFleet(t *testing.T) {
 	join := func(url string) { w.configure(tcp(backend) + fmt.Sprintf("[fleet]\nredis = %q", url)) }
 	join("redis://:" + password + "@127.0.0.1:6379")
 	w.doctor().wantOnly("fail fleet", "refused", "start Redis")
-	w.edge.Redis(6379, "--requirepass", "another")
+	w.Edge.Redis(6379, "--requirepass", "another")
 	w.doctor().wantOnly("fail fleet", "WRONGPASS", "check the user and the password")
-	w.edge.Redis(6380, "--replicaof", "127.0.0.1", "6379")
+	w.Edge.Redis(6380, "--replicaof", "127.0.0.1", "6379")
 	join("redis://127.0.0.1:6380")
 	w.bothWays(func() { w.doctor().wantOnly("fail fleet", "READONLY", "name the master") })
 }

@@ -13,6 +13,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -30,16 +31,11 @@ var (
 )
 
 // A world is a gateway that does not run yet, on an edge whose only neighbour stands for the internet.
-type world struct {
-	*lab.Gateway
-	t              *testing.T
-	internet, edge *lab.Host
-}
+type world struct{ *testbed.Bed }
 
 func newWorld(t *testing.T, config string) *world {
 	t.Parallel()
-	internet, edge := lab.Pair(t)
-	w := &world{t: t, internet: internet, edge: edge, Gateway: edge.NewGateway("")}
+	w := &world{testbed.New(t)}
 	w.Env = []string{"NO_PROXY=*"}
 	w.configure(config)
 	return w
@@ -47,7 +43,7 @@ func newWorld(t *testing.T, config string) *world {
 
 func (w *world) configure(config string) {
 	w.Configure("loops = 1\ndrain_timeout = \"1s\"\n" + config)
-	lab.Check(w.t, os.Chmod(filepath.Join(w.Dir, "mmgate.toml"), 0o600))
+	lab.Check(w.T, os.Chmod(filepath.Join(w.Dir, "mmgate.toml"), 0o600))
 }
 
 // tcp is a config with one plain listener. Further lines of the pool may follow.
@@ -58,13 +54,13 @@ func tcp(backends ...string) string {
 // newTCPWorld has one listener and its backend. before holds top-level keys.
 func newTCPWorld(t *testing.T, before string) *world {
 	w := newWorld(t, before+tcp(backend))
-	fake.NewEcho(t, w.edge.Listen(backend))
+	fake.NewEcho(t, w.Edge.Listen(backend))
 	return w
 }
 
 func (w *world) nft(script string) {
-	w.t.Helper()
-	w.edge.Sh(lab.Need(w.t, "nft") + " -f " + w.Write("rules.nft", script+"\n"))
+	w.T.Helper()
+	w.Edge.Sh(lab.Need(w.T, "nft") + " -f " + w.Write("rules.nft", script+"\n"))
 }
 
 type finding struct{ Check, Subject, Status, Detail, Cure string }
@@ -74,20 +70,20 @@ func (f finding) String() string {
 }
 
 type report struct {
-	t        *testing.T
+	t        testing.TB
 	OK       bool
 	Findings []finding
 }
 
 func (w *world) doctor(args ...string) report {
-	w.t.Helper()
+	w.T.Helper()
 	return w.doctorUnder(nil, args...)
 }
 
 func (w *world) command(wrap []string, args ...string) *exec.Cmd {
 	line := slices.Concat(wrap, []string{w.Binary, "doctor", patient}, args)
 	if len(wrap) > 0 {
-		line[0] = lab.Need(w.t, line[0])
+		line[0] = lab.Need(w.T, line[0])
 	}
 	cmd := exec.Command(line[0], line[1:]...)
 	cmd.Dir, cmd.Env = w.Dir, append(cmd.Environ(), w.Env...)
@@ -97,24 +93,24 @@ func (w *world) command(wrap []string, args ...string) *exec.Cmd {
 // doctorUnder also holds every run to the command's promises: the exit status follows the findings,
 // whatever is wrong has a cure, and no secret is printed.
 func (w *world) doctorUnder(wrap []string, args ...string) report {
-	w.t.Helper()
-	result := w.edge.RunCmd(w.command(wrap, append(args, "--json")...))
-	r := report{t: w.t}
+	w.T.Helper()
+	result := w.Edge.RunCmd(w.command(wrap, append(args, "--json")...))
+	r := report{t: w.T}
 	if err := json.Unmarshal([]byte(result.Stdout), &r); err != nil || result.Stderr != "" {
-		w.t.Fatalf("exit %d, %v:\n%s", result.Code, err, result.Output())
+		w.T.Fatalf("exit %d, %v:\n%s", result.Code, err, result.Output())
 	}
 	failed := slices.ContainsFunc(r.Findings, func(f finding) bool { return f.Status == "fail" })
 	if r.OK == failed || result.Code != map[bool]int{true: 1}[failed] {
-		w.t.Errorf("exit %d and ok = %v after:\n%v", result.Code, r.OK, r.Findings)
+		w.T.Errorf("exit %d and ok = %v after:\n%v", result.Code, r.OK, r.Findings)
 	}
 	for _, f := range r.Findings {
 		if (f.Status == "fail" || f.Status == "warn") && f.Cure == "" {
-			w.t.Errorf("no cure: %v", f)
+			w.T.Errorf("no cure: %v", f)
 		}
 	}
 	for _, secret := range []string{alice, bob, rekey, adTag, password} {
 		if strings.Contains(result.Stdout, secret) {
-			w.t.Errorf("the secret %s is printed:\n%s", secret, result.Stdout)
+			w.T.Errorf("the secret %s is printed:\n%s", secret, result.Stdout)
 		}
 	}
 	return r
@@ -144,7 +140,7 @@ func (r report) wantOnly(start string, words ...string) report {
 
 // bothWays runs test with no gateway, and then beside one.
 func (w *world) bothWays(test func()) {
-	w.t.Helper()
+	w.T.Helper()
 	test()
 	w.Start()
 	test()

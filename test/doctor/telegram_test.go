@@ -17,13 +17,13 @@ var tagged = fmt.Sprintf("ad_tag = %q\n", adTag)
 // newDirectWorld sends its clients to a DC whose clock is ahead. It takes further lines of [telegram].
 func newDirectWorld(t *testing.T, lines string, ahead time.Duration) (*world, *fakemiddle.Server) {
 	w := newWorld(t, mtproto("telegram", "")+telegram(dcAddr)+lines)
-	w.serve(w.internet.Listen(dcAddr), &proxy{ahead: ahead})
+	w.serve(w.Client.Listen(dcAddr), &proxy{ahead: ahead})
 	return w, w.serveMiddle(fakemiddle.Options{})
 }
 
 func TestDCs(t *testing.T) {
 	w, _ := newDirectWorld(t, "", 0)
-	fake.NewSite(t, w.internet.Listen(siteAddr))
+	fake.NewSite(t, w.Client.Listen(siteAddr))
 	w.configure(mtproto("telegram", "") + telegram(siteAddr))
 	w.doctor().wantOnly("fail dc", "DC 5", "not Telegram's", "[telegram.dc]")
 	w.configure(mtproto("telegram", "") + telegram(nobody))
@@ -70,7 +70,7 @@ func TestAUsersOwnTagNeedsTheMiddleProxies(t *testing.T) {
 
 func TestNAT(t *testing.T) {
 	w, _ := newDirectWorld(t, tagged, 0)
-	w.internet.DefaultRoute(lab.End{IP4: lab.Edge4})
+	w.Client.DefaultRoute(lab.End{IP4: lab.Edge4})
 	w.nft("table ip nat { chain out { type nat hook postrouting priority 100; tcp dport 8888 snat to 203.0.113.9; }; }")
 	w.doctor().wantOnly("fail middle", "does not see us as "+lab.Edge4, "telegram.public_ip")
 	w.configure(mtproto("telegram", "") + telegram(dcAddr) + tagged + `public_ip = "203.0.113.9"`)
@@ -79,7 +79,7 @@ func TestNAT(t *testing.T) {
 
 func TestLinksThatNameAPrivateAddress(t *testing.T) {
 	w := newWorkerWorld(t, "", &proxy{secrets: []string{alice}})
-	w.edge.Own("10.0.0.5")
+	w.Edge.Own("10.0.0.5")
 	w.configure(strings.Replace(mtproto("workers", ""), ":443", "10.0.0.5:443", 1) + workers(""))
 	w.doctor().wantOnly("warn nat", "10.0.0.5", "mtproto.public_host")
 }
@@ -114,6 +114,6 @@ func TestMaskSites(t *testing.T) {
 	w.serveSite(0, tls.VersionTLS12)
 	try(siteAddr, "").wantOnly("fail mask", "does not speak TLS 1.3", "choose a site")
 	try(lab.Edge4+":443", "").wantOnly("fail mask", "leads back to this gateway", "the web server's own address")
-	fake.NewSite(t, w.edge.Listen("127.0.0.1:8443"))
+	fake.NewSite(t, w.Edge.Listen("127.0.0.1:8443"))
 	try("127.0.0.1:8443", "mask_source = \"transparent\"\n").wantOnly("ok mask", "from a client's address")
 }

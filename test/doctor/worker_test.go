@@ -19,7 +19,7 @@ func workers(lines string) string {
 // newWorkerWorld takes further lines of the pool.
 func newWorkerWorld(t *testing.T, lines string, p *proxy) *world {
 	w := newWorld(t, mtproto("workers", "")+allModes+workers(lines))
-	w.serve(w.edge.Listen(workerAddr), p)
+	w.serve(w.Edge.Listen(workerAddr), p)
 	return w
 }
 
@@ -72,7 +72,7 @@ func TestPROXYHeadersOnOneSideAlone(t *testing.T) {
 	w := newWorkerWorld(t, `source = "proxy-v1"`, &proxy{secrets: []string{alice}})
 	w.doctor().wantOnly("fail worker", "wants none", "PROXY_PROTOCOL = True")
 
-	fake.NewHeaderWorker(t, w.edge.Listen("127.0.0.1:8081"), alice)
+	fake.NewHeaderWorker(t, w.Edge.Listen("127.0.0.1:8081"), alice)
 	config := mtproto("workers", "") + allModes + "[pool.workers]\nbackends = [\"127.0.0.1:8081\"]\n"
 	w.configure(config)
 	w.doctor().wantOnly("fail worker", "wants a PROXY header", `source = "proxy-v2"`)
@@ -82,6 +82,6 @@ func TestPROXYHeadersOnOneSideAlone(t *testing.T) {
 
 func TestAFrozenWorker(t *testing.T) {
 	w := newWorld(t, mtproto("workers", "")+workers(rekeyed))
-	fake.NewWorker(t, w.edge.Listen(workerAddr), rekey).Freeze()
+	fake.NewWorker(t, w.Edge.Listen(workerAddr), rekey).Freeze()
 	w.doctor(hasty).want("fail worker", "does not answer", "frozen")
 }

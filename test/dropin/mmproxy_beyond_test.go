@@ -50,7 +50,7 @@ func TestBadHeaderEndsOnlyItsConnection(t *testing.T) {
 func TestResetTravelsAsAReset(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	fake.Serve(t, r.edge.Listen("127.0.0.1:443"), func(conn net.Conn) {
+	fake.Serve(t, r.Edge.Listen("127.0.0.1:443"), func(conn net.Conn) {
 		_, _ = conn.Read(make([]byte, 1))
 		_ = conn.(*net.TCPConn).SetLinger(0) // without it the test fails
 	})
@@ -70,9 +70,9 @@ func TestSameClientPortTwice(t *testing.T) {
 func TestNginxAsUDPSender(t *testing.T) {
 	t.Parallel()
 	r := startOurs(t, "-p", "udp")
-	peers := fake.NewUDPEcho(t, r.edge.ListenUDP("127.0.0.1:9004"))
-	r.startNginx(r.client, `server { listen 7001 udp; proxy_protocol on; proxy_pass `+edge4+`; }`)
-	conn, err := r.client.TryDial("udp", visitor4, lab.Client4+":7001")
+	peers := fake.NewUDPEcho(t, r.Edge.ListenUDP("127.0.0.1:9004"))
+	r.startNginx(r.Client, `server { listen 7001 udp; proxy_protocol on; proxy_pass `+edge4+`; }`)
+	conn, err := r.Client.TryDial("udp", visitor4, lab.Client4+":7001")
 	lab.Check(t, err)
 	defer conn.Close()
 	for _, text := range []string{"with a v1 header", "with none"} {
@@ -99,9 +99,9 @@ func TestHeaderSteersOnlyWhereAllowed(t *testing.T) {
 func TestListenTransparentTakesDivertedTraffic(t *testing.T) {
 	t.Parallel()
 	r := startOurs(t, "-listen-transparent")
-	r.client.Sh("ip route add 192.0.2.0/24 via " + lab.Edge4)
+	r.Client.Sh("ip route add 192.0.2.0/24 via " + lab.Edge4)
 	// As after a TPROXY rule, the packets arrive although the address is not the host's.
-	r.edge.Sh(`ip rule add to 192.0.2.9 table 100; ip route add local default dev lo table 100`)
+	r.Edge.Sh(`ip rule add to 192.0.2.9 table 100; ip route add local default dev lo table 100`)
 	r.want(r.ask("", "192.0.2.9:8443", v1(visitor4, edge4)), "four "+visitor4)
 }
 
@@ -109,23 +109,23 @@ func TestRoutingIsLeftAsItWasFound(t *testing.T) {
 	t.Parallel()
 	const show = "ip rule; ip -6 rule; ip route show table all | grep -v 'table local' | grep table || true"
 	r := newRig(t)
-	before := r.edge.Sh(show)
+	before := r.Edge.Sh(show)
 	r.startMMProxy(lab.Binary(t), "-routing", "off")
-	r.want(r.edge.Sh(show), before)
+	r.want(r.Edge.Sh(show), before)
 	r.want(fmt.Sprint(r.proxy.Stop()), "0")
 
 	r.startMMProxy(lab.Binary(t), "-routing", "auto")
-	if r.edge.Sh(show) == before {
+	if r.Edge.Sh(show) == before {
 		t.Error("-routing auto installed nothing")
 	}
 	r.want(fmt.Sprint(r.proxy.Stop()), "0")
-	r.want(r.edge.Sh(show), before)
+	r.want(r.Edge.Sh(show), before)
 }
 
 func TestDefaultTargetsOnAHostWithoutIPv6(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.edge.Sysctl("net.ipv6.conf.all.disable_ipv6", "1")
+	r.Edge.Sysctl("net.ipv6.conf.all.disable_ipv6", "1")
 	r.backend("four", "127.0.0.1:443")
 	r.startMMProxy(underItsName(t))
 	r.want(r.ask("", edge4, v1(visitor4, edge4)), "four "+visitor4)
@@ -138,7 +138,7 @@ func TestSignalsInMMProxyMode(t *testing.T) {
 	r.want(r.answer(conn), "four "+visitor4)
 	r.proxy.Signal(syscall.SIGHUP)
 	r.proxy.Signal(syscall.SIGTERM)
-	r.proxy.Await("the port to close", func() bool { return !r.edge.Listening("tcp", port) })
+	r.proxy.Await("the port to close", func() bool { return !r.Edge.Listening("tcp", port) })
 	lab.Check(t, fake.RoundTrip(conn, []byte("still served")))
 	conn.Close()
 	r.want(fmt.Sprint(r.proxy.Wait()), "0")

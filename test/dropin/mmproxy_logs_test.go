@@ -17,13 +17,13 @@ type logLine map[string]any
 
 // logLines returns the whole lines so far, which must all be JSON in go-mmproxy's shape.
 func (r *rig) logLines() (lines []logLine) {
-	r.Helper()
+	r.T.Helper()
 	log := r.proxy.Log()
 	for text := range strings.Lines(log[:strings.LastIndexByte(log, '\n')+1]) {
 		var line logLine
 		err := json.Unmarshal([]byte(text), &line)
 		if _, timed := line["ts"].(float64); err != nil || !timed || line["level"] == nil || line["msg"] == nil {
-			r.Fatalf("not a line with level, ts and msg: %s", text)
+			r.T.Fatalf("not a line with level, ts and msg: %s", text)
 		}
 		lines = append(lines, line)
 	}
@@ -62,14 +62,14 @@ var logTraffic = map[string]func(*rig){
 		r.want(r.ask("203.0.113.1:5004", edge4, v1(visitor4, edge4)), closed)
 	},
 	"udp": func(r *rig) {
-		fake.NewUDPEcho(r, r.edge.ListenUDP("127.0.0.1:9004"))
+		fake.NewUDPEcho(r.T, r.Edge.ListenUDP("127.0.0.1:9004"))
 		good := header(2, "udp", visitor4, edge4) + "hello"
 		for from, datagram := range map[string]string{"203.0.113.1:5004": good, "203.0.113.65:5002": "this is no PROXY header"} {
-			_, err := r.client.ListenUDP(from).WriteToUDPAddrPort([]byte(datagram), netip.MustParseAddrPort(edge4))
-			lab.Check(r, err)
+			_, err := r.Client.ListenUDP(from).WriteToUDPAddrPort([]byte(datagram), netip.MustParseAddrPort(edge4))
+			lab.Check(r.T, err)
 		}
-		conn, err := r.client.TryDial("udp", "203.0.113.65:5001", edge4)
-		lab.Check(r, err)
+		conn, err := r.Client.TryDial("udp", "203.0.113.65:5001", edge4)
+		lab.Check(r.T, err)
 		defer conn.Close()
 		r.want(r.exchange(conn, good), "hello")
 	},
@@ -97,7 +97,7 @@ func TestLogsSayWhatGoMMProxySays(t *testing.T) {
 			t.Parallel()
 			run := func(program string) *rig {
 				r := newRig(t)
-				r.edge.Sh(classicRouting)
+				r.Edge.Sh(classicRouting)
 				r.startMMProxy(program, slices.Concat(targets, []string{"-p", c.protocol, "-v", c.verbosity, "-allowed-subnets", subnets})...)
 				logTraffic[c.protocol](r)
 				for _, message := range c.messages {

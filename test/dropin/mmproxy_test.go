@@ -18,8 +18,8 @@ var targets = []string{"-4", "127.0.0.1:9004", "-6", "[::1]:9006"}
 
 // startMMProxy runs a program with go-mmproxy's flags, and waits until it serves.
 func (r *rig) startMMProxy(program string, flags ...string) {
-	r.Helper()
-	r.proxy = r.edge.Spawn(program, flags...)
+	r.T.Helper()
+	r.proxy = r.Edge.Spawn(program, flags...)
 	r.proxy.WaitLog(`"msg":"listening"`)
 }
 
@@ -55,7 +55,7 @@ func likeMMProxy(t *testing.T, flags []string, test func(*rig)) {
 			}
 			r.startMMProxy(program, flags...)
 			if step.byHand { // after the start, as ExecStartPost does
-				r.edge.Sh(classicRouting)
+				r.Edge.Sh(classicRouting)
 			}
 			test(r)
 		})
@@ -97,7 +97,7 @@ func TestPayloadArrivesWhole(t *testing.T) {
 		conn := r.send("", edge4, v2(visitor4, edge4)+"with the header\n")
 		r.want(r.answer(conn), "four "+visitor4)
 		r.want(r.answer(conn), "with the header")
-		lab.Check(r, fake.RoundTrip(conn, bytes.Repeat([]byte("0123456789abcdefg"), 1<<16)))
+		lab.Check(r.T, fake.RoundTrip(conn, bytes.Repeat([]byte("0123456789abcdefg"), 1<<16)))
 	})
 }
 
@@ -126,12 +126,12 @@ func TestRealSenders(t *testing.T) {
 	likeMMProxy(t, targets, func(r *rig) {
 		r.backend("four", "127.0.0.1:9004")
 		r.backend("six", "[::1]:9006")
-		r.startNginx(r.client, `server { listen [::]:7001; listen 7001; proxy_protocol on; proxy_pass `+edge4+`; }`)
+		r.startNginx(r.Client, `server { listen [::]:7001; listen 7001; proxy_protocol on; proxy_pass `+edge4+`; }`)
 		haproxy := "defaults\n mode tcp\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n"
 		for i, options := range []string{"send-proxy", "send-proxy-v2", "send-proxy-v2 proxy-v2-options crc32c,unique-id"} {
 			haproxy += fmt.Sprintf("listen l%[1]d\n bind [::]:%[1]d v6only\n bind :%[1]d\n unique-id-format id\n server edge %s %s\n", 7002+i, edge4, options)
 		}
-		r.client.HAProxy(7009, haproxy+"frontend up\n mode http\n bind :7009\n http-request return status 200")
+		r.Client.HAProxy(7009, haproxy+"frontend up\n mode http\n bind :7009\n http-request return status 200")
 		r.want(r.ask("", "127.0.0.1:7009", "GET / HTTP/1.1\r\nHost: up\r\n\r\n"), "HTTP/1.1 200 OK") // by now all its ports are open
 
 		for sender := 7001; sender <= 7004; sender++ {
@@ -152,11 +152,11 @@ func TestUDP(t *testing.T) {
 		for _, c := range []struct{ target, edge, visitor string }{
 			{"127.0.0.1:9004", edge4, visitor4}, {"[::1]:9006", edge6, visitor6},
 		} {
-			peers := fake.NewUDPEcho(r, r.edge.ListenUDP(c.target))
-			conn := r.client.DialUDP(c.edge)
+			peers := fake.NewUDPEcho(r.T, r.Edge.ListenUDP(c.target))
+			conn := r.Client.DialUDP(c.edge)
 			for _, text := range []string{"one", "two"} {
 				r.want(r.exchange(conn, header(2, "udp", c.visitor, c.edge)+text), text)
-				r.want(peers.Last(r), c.visitor)
+				r.want(peers.Last(r.T), c.visitor)
 			}
 		}
 	})
@@ -165,7 +165,7 @@ func TestUDP(t *testing.T) {
 func TestMarkIsOnTheTargetsPackets(t *testing.T) {
 	likeMMProxy(t, append([]string{"-mark", "77"}, targets...), func(r *rig) {
 		r.backend("four", "127.0.0.1:9004")
-		r.edge.Sh(lab.Need(r, "nft") + ` 'add table inet t; add chain inet t out { type filter hook output priority 0; };
+		r.Edge.Sh(lab.Need(r.T, "nft") + ` 'add table inet t; add chain inet t out { type filter hook output priority 0; };
 			add rule inet t out tcp dport 9004 tcp flags syn meta mark != 77 reject with tcp reset'`)
 		r.want(r.ask("", edge4, v1(visitor4, edge4)), "four "+visitor4)
 	})

@@ -27,10 +27,10 @@ func likeNginx(t *testing.T, stream string, test func(*rig) string) {
 				r.backend(backend, lab.Addr("127.0.0.1", 9001+i))
 			}
 			if name == "nginx" {
-				r.edge.Sh(classicRouting)
-				r.startNginx(r.edge, stream)
+				r.Edge.Sh(classicRouting)
+				r.startNginx(r.Edge, stream)
 			} else {
-				gateway := r.edge.NewGateway("")
+				gateway := r.Edge.NewGateway("")
 				gateway.Configure(gateway.Cmd("import", "--state-dir", "state", gateway.Write("nginx.conf", conf)))
 				gateway.Start()
 			}
@@ -44,7 +44,7 @@ func likeNginx(t *testing.T, stream string, test func(*rig) string) {
 
 // startNginx waits until nginx has dealt with a connection, by when all its ports are open.
 func (r *rig) startNginx(host *lab.Host, stream string) {
-	r.Helper()
+	r.T.Helper()
 	host.Nginx(7999, "stream {\n"+stream+"\nserver { listen 7999; allow all; return \"up\\n\"; } }")
 	r.want(r.answer(host.Dial("127.0.0.1:7999")), "up")
 }
@@ -147,7 +147,7 @@ func TestServerNames(t *testing.T) {
 			hello := clientHello(name)
 			conn := r.send("", edge4, hello)
 			r.want(name+" "+nameIn(r.answer(conn)), name+" "+want)
-			lab.Check(r, fake.Expect(conn, []byte(hello)))
+			lab.Check(r.T, fake.Expect(conn, []byte(hello)))
 		}
 		r.want(nameIn(r.ask("", edge4, "GET / HTTP/1.0\r\n\r\n")), "c")
 		return ""
@@ -179,7 +179,7 @@ func TestLimitConn(t *testing.T) {
 		r.want(fmt.Sprint(r.takers(2, true)), "[a closed]")
 		r.want(nameIn(r.ask("203.0.113.1", edge4, "")), "a")
 		first.Close()
-		lab.Eventually(r, "the place to be free", func() bool { return r.ask("", edge4, "") != closed })
+		lab.Eventually(r.T, "the place to be free", func() bool { return r.ask("", edge4, "") != closed })
 		return ""
 	})
 }
@@ -215,10 +215,10 @@ func TestUnixSocketAndHalfClose(t *testing.T) {
 	socket := lab.Dir(t) + "/web.sock"
 	likeNginx(t, `server { listen 8443; proxy_half_close on; proxy_pass unix:`+socket+`; }`, func(r *rig) string {
 		ln, err := net.Listen("unix", socket)
-		lab.Check(r, err)
+		lab.Check(r.T, err)
 		r.serve("web", ln)
 		conn := r.send("", edge4, "last words\n")
-		lab.Check(r, conn.(*net.TCPConn).CloseWrite())
+		lab.Check(r.T, conn.(*net.TCPConn).CloseWrite())
 		r.want(nameIn(r.answer(conn))+", "+r.answer(conn)+", "+r.answer(conn), "web, last words, closed")
 		return ""
 	})
@@ -226,9 +226,9 @@ func TestUnixSocketAndHalfClose(t *testing.T) {
 
 func TestIdleTimeout(t *testing.T) {
 	likeNginx(t, `server { listen 8443; proxy_timeout 500ms; proxy_pass 127.0.0.1:9100; }`, func(r *rig) string {
-		echo := fake.NewEcho(r, r.edge.Listen("127.0.0.1:9100"))
+		echo := fake.NewEcho(r.T, r.Edge.Listen("127.0.0.1:9100"))
 		r.want(r.ask("", edge4, ""), closed)
-		r.want(hostIn(echo.Peers.Last(r)), "127.0.0.1")
+		r.want(hostIn(echo.Peers.Last(r.T)), "127.0.0.1")
 		return ""
 	})
 }
@@ -237,9 +237,9 @@ func TestUDPSessionsKeepTheirBackend(t *testing.T) {
 	likeNginx(t, `
 		upstream u { server 127.0.0.1:9001; server 127.0.0.1:9002; }
 		server { listen 8443 udp; proxy_pass u; }`, func(r *rig) string {
-		a, b := fake.NewUDPEcho(r, r.edge.ListenUDP("127.0.0.1:9001")), fake.NewUDPEcho(r, r.edge.ListenUDP("127.0.0.1:9002"))
+		a, b := fake.NewUDPEcho(r.T, r.Edge.ListenUDP("127.0.0.1:9001")), fake.NewUDPEcho(r.T, r.Edge.ListenUDP("127.0.0.1:9002"))
 		for _, datagrams := range []int{3, 1} {
-			conn := r.client.DialUDP(edge4)
+			conn := r.Client.DialUDP(edge4)
 			for range datagrams {
 				r.want(r.exchange(conn, "ping"), "ping")
 			}

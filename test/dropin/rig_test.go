@@ -20,6 +20,7 @@ import (
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -42,28 +43,26 @@ const classicRouting = `
 	ip -6 route add local ::/0 dev lo table 123`
 
 type rig struct {
-	*testing.T
-	client, edge *lab.Host
-	proxy        *lab.Process // the program under test
+	*testbed.Bed
+	proxy *lab.Process // the program under test
 }
 
 func newRig(t *testing.T) *rig {
 	t.Helper()
-	r := &rig{T: t}
-	r.client, r.edge = lab.Pair(t)
-	r.client.Own("203.0.113.0/24", "2001:db8:2::/64")
+	r := &rig{Bed: testbed.New(t)}
+	r.Client.Own("203.0.113.0/24", "2001:db8:2::/64")
 	return r
 }
 
 // backend starts a server that says its name and its peer's address, and then echoes.
 func (r *rig) backend(name string, addrs ...string) {
 	for _, addr := range addrs {
-		r.serve(name, r.edge.Listen(addr))
+		r.serve(name, r.Edge.Listen(addr))
 	}
 }
 
 func (r *rig) serve(name string, ln net.Listener) {
-	fake.Serve(r, ln, func(conn net.Conn) {
+	fake.Serve(r.T, ln, func(conn net.Conn) {
 		fmt.Fprintln(conn, name, conn.RemoteAddr())
 		_, _ = io.Copy(conn, conn) // the client sees any loss
 	})
@@ -71,27 +70,27 @@ func (r *rig) serve(name string, ln net.Listener) {
 
 // send dials from an address ("" for any) and writes text, if the other side lets it.
 func (r *rig) send(from, to, text string) net.Conn {
-	r.Helper()
-	conn, err := r.client.TryDial("tcp", from, to)
+	r.T.Helper()
+	conn, err := r.Client.TryDial("tcp", from, to)
 	if err != nil && strings.Contains(err.Error(), "reset") { // refused before connect returned
 		conn, other := net.Pipe()
 		other.Close()
 		return conn
 	}
-	lab.Check(r, err)
-	r.Cleanup(func() { conn.Close() })
+	lab.Check(r.T, err)
+	r.T.Cleanup(func() { conn.Close() })
 	_, _ = io.WriteString(conn, text) // a refusal shows in the answer
 	return conn
 }
 
 // answer returns the next line, or closed.
 func (r *rig) answer(conn net.Conn) string {
-	r.Helper()
+	r.T.Helper()
 	var line []byte
 	for next := make([]byte, 1); ; line = append(line, next[0]) {
 		switch _, err := io.ReadFull(conn, next); {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			r.Fatalf("neither an answer nor a close, after %q", line)
+			r.T.Fatalf("neither an answer nor a close, after %q", line)
 		case err != nil:
 			return string(line) + closed
 		case next[0] == '\n':
@@ -102,7 +101,7 @@ func (r *rig) answer(conn net.Conn) string {
 
 // ask returns the first line that comes back, and closes.
 func (r *rig) ask(from, to, text string) string {
-	r.Helper()
+	r.T.Helper()
 	conn := r.send(from, to, text)
 	defer conn.Close()
 	return r.answer(conn)
@@ -110,19 +109,19 @@ func (r *rig) ask(from, to, text string) string {
 
 // exchange sends a datagram and returns the one that comes back.
 func (r *rig) exchange(conn net.Conn, text string) string {
-	r.Helper()
+	r.T.Helper()
 	_, err := io.WriteString(conn, text)
-	lab.Check(r, err)
+	lab.Check(r.T, err)
 	reply := make([]byte, 2048)
 	n, err := conn.Read(reply)
-	lab.Check(r, err)
+	lab.Check(r.T, err)
 	return string(reply[:n])
 }
 
 func (r *rig) want(got, want string) {
-	r.Helper()
+	r.T.Helper()
 	if got != want {
-		r.Errorf("got %q, want %q", got, want)
+		r.T.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -24,7 +24,7 @@ func TestSignalsReloadDrainAndAbort(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.backend("a", "127.0.0.1:9001")
-	gateway := r.edge.Start(relayTo(9001, "gateway"))
+	gateway := r.Edge.Start(relayTo(9001, "gateway"))
 	old := r.send("", edge4, "")
 	r.want(nameIn(r.answer(old)), "a")
 
@@ -37,7 +37,7 @@ func TestSignalsReloadDrainAndAbort(t *testing.T) {
 	}
 
 	gateway.Signal(syscall.SIGTERM)
-	gateway.Await("the port to close", func() bool { return !r.edge.Listening("tcp", port) })
+	gateway.Await("the port to close", func() bool { return !r.Edge.Listening("tcp", port) })
 	lab.Check(t, fake.RoundTrip(old, []byte("still served")))
 	gateway.Signal(syscall.SIGINT)
 	r.want(fmt.Sprint(gateway.Wait()), "0")
@@ -81,7 +81,7 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 func TestSecondGatewayOnOnePortIsRefused(t *testing.T) {
 	t.Parallel()
 	r := startOurs(t)
-	if got := r.edge.Run(lab.Binary(t), "-4", "127.0.0.1:9005"); got.Code != 1 || !strings.Contains(got.Stderr, "in use") {
+	if got := r.Edge.Run(lab.Binary(t), "-4", "127.0.0.1:9005"); got.Code != 1 || !strings.Contains(got.Stderr, "in use") {
 		t.Errorf("exit %d:\n%s", got.Code, got.Output())
 	}
 	r.want(r.ask("", edge4, v1(visitor4, edge4)), "four "+visitor4)
@@ -89,20 +89,20 @@ func TestSecondGatewayOnOnePortIsRefused(t *testing.T) {
 
 // initialised returns a gateway whose config "mmgate init" wrote, and what that printed.
 func (r *rig) initialised(files map[string]string, args ...string) (*lab.Gateway, string) {
-	r.Helper()
-	gateway := r.edge.NewGateway("")
-	lab.Check(r, os.Remove(filepath.Join(gateway.Dir, "mmgate.toml")))
+	r.T.Helper()
+	gateway := r.Edge.NewGateway("")
+	lab.Check(r.T, os.Remove(filepath.Join(gateway.Dir, "mmgate.toml")))
 	for name, text := range files {
 		gateway.Write(name, text)
 	}
-	site := fake.NewSite(r, r.edge.Listen("127.0.0.1:4443"))
+	site := fake.NewSite(r.T, r.Edge.Listen("127.0.0.1:4443"))
 	return gateway, gateway.Cmd(append([]string{"init", "--listen", "8443", "--mask", site.Addr()}, args...)...)
 }
 
 func TestLinkFromInitWorks(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	dc := fake.NewDC(t, r.edge.Listen("127.0.0.1:4430"))
+	dc := fake.NewDC(t, r.Edge.Listen("127.0.0.1:4430"))
 	gateway, printed := r.initialised(nil, "--domain", mt.Domain)
 	link := regexp.MustCompile(`tg://proxy\?server=(\S+)&port=(\d+)&secret=ee([0-9a-f]{32})\S+`).FindStringSubmatch(printed)
 	if link == nil {
@@ -114,11 +114,11 @@ func TestLinkFromInitWorks(t *testing.T) {
 	path := gateway.Write("mmgate.toml", fmt.Sprintf("%s[telegram]\nmiddle_config = 'list'\nmiddle_secret = 'list'\ndc.2 = %q\n", config, dc.Addr()))
 
 	quiet := gateway.Start()
-	mt.Connect(t, r.client.Dial(link[1]+":"+link[2]), mt.Options{Secret: link[3], DC: 2}).Close()
+	mt.Connect(t, r.Client.Dial(link[1]+":"+link[2]), mt.Options{Secret: link[3], DC: 2}).Close()
 	if quiet.Stop(); strings.Contains(quiet.Log(), link[3]) {
 		t.Error("run printed the secret without --links")
 	}
-	r.edge.Mmgate("run", "--links", "-c", path).WaitLog("first: " + link[0] + "\n")
+	r.Edge.Mmgate("run", "--links", "-c", path).WaitLog("first: " + link[0] + "\n")
 }
 
 func TestInitFrontsWorkers(t *testing.T) {
@@ -128,7 +128,7 @@ func TestInitFrontsWorkers(t *testing.T) {
 	var workers []*fake.Telegram
 	for _, port := range []int{8080, 8081} {
 		files[fmt.Sprintf("config%d.py", port)] = fmt.Sprintf("PORT = %d\nUSERS = {'alice': %q}\nTLS_DOMAIN = %q\n", port, secret, mt.Domain)
-		workers = append(workers, fake.NewWorker(t, r.edge.Listen(lab.Addr("", port)), secret))
+		workers = append(workers, fake.NewWorker(t, r.Edge.Listen(lab.Addr("", port)), secret))
 	}
 	gateway, _ := r.initialised(files, "config8080.py", "config8081.py")
 	gateway.Start()
@@ -136,7 +136,7 @@ func TestInitFrontsWorkers(t *testing.T) {
 	var want, got []string
 	for _, edge := range []string{edge4, edge6} {
 		for _, mode := range mt.Modes {
-			conn := r.client.Dial(edge)
+			conn := r.Client.Dial(edge)
 			mt.Connect(t, conn, mt.Options{Secret: secret, Mode: mode})
 			want = append(want, conn.LocalAddr().String())
 		}

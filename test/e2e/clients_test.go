@@ -24,7 +24,7 @@ func TestEveryKindOfClient(t *testing.T) {
 	forEachDestination(t, config{}, func(t *testing.T, r *rig, far *fake.Telegram) {
 		for i, o := range kinds(alice) {
 			o.DC = 1 + i%5
-			exercise(t, mt.Connect(t, r.client.Dial([]string{edge4, edge6}[i%2]), o))
+			exercise(t, mt.Connect(t, r.Client.Dial([]string{edge4, edge6}[i%2]), o))
 			if got := far.Visits.Last(t); got.Framing != o.Framing || got.DC != o.DC {
 				t.Errorf("%+v arrived as %+v", o, got)
 			}
@@ -35,7 +35,7 @@ func TestEveryKindOfClient(t *testing.T) {
 func TestTDLib(t *testing.T) {
 	forEachDestination(t, config{}, func(t *testing.T, r *rig, far *fake.Telegram) {
 		for i, mode := range mt.Modes {
-			if result := r.client.TDLib([]string{lab.Edge4, lab.Edge6}[i%2], port, mode.LinkSecret(alice)); result.Code != 0 {
+			if result := r.Client.TDLib([]string{lab.Edge4, lab.Edge6}[i%2], port, mode.LinkSecret(alice)); result.Code != 0 {
 				t.Fatalf("%v: %s", mode, result.Output())
 			}
 			if got := far.Visits.Last(t); got.DC != 1 || far.Visits.Len() <= i {
@@ -47,8 +47,8 @@ func TestTDLib(t *testing.T) {
 
 func TestTDLibWithAWrongSecretFails(t *testing.T) {
 	r := newRig(t).start(config{})
-	if result := r.client.TDLib(lab.Edge4, port, mt.TLS.LinkSecret(gate)); result.Code != 1 || r.dc.Visits.Len() > 0 {
-		t.Errorf("exit %d, %d visits: %s", result.Code, r.dc.Visits.Len(), result.Output())
+	if result := r.Client.TDLib(lab.Edge4, port, mt.TLS.LinkSecret(gate)); result.Code != 1 || r.DC.Visits.Len() > 0 {
+		t.Errorf("exit %d, %d visits: %s", result.Code, r.DC.Visits.Len(), result.Output())
 	}
 }
 
@@ -57,10 +57,10 @@ func TestTelethon(t *testing.T) {
 	for _, framing := range mt.Framings {
 		t.Run(framing.String(), func(t *testing.T) {
 			r := newRig(t).start(config{})
-			if result := r.client.Telethon(lab.Edge4, port, alice, framing.String()); result.Code != 0 {
+			if result := r.Client.Telethon(lab.Edge4, port, alice, framing.String()); result.Code != 0 {
 				t.Fatal(result.Output())
 			}
-			if got := r.dc.Visits.Last(t); got.Framing != framing || got.DC != 2 {
+			if got := r.DC.Visits.Last(t); got.Framing != framing || got.DC != 2 {
 				t.Errorf("the DC saw %+v", got)
 			}
 		})
@@ -100,7 +100,7 @@ func TestCapturedHandshakes(t *testing.T) {
 	for i, v := range vectors {
 		links[i], err = mt.ParseLinkSecret(v.Secret)
 		lab.Check(t, err)
-		c.users += fmt.Sprintf("vector%d = %q\n", i, links[i].Secret)
+		c.Users += fmt.Sprintf("vector%d = %q\n", i, links[i].Secret)
 	}
 	r.start(c)
 
@@ -110,7 +110,7 @@ func TestCapturedHandshakes(t *testing.T) {
 			stamp := v.First[randomEnd-4:]
 			binary.LittleEndian.PutUint32(stamp, binary.LittleEndian.Uint32(stamp)^v.Time^uint32(time.Now().Unix()))
 		}
-		conn := r.client.Dial(edge4)
+		conn := r.Client.Dial(edge4)
 		_, err := conn.Write(v.First)
 		lab.Check(t, err)
 		if links[i].Mode == mt.TLS {
@@ -118,11 +118,11 @@ func TestCapturedHandshakes(t *testing.T) {
 			_, err = conn.Write(v.Second)
 			lab.Check(t, err)
 		}
-		lab.EventuallyEqual(t, "the number of visits", i+1, r.dc.Visits.Len)
-		if got := r.dc.Visits.Last(t); got.Framing.String() != v.Framing || got.DC != max(v.DC, -v.DC) {
+		lab.EventuallyEqual(t, "the number of visits", i+1, r.DC.Visits.Len)
+		if got := r.DC.Visits.Last(t); got.Framing.String() != v.Framing || got.DC != max(v.DC, -v.DC) {
 			t.Errorf("vector %d, %s to DC %d, arrived as %+v", i, v.Framing, v.DC, got)
 		}
-		r.gw.WaitMetric(1, "mtprotoproxy_user_connects", fmt.Sprintf(`user="vector%d"`, i))
+		r.WaitMetric(1, "mtprotoproxy_user_connects", fmt.Sprintf(`user="vector%d"`, i))
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 func TestMetricsCountWhatHappened(t *testing.T) {
-	c := config{top: "log.level = \"debug\"", tables: "[metrics]\nlisten = \"127.0.0.1:9090\""}
+	c := config{Top: "log.level = \"debug\"", Tables: "[metrics]\nlisten = \"127.0.0.1:9090\""}
 	forEachDestination(t, c, func(t *testing.T, r *rig, _ *fake.Telegram) {
 		var up, down int64
 		all := kinds(alice)
@@ -25,14 +25,14 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 			defer c.Close()
 		}
 		for _, name := range []string{"mmgate_connections", "mmgate_listener_accepted_total", "mmgate_handshake_seconds_count", "mtprotoproxy_user_connects_curr"} {
-			r.gw.WaitMetric(float64(len(all)), name)
+			r.WaitMetric(float64(len(all)), name)
 		}
-		r.gw.WaitMetric(float64(up), "mmgate_listener_bytes_total", `direction="up"`)
-		r.gw.WaitMetric(float64(down), "mmgate_listener_bytes_total", `direction="down"`)
-		r.gw.WaitMetric(float64(up+down), "mtprotoproxy_user_octets", `user="alice"`)
-		r.gw.WaitMetric(0, "mmgate_refused_total")
+		r.WaitMetric(float64(up), "mmgate_listener_bytes_total", `direction="up"`)
+		r.WaitMetric(float64(down), "mmgate_listener_bytes_total", `direction="down"`)
+		r.WaitMetric(float64(up+down), "mtprotoproxy_user_octets", `user="alice"`)
+		r.WaitMetric(0, "mmgate_refused_total")
 
-		response, err := r.edge.HTTP().Get("http://127.0.0.1:9090/metrics")
+		response, err := r.Edge.HTTP().Get("http://127.0.0.1:9090/metrics")
 		lab.Check(t, err)
 		defer response.Body.Close()
 		page, err := io.ReadAll(response.Body)
@@ -41,7 +41,7 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 			t.Errorf("the metrics port does not have %q", want)
 		}
 		for _, secret := range []string{alice, gate} {
-			if strings.Contains(string(page)+r.gw.Log(), secret) {
+			if strings.Contains(string(page)+r.Log(), secret) {
 				t.Error("a secret is in the metrics or the log")
 			}
 		}
@@ -52,16 +52,16 @@ func TestReturningUserIsFoundWithoutAScan(t *testing.T) {
 	const users = 500
 	var c config
 	for i := range users {
-		c.users += fmt.Sprintf("user%d = %q\n", i, mt.Secret(i))
+		c.Users += fmt.Sprintf("user%d = %q\n", i, mt.Secret(i))
 	}
 	r := newRig(t).start(c)
 	r.connect(mt.Options{Secret: mt.Secret(users - 1)})
-	r.gw.WaitMetric(1, "mmgate_secrets_tried_count")
-	before := r.gw.Metric("mmgate_secrets_tried_sum")
+	r.WaitMetric(1, "mmgate_secrets_tried_count")
+	before := r.Metric("mmgate_secrets_tried_sum")
 	for _, mode := range mt.Modes {
 		r.connect(mt.Options{Secret: mt.Secret(users - 1), Mode: mode})
 	}
-	r.gw.WaitMetric(before+float64(len(mt.Modes)), "mmgate_secrets_tried_sum")
+	r.WaitMetric(before+float64(len(mt.Modes)), "mmgate_secrets_tried_sum")
 }
 
 func TestIdleConnectionsTakeTwoDescriptorsAndLittleMemory(t *testing.T) {
@@ -72,26 +72,26 @@ func TestIdleConnectionsTakeTwoDescriptorsAndLittleMemory(t *testing.T) {
 	count := int(min(2000, limit.Max/2-500))
 
 	// Rekeying holds the most for a connection: four cipher streams.
-	worker := fake.NewWorker(t, r.edge.Listen("127.0.0.1:8080"), gate)
+	worker := fake.NewWorker(t, r.Edge.Listen("127.0.0.1:8080"), gate)
 	c := pool(rekey+noProbes, worker.Addr())
-	c.top = "loops = 2"
-	r.gw = r.edge.NewGateway(c.text())
-	r.gw.Binary, r.gw.Env = lab.Release(t), []string{"GOGC=10"} // so that garbage hardly counts
-	r.gw.Start()
+	c.Top = "loops = 2"
+	r.Configure(withUsers(c))
+	r.Binary, r.Env = lab.Release(t), []string{"GOGC=10"} // so that garbage hardly counts
+	r.Start()
 	open := func(count int) {
 		for range count {
 			lab.Check(t, r.connect(mt.Options{}).Echo(4096))
 		}
 	}
 	open(100) // these bring the code and the loops' buffers into memory
-	rss, fds := r.gw.RSS(), r.gw.FDs()
+	rss, fds := r.RSS(), r.FDs()
 	open(count)
 
 	const others = 16 // the store's files and the mask site's probes come and go
-	if got := r.gw.FDs() - fds; got < 2*count-others || got > 2*count+others {
+	if got := r.FDs() - fds; got < 2*count-others || got > 2*count+others {
 		t.Errorf("%d connections took %d descriptors", count, got)
 	}
-	each := (r.gw.RSS() - rss) / int64(count)
+	each := (r.RSS() - rss) / int64(count)
 	t.Logf("an idle connection takes %d bytes", each)
 	if each > mostBytes {
 		t.Errorf("that is more than %d", mostBytes)

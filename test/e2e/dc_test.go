@@ -10,14 +10,15 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 func TestEachClientReachesItsDC(t *testing.T) {
 	r := newRig(t)
 	dcs, c := map[int]*fake.Telegram{}, config{}
 	for dc, addr := range map[int]string{1: "127.0.0.1:5001", 2: "127.0.0.1:5002", 203: "[::1]:5203", 10002: "[::1]:5102"} {
-		dcs[dc] = fake.NewDC(t, r.edge.Listen(addr))
-		c.dcs += fmt.Sprintf("%d = [%q]\n", dc, addr)
+		dcs[dc] = fake.NewDC(t, r.Edge.Listen(addr))
+		c.DCs += fmt.Sprintf("%d = [%q]\n", dc, addr)
 	}
 	r.start(c)
 	for asked, want := range map[int]int{1: 1, 2: 2, -2: 2, 203: 203, -203: 203, 10002: 10002, -10002: 10002, 77: 2, -32768: 2} {
@@ -29,15 +30,15 @@ func TestEachClientReachesItsDC(t *testing.T) {
 			}
 		}
 	}
-	r.gw.WaitMetric(float64(2*len(mt.Modes)), "mmgate_unknown_dcs_total")
+	r.WaitMetric(float64(2*len(mt.Modes)), "mmgate_unknown_dcs_total")
 }
 
 func TestSilentIPv6GivesWayToIPv4AndIsRemembered(t *testing.T) {
 	r := newRig(t)
-	r.edge.Sh(lab.Need(t, "nft") + ` 'add table ip6 hole; add chain ip6 hole in { type filter hook input priority 0; };
+	r.Edge.Sh(lab.Need(t, "nft") + ` 'add table ip6 hole; add chain ip6 hole in { type filter hook input priority 0; };
 		add rule ip6 hole in tcp dport 4430 counter drop'`)
-	dropped := func() string { return r.edge.Sh("nft list table ip6 hole") }
-	r.start(config{dcs: fmt.Sprintf(`2 = ["[::1]:4430", %q]`, dcAddr)})
+	dropped := func() string { return r.Edge.Sh("nft list table ip6 hole") }
+	r.start(config{DCs: fmt.Sprintf(`2 = ["[::1]:4430", %q]`, dcAddr)})
 
 	r.connect(mt.Options{})
 	after := dropped()
@@ -55,35 +56,35 @@ func TestSilentIPv6GivesWayToIPv4AndIsRemembered(t *testing.T) {
 func TestDCErrorIsRelayedAsItIs(t *testing.T) {
 	r := newRig(t)
 	unknownKey := []byte("\x6c\xfe\xff\xff") // -404
-	dc := fake.Serve(t, r.edge.Listen("127.0.0.1:5002"), func(conn net.Conn) {
+	dc := fake.Serve(t, r.Edge.Listen("127.0.0.1:5002"), func(conn net.Conn) {
 		if c, err := mt.Accept(conn); err == nil {
 			if _, err := c.Recv(); err == nil {
 				_ = c.Send(unknownKey) // the client reports a loss
 			}
 		}
 	})
-	r.start(config{dcs: fmt.Sprintf("2 = [%q]", dc.Addr())})
+	r.start(config{DCs: fmt.Sprintf("2 = [%q]", dc.Addr())})
 	for _, o := range kinds(alice) {
-		c, err := mt.Handshake(r.client.Dial(edge4), o)
+		c, err := mt.Handshake(r.Client.Dial(edge4), o)
 		lab.Check(t, err)
 		lab.Check(t, c.Send(mt.Pattern(64)))
 		if got, err := c.Recv(); err != nil || !bytes.Equal(got, unknownKey) {
 			t.Errorf("%v client, %v framing: got %x, %v", o.Mode, o.Framing, got, err)
 		}
-		wantEnded(t, c)
+		testbed.WantEnd(t, c)
 	}
 }
 
 func TestDeadDCEndsTheClientAndIsExplained(t *testing.T) {
 	r := newRig(t).start(config{})
-	r.dc.Close()
-	c, err := mt.Handshake(r.client.Dial(edge4), mt.Options{Secret: alice})
+	r.DC.Close()
+	c, err := mt.Handshake(r.Client.Dial(edge4), mt.Options{Secret: alice})
 	lab.Check(t, err)
-	wantEnded(t, c)
-	r.wantRefused(1, "no_backend")
-	r.gw.WaitLog("connection refused")
+	testbed.WantEnd(t, c)
+	r.WaitRefused(1, "no_backend")
+	r.WaitLog("connection refused")
 
-	fake.NewDC(t, r.edge.Listen(dcAddr))
+	fake.NewDC(t, r.Edge.Listen(dcAddr))
 	r.connect(mt.Options{})
 }
 
@@ -95,14 +96,14 @@ func TestHalfClosedClientGetsItsDownload(t *testing.T) {
 			lab.Check(t, c.AskDownload(size))
 			lab.Check(t, c.CloseWrite())
 			lab.Check(t, c.ReadDownload(size))
-			wantEnded(t, c)
+			testbed.WantEnd(t, c)
 		}
 	})
 }
 
 func TestStalledClientHoldsUpNobodyAndLosesNothing(t *testing.T) {
 	const size = 16 << 20 // more than the sockets on the way can hold
-	forEachDestination(t, config{top: "loops = 1"}, func(t *testing.T, r *rig, _ *fake.Telegram) {
+	forEachDestination(t, config{Top: "loops = 1"}, func(t *testing.T, r *rig, _ *fake.Telegram) {
 		stalled := r.connect(mt.Options{})
 		lab.Check(t, stalled.AskDownload(size))
 		exercise(t, r.connect(mt.Options{Secret: bob}))

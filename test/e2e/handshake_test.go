@@ -11,11 +11,12 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 // The fake worker, like mtprotoproxy, takes a hello only as one record.
 func TestOddHellosAreAccepted(t *testing.T) {
-	forEachDestination(t, config{listen: `handshake_timeout = "2m"`}, func(t *testing.T, r *rig, _ *fake.Telegram) {
+	forEachDestination(t, config{Listen: `handshake_timeout = "2m"`}, func(t *testing.T, r *rig, _ *fake.Telegram) {
 		for name, o := range map[string]mt.Options{
 			"517 bytes":                  {HelloSize: 517},
 			"1,900 bytes":                {HelloSize: 1900},
@@ -34,7 +35,7 @@ func TestOddHellosAreAccepted(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				o.Secret = alice
-				lab.Check(t, mt.Connect(t, r.client.With(t).Dial(edge4), o).Echo(40_000))
+				lab.Check(t, mt.Connect(t, r.Client.With(t).Dial(edge4), o).Echo(40_000))
 			})
 		}
 	})
@@ -50,8 +51,8 @@ func TestClocks(t *testing.T) {
 	for _, skew := range []time.Duration{time.Hour, -time.Hour} {
 		r.wantMasked(edge4, mt.NewOpening(mt.Options{Secret: alice, Time: time.Now().Add(skew)}).Flight)
 	}
-	r.wantRefused(2, "clock")
-	if why := r.gw.Cmd("user", "why", "alice"); !strings.Contains(why, "clock") || !strings.Contains(why, "behind") {
+	r.WaitRefused(2, "clock")
+	if why := r.Cmd("user", "why", "alice"); !strings.Contains(why, "clock") || !strings.Contains(why, "behind") {
 		t.Errorf("user why does not blame the clock:\n%s", why)
 	}
 }
@@ -60,7 +61,7 @@ func TestOnlyTheChosenModesAreServed(t *testing.T) {
 	t.Parallel()
 	for _, served := range mt.Modes {
 		t.Run(served.String(), func(t *testing.T) {
-			r := newRig(t).start(config{mtproto: fmt.Sprintf("modes = [%q]", served)})
+			r := newRig(t).start(config{MTProto: fmt.Sprintf("modes = [%q]", served)})
 			for _, mode := range mt.Modes {
 				if o := (mt.Options{Secret: alice, Mode: mode}); mode == served {
 					r.connect(o)
@@ -68,7 +69,7 @@ func TestOnlyTheChosenModesAreServed(t *testing.T) {
 					r.wantMasked(edge4, mt.NewOpening(o).Flight)
 				}
 			}
-			if visits := r.dc.Visits.Len(); visits != 1 {
+			if visits := r.DC.Visits.Len(); visits != 1 {
 				t.Errorf("%d clients reached the DC, want 1", visits)
 			}
 		})
@@ -81,7 +82,7 @@ func TestWrongSecretIsMasked(t *testing.T) {
 			// Not even the pool's own secret is a user's.
 			r.wantMasked(edge4, mt.NewOpening(mt.Options{Secret: gate, Mode: mode}).Flight)
 		}
-		r.wantRefused(len(mt.Modes), "stranger")
+		r.WaitRefused(len(mt.Modes), "stranger")
 		if n := far.Visits.Len() + far.Strangers.Len() + far.Probes.Len(); n > 0 {
 			t.Errorf("%d strangers got past the gateway", n)
 		}
@@ -97,10 +98,10 @@ func TestOneUsersHelloCannotWrapAnothersOpening(t *testing.T) {
 		t.Run(d.name, func(t *testing.T) {
 			r := newRig(t)
 			far := d.start(r, config{})
-			c, err := mt.Handshake(r.client.Dial(edge4), mt.Options{Secret: alice, InnerSecret: bob})
+			c, err := mt.Handshake(r.Client.Dial(edge4), mt.Options{Secret: alice, InnerSecret: bob})
 			lab.Check(t, err)
-			wantEnded(t, c)
-			r.wantRefused(1, "bad_protocol")
+			testbed.WantEnd(t, c)
+			r.WaitRefused(1, "bad_protocol")
 			if far.Visits.Len() > 0 {
 				t.Error("the client got through")
 			}
@@ -110,68 +111,68 @@ func TestOneUsersHelloCannotWrapAnothersOpening(t *testing.T) {
 
 // Apps open connections long before they use them.
 func TestSilenceDoesNotCountAgainstTheHandshake(t *testing.T) {
-	r := newRig(t).start(config{listen: `handshake_timeout = "500ms"`})
-	silent := r.client.Dial(edge4)
-	r.gw.WaitMetric(1, "mmgate_waiting_connections")
+	r := newRig(t).start(config{Listen: `handshake_timeout = "500ms"`})
+	silent := r.Client.Dial(edge4)
+	r.WaitMetric(1, "mmgate_waiting_connections")
 	for round := range 2 { // two whole deadlines pass
-		slow := r.client.Dial(edge4)
+		slow := r.Client.Dial(edge4)
 		_, err := slow.Write([]byte("\x16\x03\x01"))
 		lab.Check(t, err)
-		r.wantRefused(round+1, "handshake_timeout")
+		r.WaitRefused(round+1, "handshake_timeout")
 	}
 	mt.Connect(t, silent, mt.Options{Secret: alice, Mode: mt.Secure})
 }
 
 func TestSilentClientsAreCappedAndKeepNobodyOut(t *testing.T) {
 	const limit, silent = 16, 100
-	r := newRig(t).start(config{top: "loops = 1", tables: fmt.Sprintf("[limits]\nwaiting = %d", limit)})
+	r := newRig(t).start(config{Top: "loops = 1", Tables: fmt.Sprintf("[limits]\nwaiting = %d", limit)})
 	var conns []net.Conn
 	for range silent {
-		conns = append(conns, r.client.Dial(edge4))
+		conns = append(conns, r.Client.Dial(edge4))
 	}
-	r.wantRefused(silent-limit, "too_many_waiting")
-	r.gw.WaitMetric(limit, "mmgate_waiting_connections")
-	wantEnded(t, conns[0])
+	r.WaitRefused(silent-limit, "too_many_waiting")
+	r.WaitMetric(limit, "mmgate_waiting_connections")
+	testbed.WantEnd(t, conns[0])
 	r.connect(mt.Options{})
 }
 
 func TestReplayIsMaskedOnEveryLoopAndListener(t *testing.T) {
 	const tries = 6 // each from another port, which picks the loop
-	r := newRig(t).start(config{top: "loops = 4", tables: "[[listen]]\naddr = \":8443\"\nto = \"telegram\""})
+	r := newRig(t).start(config{Top: "loops = 4", Tables: "[[listen]]\naddr = \":8443\"\nto = \"telegram\""})
 	all := append(kinds(alice), mt.Options{Secret: alice, Time: time.Unix(3600, 0)})
 	for i, o := range all {
 		opening := r.use(o)
 		for try := range tries {
 			r.wantMasked([]string{edge4, edge6, lab.Addr(lab.Edge4, 8443)}[try%3], opening.Flight)
 		}
-		r.wantRefused((i+1)*tries, "replay")
+		r.WaitRefused((i+1)*tries, "replay")
 	}
-	if visits := r.dc.Visits.Len(); visits != len(all) {
+	if visits := r.DC.Visits.Len(); visits != len(all) {
 		t.Errorf("%d clients reached the DC, want %d", visits, len(all))
 	}
 }
 
 // use makes one short connection, and returns what an onlooker could record of it.
 func (r *rig) use(o mt.Options) *mt.Opening {
-	r.t.Helper()
-	opening, conn := mt.NewOpening(o), r.client.Dial(edge4)
+	r.T.Helper()
+	opening, conn := mt.NewOpening(o), r.Client.Dial(edge4)
 	defer conn.Close()
 	c, err := opening.Open(conn)
-	lab.Check(r.t, err)
-	lab.Check(r.t, c.Echo(64))
+	lab.Check(r.T, err)
+	lab.Check(r.T, c.Echo(64))
 	return opening
 }
 
 func TestNobodyPushesAnothersHandshakeOutOfTheCache(t *testing.T) {
 	const capacity = 200
-	r := newRig(t).start(config{tables: fmt.Sprintf("[limits]\nreplay = %d", capacity)})
+	r := newRig(t).start(config{Tables: fmt.Sprintf("[limits]\nreplay = %d", capacity)})
 	recorded := r.use(mt.Options{Secret: alice, Mode: mt.Secure})
 	for range 2 * capacity {
 		r.use(mt.Options{Secret: bob, Mode: mt.Secure})
 		r.wantMasked(edge4, mt.NewOpening(mt.Options{Secret: gate, Mode: mt.Secure}).Flight)
 	}
 	r.wantMasked(edge4, recorded.Flight)
-	r.wantRefused(1, "replay")
+	r.WaitRefused(1, "replay")
 }
 
 func TestBrokenClientsDisturbNobody(t *testing.T) {
@@ -179,7 +180,7 @@ func TestBrokenClientsDisturbNobody(t *testing.T) {
 		bystander := r.connect(mt.Options{Secret: bob})
 		for _, o := range []mt.Options{{Secret: alice}, {Secret: alice, Mode: mt.Secure}} {
 			for cut := range 70 {
-				flight, conn := mt.NewOpening(o).Flight, r.client.Dial(edge4)
+				flight, conn := mt.NewOpening(o).Flight, r.Client.Dial(edge4)
 				if cut >= 60 {
 					cut = len(flight) - cut%2 // whole, or nearly
 				}
@@ -192,11 +193,11 @@ func TestBrokenClientsDisturbNobody(t *testing.T) {
 		garbled := r.connect(mt.Options{})
 		_, err := garbled.Conn.Write([]byte("not a TLS record"))
 		lab.Check(t, err)
-		wantEnded(t, garbled)
+		testbed.WantEnd(t, garbled)
 		garbled.Close()
 
 		exercise(t, bystander)
-		r.gw.WaitMetric(1, "mmgate_connections")
+		r.WaitMetric(1, "mmgate_connections")
 		lab.EventuallyEqual(t, "the connections behind the gateway", 1, far.Open)
 	})
 }

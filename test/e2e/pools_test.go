@@ -11,6 +11,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 // A keying is a pool with or without rekey.
@@ -30,7 +31,7 @@ type workers []*fake.Telegram
 
 func (r *rig) workers(count int, secrets ...string) (all workers) {
 	for i := range count {
-		all = append(all, fake.NewWorker(r.t, r.edge.Listen(lab.Addr("127.0.0.1", 8080+i)), secrets...))
+		all = append(all, fake.NewWorker(r.T, r.Edge.Listen(lab.Addr("127.0.0.1", 8080+i)), secrets...))
 	}
 	return all
 }
@@ -68,12 +69,12 @@ func testSource(t *testing.T, r *rig, k keying, source string, headerVersion int
 	if headerVersion > 0 {
 		newWorker = fake.NewHeaderWorker
 	}
-	worker := newWorker(t, r.edge.Listen(":8080"), k.secrets...)
+	worker := newWorker(t, r.Edge.Listen(":8080"), k.secrets...)
 	r.start(pool(fmt.Sprintf("%ssource = %q", k.settings, source), "127.0.0.1:8080", "[::1]:8080"))
 	for _, addr := range []string{edge4, edge6} {
 		for _, o := range kinds(alice) {
 			o.DC = -4
-			c := mt.Connect(t, r.client.Dial(addr), o)
+			c := mt.Connect(t, r.Client.Dial(addr), o)
 			lab.Check(t, c.Echo(50_000))
 			got, own := worker.Visits.Last(t), c.LocalAddr().String()
 
@@ -132,7 +133,7 @@ func TestLeastConn(t *testing.T) {
 		for _, c := range held[1] {
 			c.Close()
 		}
-		r.gw.WaitMetric(6, "mmgate_backend_connections")
+		r.WaitMetric(6, "mmgate_backend_connections")
 		for range 3 {
 			if at := all.serving(t, r.connect(mt.Options{})); at != 1 {
 				t.Errorf("a client went to worker %d, while worker 1 had fewer", at)
@@ -148,7 +149,7 @@ func TestHashing(t *testing.T) {
 	for _, policy := range []string{"hash-ip", "hash-user"} {
 		t.Run(policy, func(t *testing.T) {
 			forEachKeying(t, func(t *testing.T, r *rig, k keying) {
-				r.client.Own("203.0.113.0/24")
+				r.Client.Own("203.0.113.0/24")
 				var users string
 				for i := range keys {
 					users += fmt.Sprintf("user%d = %q\n", i, mt.Secret(i))
@@ -156,7 +157,7 @@ func TestHashing(t *testing.T) {
 				}
 				all := r.workers(3, k.secrets...)
 				c := pool(fmt.Sprintf("%s%sbalance = %q", k.settings, noProbes, policy), all.addrs()...)
-				c.users = users
+				c.Users = users
 				r.start(c)
 
 				home := map[int]int{}
@@ -166,7 +167,7 @@ func TestHashing(t *testing.T) {
 					if policy == "hash-user" {
 						host, user = other, key
 					}
-					conn := r.client.DialFrom(fmt.Sprint("203.0.113.", 1+host), edge4)
+					conn := r.Client.DialFrom(fmt.Sprint("203.0.113.", 1+host), edge4)
 					at := all.serving(t, mt.Connect(t, conn, mt.Options{Secret: mt.Secret(user), Mode: mt.Modes[other]}))
 					if was, seen := home[key]; seen && was != at {
 						t.Errorf("key %d moved from worker %d to %d", key, was, at)
@@ -184,7 +185,7 @@ func TestHashing(t *testing.T) {
 func TestFailedDialMovesOnUnnoticed(t *testing.T) {
 	forEachKeying(t, func(t *testing.T, r *rig, k keying) {
 		const refusing, silent = "127.0.0.1:7001", "127.0.0.1:7002"
-		r.edge.Sh(lab.Need(t, "nft") + ` 'add table ip hole; add chain ip hole in { type filter hook input priority 0; };
+		r.Edge.Sh(lab.Need(t, "nft") + ` 'add table ip hole; add chain ip hole in { type filter hook input priority 0; };
 			add rule ip hole in tcp dport 7002 drop'`)
 		live := r.workers(1, k.secrets...)
 		r.start(pool(k.settings+noProbes+"balance = \"round-robin\"\nconnect_timeout = \"1s\"\nfail_timeout = \"1h\"", refusing, silent, live[0].Addr()))
@@ -193,10 +194,10 @@ func TestFailedDialMovesOnUnnoticed(t *testing.T) {
 		}
 		for _, dead := range []string{refusing, silent} {
 			backend := fmt.Sprintf("backend=%q", dead)
-			r.gw.WaitMetric(1, "mmgate_backend_failures_total", backend) // and then it was left alone
-			r.gw.WaitMetric(0, "mmgate_backend_up", backend)
+			r.WaitMetric(1, "mmgate_backend_failures_total", backend) // and then it was left alone
+			r.WaitMetric(0, "mmgate_backend_up", backend)
 		}
-		r.gw.WaitMetric(1, "mmgate_backend_up")
+		r.WaitMetric(1, "mmgate_backend_up")
 	})
 }
 
@@ -204,14 +205,14 @@ func TestFallbackGoesToAPoolAndThenToTelegram(t *testing.T) {
 	forEachKeying(t, func(t *testing.T, r *rig, k keying) {
 		first := r.workers(1, k.secrets...)[0]
 		// The spare pool is keyed the other way.
-		spare, spareKeying := fake.NewWorker(t, r.edge.Listen("127.0.0.1:8090"), gate, alice, bob), rekey
+		spare, spareKeying := fake.NewWorker(t, r.Edge.Listen("127.0.0.1:8090"), gate, alice, bob), rekey
 		if k.settings == rekey {
 			spareKeying = ""
 		}
 		c := pool(k.settings+`fallback = "spare"`, first.Addr())
-		c.tables += poolTable("spare", spareKeying+`fallback = "telegram"`, spare.Addr())
+		c.Tables += testbed.Pool("spare", spareKeying+`fallback = "telegram"`, spare.Addr())
 		r.start(c)
-		for _, next := range []*fake.Telegram{first, spare, r.dc} {
+		for _, next := range []*fake.Telegram{first, spare, r.DC} {
 			for _, o := range kinds(alice) {
 				exercise(t, r.connect(o))
 			}
@@ -220,7 +221,7 @@ func TestFallbackGoesToAPoolAndThenToTelegram(t *testing.T) {
 			}
 			next.Close()
 		}
-		if r.gw.Metric("mmgate_fallbacks_total") == 0 {
+		if r.Metric("mmgate_fallbacks_total") == 0 {
 			t.Error("no fallback was counted")
 		}
 	})
@@ -229,10 +230,10 @@ func TestFallbackGoesToAPoolAndThenToTelegram(t *testing.T) {
 func TestPoolThatWasAllDownServesAtOnceWhenAWorkerIsBack(t *testing.T) {
 	forEachKeying(t, func(t *testing.T, r *rig, k keying) {
 		r.start(pool(k.settings+noProbes+`fail_timeout = "1h"`, "127.0.0.1:8080", "127.0.0.1:8081"))
-		c, err := mt.Handshake(r.client.Dial(edge4), mt.Options{Secret: alice, Mode: mt.Secure})
+		c, err := mt.Handshake(r.Client.Dial(edge4), mt.Options{Secret: alice, Mode: mt.Secure})
 		lab.Check(t, err)
-		wantEnded(t, c)
-		r.wantRefused(1, "no_backend")
+		testbed.WantEnd(t, c)
+		r.WaitRefused(1, "no_backend")
 
 		r.workers(1, k.secrets...).serving(t, r.connect(mt.Options{}))
 	})
@@ -242,10 +243,10 @@ func TestAddressFromALoadBalancerReachesTheWorker(t *testing.T) {
 	forEachKeying(t, func(t *testing.T, r *rig, k keying) {
 		worker := r.workers(1, k.secrets...)[0]
 		c := pool(k.settings, worker.Addr())
-		c.listen = fmt.Sprintf("proxy_protocol = [%q]", lab.Client4)
+		c.Listen = fmt.Sprintf("proxy_protocol = [%q]", lab.Client4)
 		r.start(c)
 		for i, o := range kinds(alice) {
-			conn := r.client.Dial(edge4)
+			conn := r.Client.Dial(edge4)
 			fmt.Fprintf(conn, "PROXY TCP4 192.0.2.7 %s %d %d\r\n", lab.Edge4, 4000+i, port)
 			mt.Connect(t, conn, o)
 			if got, want := worker.Visits.Last(t).Peer, lab.Addr("192.0.2.7", 4000+i); got != want {

@@ -59,23 +59,23 @@ func TestInitFrontsFourWorkersWithAllTheirUsers(t *testing.T) {
 		secrets[i] = mt.Secret(i)
 		table += fmt.Sprintf("    \"user_%d\": %q,\n", i, secrets[i])
 	}
-	r.gw = r.edge.NewGateway("")
-	r.edge.Sh("rm " + r.gw.Dir + "/mmgate.toml")
+	r.Configure("")
+	r.Edge.Sh("rm " + r.Dir + "/mmgate.toml")
 	all, args := r.workers(4, secrets...), []string{"init", "--listen", ":443", "--mask", siteAddr}
 	for i := range all {
-		args = append(args, r.gw.Write(fmt.Sprintf("config%d.py", 8080+i),
+		args = append(args, r.Write(fmt.Sprintf("config%d.py", 8080+i),
 			fmt.Sprintf("PORT = %d\nLISTEN_ADDR_IPV4 = '127.0.0.1'\nLISTEN_ADDR_IPV6 = None\nTLS_DOMAIN = %q\nUSERS = {\n%s}\n", 8080+i, mt.Domain, table)))
 	}
-	r.gw.Cmd(args...)
-	r.gw.Cmd("check")
-	r.gw.Start()
+	r.Cmd(args...)
+	r.Cmd("check")
+	r.Start()
 
 	for i, user := range []int{0, 15, 16, 1234, users - 5, users - 1} {
 		o := kinds(secrets[user])[i]
 		all.serving(t, r.connect(o))
-		r.gw.WaitMetric(1, "mtprotoproxy_user_connects", fmt.Sprintf(`user="user_%d"`, user))
+		r.WaitMetric(1, "mtprotoproxy_user_connects", fmt.Sprintf(`user="user_%d"`, user))
 	}
-	r.gw.WaitMetric(users, "mmgate_users")
+	r.WaitMetric(users, "mmgate_users")
 	r.wantMasked(edge4, mt.NewOpening(mt.Options{Secret: alice}).Flight)
 }
 
@@ -86,17 +86,17 @@ func TestBadStartsExitWithTheCure(t *testing.T) {
 		unprivileged bool
 		want         []string
 	}{
-		"unknown key": {config: config{top: `rooting = "off"`}, want: []string{"mmgate.toml:4", "routing"}},
-		"port taken":  {config: config{tables: fmt.Sprintf("[[listen]]\naddr = %q\nto = \"telegram\"", siteAddr)}, want: []string{siteAddr, "in use"}},
-		"program":     {config: config{tables: "[users]\nfiles = [\"config.py\"]"}, want: []string{"config.py:2", "python"}},
+		"unknown key": {config: config{Top: `rooting = "off"`}, want: []string{"mmgate.toml:3", "routing"}},
+		"port taken":  {config: config{Tables: fmt.Sprintf("[[listen]]\naddr = %q\nto = \"telegram\"", siteAddr)}, want: []string{siteAddr, "in use"}},
+		"program":     {config: config{Tables: "[users]\nfiles = [\"config.py\"]"}, want: []string{"config.py:2", "python"}},
 		"no CAP_NET_ADMIN": {
 			config: pool("", "127.0.0.1:8080"), unprivileged: true, want: []string{"CAP_NET_ADMIN", "setcap"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			r.edge.Sysctl("net.ipv4.ip_unprivileged_port_start", "0")
-			gw := r.edge.NewGateway(test.config.text())
+			r.Edge.Sysctl("net.ipv4.ip_unprivileged_port_start", "0")
+			gw := r.Edge.NewGateway(withUsers(test.config))
 			gw.Write("config.py", "USERS = {}\nfor line in open('users.txt'):\n    USERS[line[:4]] = line[5:37]\n")
 			if test.unprivileged {
 				gw.Wrap = withoutPrivileges(t)
@@ -112,15 +112,15 @@ func TestBadStartsExitWithTheCure(t *testing.T) {
 func TestStopRemovesOnlyItsOwnRouting(t *testing.T) {
 	r := newRig(t)
 	routing := func() string {
-		return r.edge.Sh("ip rule; ip -6 rule; ip route show table all | grep -v 'table local'; ip -6 route show table all | grep -v 'table local'")
+		return r.Edge.Sh("ip rule; ip -6 rule; ip route show table all | grep -v 'table local'; ip -6 route show table all | grep -v 'table local'")
 	}
-	r.edge.Sh("ip rule add from 127.0.0.1/8 iif lo table 123; ip route add local 0.0.0.0/0 dev lo table 123")
+	r.Edge.Sh("ip rule add from 127.0.0.1/8 iif lo table 123; ip route add local 0.0.0.0/0 dev lo table 123")
 	before := routing()
 	r.start(pool("", "127.0.0.1:8080", "[::1]:8080"))
 	if routing() == before {
 		t.Fatal("the gateway installed nothing")
 	}
-	if code, after := r.gw.Stop(), routing(); code != 0 || after != before {
+	if code, after := r.Stop(), routing(); code != 0 || after != before {
 		t.Errorf("exit %d, and the routing went from\n%sto\n%s", code, before, after)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -38,8 +39,8 @@ func newStage(b *testing.B) *stage {
 	s.lone = s.newEdge("lone")
 	for _, e := range append(slices.Clone(s.edges), s.lone) {
 		e.Binary = lab.Release(b)
-		e.host.DefaultRoute(s.bridge.End)
-		e.host.Sysctl("net.ipv4.tcp_max_tw_buckets", "0")
+		e.Edge.DefaultRoute(s.bridge.End)
+		e.Edge.Sysctl("net.ipv4.tcp_max_tw_buckets", "0")
 	}
 	s.start(oneRedis)
 	s.lone.configure("").Start()
@@ -57,7 +58,7 @@ func newStage(b *testing.B) *stage {
 }
 
 func (s *stage) dial(e *edge, user int) (*mt.Conn, error) {
-	raw, err := s.hub.TryDial("tcp", fmt.Sprintf("10.9.%d.%d", user/250, 1+user%250), e.ip+":443")
+	raw, err := s.hub.TryDial("tcp", fmt.Sprintf("10.9.%d.%d", user/250, 1+user%250), e.EdgeIP+":443")
 	if err != nil {
 		return nil, err
 	}
@@ -205,7 +206,7 @@ func (s *stage) revocation(b *testing.B) {
 		if status, answer := s.edges[1].API(http.MethodPost, fmt.Sprintf("/v1/users/user%d/disable", user), ""); status != http.StatusOK {
 			b.Fatal(answer)
 		}
-		wantCut(b, conn)
+		testbed.WantCut(b, conn)
 		took = append(took, time.Since(start).Seconds()*1e3)
 	}
 	b.ReportMetric(median(took), "median-ms")

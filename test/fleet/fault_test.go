@@ -5,29 +5,30 @@ import (
 
 	"mmgate/gateway/api"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/testbed"
 )
 
 func TestPartition(t *testing.T) {
 	w := newWorld(t)
 	w.hub.Redis(6379)
 	a, b, apart := w.start(oneRedis)
-	a.add("ann", "")
-	a.add("bob", "")
+	a.AddUser("ann", "")
+	a.AddUser("bob", "")
 	w.useAll("ann")
 	apart.awaitUser("bob")
 
-	heal := block(t, apart.host, hubIP, 6379)
+	heal := block(t, apart.Edge, hubIP, 6379)
 	apart.use("ann") // before it has noticed
 	wantRefusedChange(t, apart)
 	apart.Stop()
 	apart.Start()
 	w.useAll("ann")
 	b.Cmd("user", "rm", "bob")
-	b.add("cat", "")
+	b.AddUser("cat", "")
 	bob := apart.connect("bob")
 
 	heal()
-	wantCut(t, bob)
+	testbed.WantCut(t, bob)
 	apart.use("cat")
 	w.checkBill("ann")
 	w.checkBill("cat")
@@ -37,8 +38,8 @@ func TestKilledEdge(t *testing.T) {
 	w := newWorld(t)
 	w.hub.Redis(6379)
 	a, b, killed := w.start(oneRedis)
-	a.add("ann", "")
-	a.add("one", `, "max_tcp_conns": 1`)
+	a.AddUser("ann", "")
+	a.AddUser("one", `"max_tcp_conns": 1`)
 	w.useAll("ann")
 	w.checkBill("ann")
 
@@ -53,12 +54,12 @@ func TestKilledEdge(t *testing.T) {
 	a.awaitConns("one", 0)
 	b.awaitConns("one", 0)
 	b.connect("one")
-	if fleet, _ := get[api.Fleet](a, "/v1/fleet"); len(fleet.Edges) != 3 || fleet.Edges[2].Alive {
+	if fleet, _ := testbed.Get[api.Fleet](a.Bed, "/v1/fleet"); len(fleet.Edges) != 3 || fleet.Edges[2].Alive {
 		t.Errorf("the edges are %+v", fleet.Edges)
 	}
 
 	killed.Start().WaitMetric(1, "mmgate_fleet_up")
-	lost := w.moved["ann"] - killed.user("ann").Total
+	lost := w.moved["ann"] - killed.User("ann").Total
 	if lost < 0 || lost > atRisk {
 		t.Fatalf("%d bytes were lost, and %d were at risk", lost, atRisk)
 	}
@@ -75,8 +76,8 @@ func TestKilledRedisComesBackEmpty(t *testing.T) {
 	a.configure(oneRedis).Start()
 	b.configure(oneRedis).Start()
 	w.awaitRedis()
-	a.add("ann", "")
-	a.add("removed", "")
+	a.AddUser("ann", "")
+	a.AddUser("removed", "")
 	w.useAll("ann")
 	a.Cmd("user", "rm", "removed")
 	open := b.connect("ann")
@@ -85,7 +86,7 @@ func TestKilledRedisComesBackEmpty(t *testing.T) {
 	wantRefusedChange(t, a)
 	w.useAll("ann")
 	lab.Check(t, open.Echo(100))
-	w.moved["ann"] += wire(open)
+	w.moved["ann"] += testbed.WireBytes(open)
 	if r := b.Try("fleet", "status"); r.Code != 1 {
 		t.Errorf("fleet status without Redis: %+v", r)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/testbed"
 )
 
 // cli runs redis-cli on the hub, and returns what it printed.
@@ -39,10 +40,10 @@ sentinel failover-timeout main 10000
 
 	// The first Sentinel of the list is down.
 	a, b, c := w.start(fmt.Sprintf(`redis = "redis+sentinel://%s:1?addr=%[1]s:26379&master_name=main&password=pw"`, hubIP))
-	a.add("ann", "")
+	a.AddUser("ann", "")
 	w.useAll("ann")
 	block(t, replicaHost, masterIP, 6379)
-	a.add("bob", "")
+	a.AddUser("bob", "")
 	w.useAll("bob")
 	w.checkBill("bob")
 
@@ -56,7 +57,7 @@ sentinel failover-timeout main 10000
 	w.checkBill("bob")
 	conn := c.connect("bob")
 	b.Cmd("user", "rm", "bob")
-	wantCut(t, conn)
+	testbed.WantCut(t, conn)
 }
 
 func TestCluster(t *testing.T) {
@@ -69,7 +70,7 @@ func TestCluster(t *testing.T) {
 	for _, port := range ports {
 		nodes[port], create = node(port), append(create, lab.Addr(hubIP, port))
 	}
-	wantText(t, w.cli(hubIP, ports[0], create...), "All 16384 slots covered")
+	lab.WantText(t, w.cli(hubIP, ports[0], create...), "All 16384 slots covered")
 	for _, port := range ports {
 		w.awaitCLI("cluster_state:ok", hubIP, port, "cluster", "info")
 	}
@@ -78,19 +79,19 @@ func TestCluster(t *testing.T) {
 	// These users' handshakes go to all three nodes.
 	for i := range 12 {
 		name := fmt.Sprint("user", i)
-		a.add(name, "")
+		a.AddUser(name, "")
 		b.awaitUser(name)
 		o := opening(name)
 		_, err := a.try(o, hubIP)
 		lab.Check(t, err)
 		b.refuses(o, hubIP, "replay")
 	}
-	a.add("ann", "")
+	a.AddUser("ann", "")
 	w.useAll("ann")
 	w.checkBill("ann")
 
 	for _, port := range ports {
-		wantText(t, w.cli(hubIP, port, "keys", "*"), "mmgate:v1:seen:")
+		lab.WantText(t, w.cli(hubIP, port, "keys", "*"), "mmgate:v1:seen:")
 		if strings.TrimSpace(w.cli(hubIP, port, "exists", "{mmgate:v1}:rows")) == "1" {
 			nodes[port].Kill()
 			wantRefusedChange(t, a)
@@ -103,7 +104,7 @@ func TestCluster(t *testing.T) {
 	w.checkBill("ann")
 	conn := c.connect("user0")
 	b.Cmd("user", "rm", "user0")
-	wantCut(t, conn)
+	testbed.WantCut(t, conn)
 }
 
 func TestTLSAndPassword(t *testing.T) {
@@ -130,9 +131,9 @@ func TestTLSAndPassword(t *testing.T) {
 		e.configure(url("s3cret%2F+") + trusted + patient).Start()
 	}
 	w.awaitRedis()
-	a.add("ann", "")
+	a.AddUser("ann", "")
 	w.useAll("ann")
 	w.checkBill("ann")
 	b.WaitMetric(0, "mmgate_fleet_handshakes_total", `checked="no"`)
-	wantText(t, b.Cmd("fleet", "status"), "edge-3")
+	lab.WantText(t, b.Cmd("fleet", "status"), "edge-3")
 }

@@ -10,13 +10,14 @@ import (
 	"mmgate/gateway/api"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 func TestAChangeAtOneEdgeCutsAtTheOthers(t *testing.T) {
 	w := newWorld(t)
 	w.hub.Redis(6379)
 	a, b, c := w.start(oneRedis)
-	a.add("kept", "")
+	a.AddUser("kept", "")
 	kept := c.connect("kept")
 	for name, change := range map[string][]string{
 		"removed":  {"rm"},
@@ -29,7 +30,7 @@ func TestAChangeAtOneEdgeCutsAtTheOthers(t *testing.T) {
 		lab.Check(t, conns[0].Echo(2000))
 		b.Cmd(append([]string{"user", change[0], name}, change[1:]...)...)
 		for _, conn := range conns {
-			wantCut(t, conn)
+			testbed.WantCut(t, conn)
 		}
 	}
 	lab.Check(t, kept.Echo(100))
@@ -41,7 +42,7 @@ func TestLimitsAndReplaysCountOverTheFleet(t *testing.T) {
 	w.modes = `"tls", "secure"`
 	a, b, c := w.start(oneRedis + patient)
 
-	a.add("two", `, "max_tcp_conns": 2`)
+	a.AddUser("two", `"max_tcp_conns": 2`)
 	first := a.connect("two")
 	b.connect("two")
 	c.awaitConns("two", 2)
@@ -53,7 +54,7 @@ func TestLimitsAndReplaysCountOverTheFleet(t *testing.T) {
 
 	const elsewhere = "10.8.0.200"
 	w.hub.Sh("ip addr add " + elsewhere + "/24 dev " + w.bridge.Dev)
-	a.add("home", `, "max_unique_ips": 1`)
+	a.AddUser("home", `"max_unique_ips": 1`)
 	a.connect("home")
 	b.awaitConns("home", 1)
 	b.refuses(opening("home"), elsewhere, "user_addresses")
@@ -80,7 +81,7 @@ func TestOneQuotaForAllEdges(t *testing.T) {
 	w := newWorld(t)
 	w.hub.Redis(6379)
 	a, b, c := w.start(oneRedis)
-	a.add("ann", `, "data_quota_bytes": `+strconv.Itoa(quota))
+	a.AddUser("ann", `"data_quota_bytes": `+strconv.Itoa(quota))
 	w.useAll("ann")
 	w.checkBill("ann")
 
@@ -89,16 +90,16 @@ func TestOneQuotaForAllEdges(t *testing.T) {
 	if busy.Download(4*quota) == nil {
 		t.Error("the quota did not end the download")
 	}
-	wantCut(t, idle)
-	lab.EventuallyEqual(t, "the status at another edge", "quota", func() string { return c.user("ann").Status })
+	testbed.WantCut(t, idle)
+	lab.EventuallyEqual(t, "the status at another edge", "quota", func() string { return c.User("ann").Status })
 	c.refuses(opening("ann"), hubIP, "quota")
 	// An edge overshoots by at most 1 MB, and by what the others have yet to report.
-	if used := b.user("ann").Used; used < quota || used > quota+1_000_000+wire(idle) {
+	if used := b.User("ann").Used; used < quota || used > quota+1_000_000+testbed.WireBytes(idle) {
 		t.Errorf("%d bytes were used", used)
 	}
 
 	c.Cmd("user", "set", "ann", "--reset-quota")
-	lab.EventuallyEqual(t, "the status after a reset", "ok", func() string { return a.user("ann").Status })
+	lab.EventuallyEqual(t, "the status after a reset", "ok", func() string { return a.User("ann").Status })
 	a.connect("ann")
 }
 
@@ -106,16 +107,16 @@ func TestCommandsShowTheWholeFleet(t *testing.T) {
 	w := newWorld(t)
 	w.hub.Redis(6379)
 	a, b, c := w.start(oneRedis)
-	a.add("ann", "")
+	a.AddUser("ann", "")
 	w.useAll("ann")
 	w.checkBill("ann")
 
 	lab.Eventually(t, "each edge has given its address", func() bool {
 		links := b.Cmd("user", "link", "ann")
-		return strings.Contains(links, "server="+a.ip) && strings.Contains(links, "server="+b.ip) && strings.Contains(links, "server="+c.ip)
+		return strings.Contains(links, "server="+a.EdgeIP) && strings.Contains(links, "server="+b.EdgeIP) && strings.Contains(links, "server="+c.EdgeIP)
 	})
-	wantText(t, b.Cmd("fleet", "status"), "edge-1", "edge-2 (this)", "edge-3", c.ip+":443")
-	wantText(t, b.Cmd("stats", "--fleet", "--csv"), strconv.FormatInt(w.moved["ann"], 10))
+	lab.WantText(t, b.Cmd("fleet", "status"), "edge-1", "edge-2 (this)", "edge-3", c.EdgeIP+":443")
+	lab.WantText(t, b.Cmd("stats", "--fleet", "--csv"), strconv.FormatInt(w.moved["ann"], 10))
 	b.Cmd("top", "--fleet", "-n", "1", "-i", "200ms")
 
 	c.use("ann")
@@ -138,8 +139,8 @@ func TestALoneBoxJoinsOnReloadAndLeavesAgain(t *testing.T) {
 	b.configure(oneRedis).Start()
 	lone.configure("").Start()
 	a.Cmd("user", "add", "clash", "--secret", mt.Secret("the fleet's own"))
-	lone.add("clash", "")
-	lone.add("ann", "")
+	lone.AddUser("clash", "")
+	lone.AddUser("ann", "")
 	lone.use("ann")
 	apart := lone.use("clash")
 	open := lone.connect("ann")
@@ -147,12 +148,12 @@ func TestALoneBoxJoinsOnReloadAndLeavesAgain(t *testing.T) {
 	lone.configure(oneRedis).Signal(syscall.SIGHUP)
 	a.use("ann")
 	lab.Check(t, open.Echo(100))
-	w.moved["ann"] += wire(open)
+	w.moved["ann"] += testbed.WireBytes(open)
 	open.Close()
 	w.checkBill("ann")
 
-	wantText(t, lone.Cmd("fleet", "status"), `clash: user "clash"`)
-	if here, there := lone.user("clash").Total, a.user("clash").Total; here != apart || there != 0 {
+	lab.WantText(t, lone.Cmd("fleet", "status"), `clash: user "clash"`)
+	if here, there := lone.User("clash").Total, a.User("clash").Total; here != apart || there != 0 {
 		t.Errorf("the two users of one name are billed %d and %d bytes", here, there)
 	}
 	lone.connect("clash")

@@ -5,20 +5,15 @@
 package fleet
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"os"
-	"strings"
 	"testing"
-	"time"
 
 	"mmgate/gateway/api"
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -39,10 +34,9 @@ type world struct {
 }
 
 type edge struct {
-	*lab.Gateway
-	w        *world
-	host     *lab.Host
-	name, ip string
+	*testbed.Bed
+	w    *world
+	name string
 }
 
 // newWorld has three edges that are not configured yet.
@@ -61,7 +55,7 @@ func newWorld(t testing.TB) *world {
 
 func (w *world) newEdge(name string) *edge {
 	host, ip := w.newHost()
-	return &edge{host.NewGateway(""), w, host, name, ip}
+	return &edge{testbed.On(w.t, w.hub, host, ip), w, name}
 }
 
 func (w *world) newHost() (*lab.Host, string) {
@@ -87,60 +81,26 @@ func (w *world) awaitRedis() {
 }
 
 func (e *edge) configure(fleet string) *edge {
-	e.Configure(fmt.Sprintf(`loops = 1
-drain_timeout = "1s"
-[[listen]]
-addr = ":443"
-to = "telegram"
-[mtproto]
-modes = [%s]
-domain = %q
-mask = ""
-public_host = %q
-[telegram]
-dc = { 2 = "%s:4430" }
-[fleet]
-name = %q
-%s`, e.w.modes, mt.Domain, e.ip, hubIP, e.name, fleet))
+	e.Configure(testbed.Config{
+		Top: "loops = 1\ndrain_timeout = \"1s\"", MTProto: fmt.Sprintf("modes = [%s]\nmask = \"\"\npublic_host = %q", e.w.modes, e.EdgeIP),
+		DCs: testbed.EveryDC(hubIP + ":4430"), Tables: fmt.Sprintf("[fleet]\nname = %q\n%s", e.name, fleet),
+	}.String())
 	return e
 }
 
-// add makes a user whose secret follows from the name. settings are further JSON members.
-func (e *edge) add(name, settings string) {
-	e.w.t.Helper()
-	body := fmt.Sprintf(`{"username": %q, "secret": %q%s}`, name, mt.Secret(name), settings)
-	if status, answer := e.API(http.MethodPost, "/v1/users", body); status >= 300 {
-		e.w.t.Fatalf("adding %s at %s: %d %s", name, e.name, status, answer)
-	}
-}
-
-func get[T any](e *edge, path string) (data T, ok bool) {
-	e.w.t.Helper()
-	status, text := e.API(http.MethodGet, path, "")
-	var answer api.Envelope[T]
-	lab.Check(e.w.t, json.Unmarshal([]byte(text), &answer))
-	return answer.Data, status == http.StatusOK
-}
-
-func (e *edge) user(name string) api.User {
-	e.w.t.Helper()
-	u, _ := get[api.User](e, "/v1/users/"+name)
-	return u
-}
-
 func (e *edge) awaitUser(name string) {
-	e.w.t.Helper()
-	lab.EventuallyEqual(e.w.t, "the user at "+e.name, name, func() string { return e.user(name).Name })
+	e.T.Helper()
+	lab.EventuallyEqual(e.T, "the user at "+e.name, name, func() string { return e.User(name).Name })
 }
 
 func (e *edge) awaitConns(name string, n int) {
-	e.w.t.Helper()
-	lab.EventuallyEqual(e.w.t, "connections as "+e.name+" counts them", n, func() int { return e.user(name).Conns })
+	e.T.Helper()
+	lab.EventuallyEqual(e.T, "connections as "+e.name+" counts them", n, func() int { return e.User(name).Conns })
 }
 
 // try opens a connection from an address of the hub, and passes one packet through it.
 func (e *edge) try(opening *mt.Opening, from string) (*mt.Conn, error) {
-	raw := e.w.hub.DialFrom(from, e.ip+":443")
+	raw := e.w.hub.DialFrom(from, e.EdgeIP+":443")
 	conn, err := opening.Open(raw)
 	if err == nil {
 		err = conn.Echo(100)
@@ -156,33 +116,30 @@ func opening(name string) *mt.Opening { return mt.NewOpening(mt.Options{Secret: 
 func (e *edge) connect(name string) *mt.Conn { return e.connectFrom(name, hubIP) }
 
 func (e *edge) connectFrom(name, from string) *mt.Conn {
-	e.w.t.Helper()
+	e.T.Helper()
 	e.awaitUser(name)
 	conn, err := e.try(opening(name), from)
-	lab.Check(e.w.t, err)
+	lab.Check(e.T, err)
 	return conn
 }
 
 func (e *edge) refuses(o *mt.Opening, from, reason string) {
-	e.w.t.Helper()
-	label := fmt.Sprintf("reason=%q", reason)
-	before := e.Metric("mmgate_refused_total", label)
+	e.T.Helper()
+	before := e.Refused(reason)
 	if _, err := e.try(o, from); err == nil {
-		e.w.t.Fatalf("%s let in a client that it should refuse for %s", e.name, reason)
+		e.T.Fatalf("%s let in a client that it should refuse for %s", e.name, reason)
 	}
-	e.WaitMetric(before+1, "mmgate_refused_total", label)
+	e.WaitRefused(int(before)+1, reason)
 }
-
-func wire(conn *mt.Conn) int64 { return conn.WireSent.Load() + conn.WireReceived.Load() }
 
 // use moves some bytes both ways on a connection of its own.
 func (e *edge) use(name string) int64 {
-	e.w.t.Helper()
+	e.T.Helper()
 	conn := e.connect(name)
 	defer conn.Close()
-	lab.Check(e.w.t, errors.Join(conn.Upload(20_000), conn.Download(100_000)))
-	e.w.moved[name] += wire(conn)
-	return wire(conn)
+	lab.Check(e.T, errors.Join(conn.Upload(20_000), conn.Download(100_000)))
+	e.w.moved[name] += testbed.WireBytes(conn)
+	return testbed.WireBytes(conn)
 }
 
 func (w *world) useAll(name string) {
@@ -194,15 +151,15 @@ func (w *world) useAll(name string) {
 
 // flush has the edge write what it has counted to its store, as a report does.
 func (e *edge) flush() {
-	e.w.t.Helper()
+	e.T.Helper()
 	e.WaitMetric(0, "mmgate_users_online")
-	get[[]api.Usage](e, "/v1/usage")
+	testbed.Get[[]api.Usage](e.Bed, "/v1/usage")
 }
 
 // history returns the user's bytes in the fleet's usage by day, or -1 without Redis.
 func (e *edge) history(name string) (sum int64) {
-	e.w.t.Helper()
-	rows, ok := get[[]api.Usage](e, "/v1/usage?fleet=true&user="+name)
+	e.T.Helper()
+	rows, ok := testbed.Get[[]api.Usage](e.Bed, "/v1/usage?fleet=true&user="+name)
 	if !ok {
 		return -1
 	}
@@ -217,7 +174,7 @@ func (w *world) checkBill(name string) {
 	w.t.Helper()
 	for _, e := range w.edges {
 		if e.Running() {
-			lab.EventuallyEqual(w.t, "the total at "+e.name, w.moved[name], func() int64 { return e.user(name).Total })
+			lab.EventuallyEqual(w.t, "the total at "+e.name, w.moved[name], func() int64 { return e.User(name).Total })
 			lab.EventuallyEqual(w.t, "the history at "+e.name, w.moved[name], func() int64 { return e.history(name) })
 		}
 	}
@@ -236,29 +193,12 @@ END`, nft, from, port))
 	return func() { h.Sh(nft + " delete table inet partition") }
 }
 
-func wantCut(t testing.TB, conn *mt.Conn) {
-	t.Helper()
-	conn.SetDeadline(time.Now().Add(lab.Patience))
-	if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Fatal("the connection was not cut")
-	}
-}
-
-func wantText(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
 func wantRefusedChange(t testing.TB, e *edge) {
 	t.Helper()
 	e.WaitMetric(0, "mmgate_fleet_up")
 	r := e.Try("user", "add", "refused")
-	if r.Code != 1 || e.user("refused").Name != "" {
+	if r.Code != 1 || e.User("refused").Name != "" {
 		t.Errorf("a change without Redis ended with %d", r.Code)
 	}
-	wantText(t, r.Stderr, "nothing was changed", "Redis cannot be reached")
+	lab.WantText(t, r.Stderr, "nothing was changed", "Redis cannot be reached")
 }

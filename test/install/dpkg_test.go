@@ -40,7 +40,7 @@ func newBox(t *testing.T) *box {
 		lab.Missing(t, "a second user id", "run the tests as root")
 	}
 	e := newEdge(t)
-	holder := e.edge.Spawn("unshare", "--mount", "--propagation=private", "sh", "-euc", overlays)
+	holder := e.Edge.Spawn("unshare", "--mount", "--propagation=private", "sh", "-euc", overlays)
 	holder.WaitReady()
 	return &box{e, t, []string{"--target", strconv.Itoa(holder.Pid()), "--mount", "sh", "-euc"}}
 }
@@ -49,7 +49,7 @@ func (b *box) args(script string) []string {
 	return append(b.enter[:len(b.enter):len(b.enter)], "test -e /run/overlaid; export PATH=/run/bin:/usr/sbin:/usr/bin:/sbin:/bin; "+script)
 }
 
-func (b *box) try(script string) lab.Result { return b.edge.Run("nsenter", b.args(script)...) }
+func (b *box) try(script string) lab.Result { return b.Edge.Run("nsenter", b.args(script)...) }
 
 func (b *box) sh(script string) string {
 	b.t.Helper()
@@ -71,7 +71,7 @@ func as(user, capabilities string) string {
 func (b *box) start() *lab.Process {
 	unit := b.sh("touch /run/mmgate.service; cat /usr/lib/systemd/system/mmgate.service")
 	command := as(setting(b.t, unit, "User"), setting(b.t, unit, "AmbientCapabilities")) + setting(b.t, unit, "ExecStart")
-	service := b.edge.Spawn("nsenter", b.args("exec "+command)...)
+	service := b.Edge.Spawn("nsenter", b.args("exec "+command)...)
 	service.WaitReady()
 	return service
 }
@@ -91,16 +91,16 @@ func (b *box) checkOwners() {
 func livesAsAPackage(t *testing.T, deb string) {
 	b := newBox(t)
 	install := "dpkg --no-triggers --force-unsafe-io --force-downgrade --install " + deb
-	wantText(t, b.sh(install), "mmgate init -c /etc/mmgate/mmgate.toml")
+	lab.WantText(t, b.sh(install), "mmgate init -c /etc/mmgate/mmgate.toml")
 	b.initWithAFileThatOnlyRootCanRead()
 	b.sh("mmgate user add early")
 	b.checkOwners()
-	wantText(t, b.try(as("nobody", "")+"mmgate user ls").Stderr, "sudo")
+	lab.WantText(t, b.try(as("nobody", "")+"mmgate user ls").Stderr, "sudo")
 
 	service := b.start()
 	conn := b.mainJob(t)
 	b.sh("mmgate user add late; mmgate backup /run/backup.db")
-	wantText(t, b.sh(install), "serves now")
+	lab.WantText(t, b.sh(install), "serves now")
 	lab.Check(t, conn.Echo(1000))
 	b.mainJob(t).Close()
 	if pids := service.Pids(); len(pids) != 2 {
@@ -108,7 +108,7 @@ func livesAsAPackage(t *testing.T, deb string) {
 	}
 
 	b.sh("cp /etc/mmgate/mmgate.toml /run; echo '[' >>/etc/mmgate/mmgate.toml")
-	wantText(t, b.sh(install), "the old release still serves")
+	lab.WantText(t, b.sh(install), "the old release still serves")
 	b.mainJob(t).Close()
 	b.sh("cp /run/mmgate.toml /etc/mmgate")
 	if asked := b.sh("cat /run/systemctl.log"); regexp.MustCompile("stop|start").MatchString(asked) {
@@ -128,8 +128,8 @@ func livesAsAPackage(t *testing.T, deb string) {
 	b.stop(service)
 
 	b.keepsTheStoresLockFromLeadingAway()
-	wantText(t, b.sh("dpkg --no-triggers --purge mmgate; test ! -e /usr/bin/mmgate; test -s /var/lib/mmgate/users.db"), "is kept")
-	wantText(t, b.sh("cat /run/systemctl.log"), "stop mmgate.service")
+	lab.WantText(t, b.sh("dpkg --no-triggers --purge mmgate; test ! -e /usr/bin/mmgate; test -s /var/lib/mmgate/users.db"), "is kept")
+	lab.WantText(t, b.sh("cat /run/systemctl.log"), "stop mmgate.service")
 }
 
 func (b *box) initWithAFileThatOnlyRootCanRead() {
@@ -137,8 +137,8 @@ func (b *box) initWithAFileThatOnlyRootCanRead() {
 	lab.Check(b.t, os.Chmod(b.configPy, 0o600))
 	lab.Check(b.t, os.Chmod(dir, 0o700))
 	out := b.sh("mmgate init -c /etc/mmgate/mmgate.toml " + b.configPy)
-	wantText(b.t, out, "move it out of "+dir+",")
-	wantText(b.t, out, "systemctl enable --now mmgate")
+	lab.WantText(b.t, out, "move it out of "+dir+",")
+	lab.WantText(b.t, out, "systemctl enable --now mmgate")
 
 	lab.Check(b.t, os.Chmod(dir, 0o755))
 	_, cure, found := strings.Cut(b.try("mmgate check").Stderr, "; run: ")
@@ -157,5 +157,5 @@ func (b *box) keepsTheStoresLockFromLeadingAway() {
 	if result := b.try("mmgate user ls"); result.Code != 1 {
 		b.t.Errorf("with a link for a lock: exit %d, %s", result.Code, result.Output())
 	}
-	wantText(b.t, b.sh("stat -c %U /run/roots"), "root")
+	lab.WantText(b.t, b.sh("stat -c %U /run/roots"), "root")
 }

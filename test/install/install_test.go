@@ -42,14 +42,14 @@ func TestFromAClone(t *testing.T) {
 			t.Parallel()
 			root := lab.Dir(t)
 			run(t, root, dpkgDeb, "--extract", deb(arch), ".")
-			wantText(t, run(t, root, dpkgDeb, "--field", deb(arch), "Version", "Architecture"), "Version: "+version+"\nArchitecture: "+arch)
+			lab.WantText(t, run(t, root, dpkgDeb, "--field", deb(arch), "Version", "Architecture"), "Version: "+version+"\nArchitecture: "+arch)
 			checkStatic(t, root+"/usr/bin/mmgate", machine)
 			checkManAndCompletions(t, root+"/usr")
 			switch arch {
 			case runtime.GOARCH:
 				runsTheMainJob(t, root+"/usr", version)
 			case "arm64":
-				wantText(t, run(t, root, lab.Need(t, "qemu-aarch64"), "usr/bin/mmgate", "version"), version)
+				lab.WantText(t, run(t, root, lab.Need(t, "qemu-aarch64"), "usr/bin/mmgate", "version"), version)
 			}
 		})
 	}
@@ -61,10 +61,10 @@ func TestFromAClone(t *testing.T) {
 
 func runsTheMainJob(t *testing.T, prefix, version string) {
 	e := newEdge(t)
-	g := e.edge.NewGateway("")
+	g := e.Edge.NewGateway("")
 	g.Binary = prefix + "/bin/mmgate"
 	lab.Check(t, os.Remove(filepath.Join(g.Dir, "mmgate.toml")))
-	wantText(t, g.Cmd("version"), "mmgate "+version+" ")
+	lab.WantText(t, g.Cmd("version"), "mmgate "+version+" ")
 	g.Cmd("init", e.configPy)
 	g.Start()
 	e.mainJob(t)
@@ -93,7 +93,7 @@ func checkUnits(t *testing.T, prefix string) {
 	}
 	for _, name := range []string{"mmgate.service", "mmgate-mmproxy@.service"} {
 		unit := read(t, dir, name)
-		wantText(t, setting(t, unit, "ExecStart"), prefix+"/bin/mmgate ")
+		lab.WantText(t, setting(t, unit, "ExecStart"), prefix+"/bin/mmgate ")
 		const two = "CAP_NET_ADMIN CAP_NET_BIND_SERVICE"
 		for key, want := range map[string]string{"Type": "notify", "User": "mmgate", "AmbientCapabilities": two, "CapabilityBoundingSet": two} {
 			if got := setting(t, unit, key); got != want {
@@ -120,9 +120,9 @@ func checkManAndCompletions(t *testing.T, prefix string) {
 			t.Errorf("the man page lacks %s", m[1]+m[2])
 		}
 	}
-	wantText(t, run(t, share, "bash", "-c", ". bash-completion/completions/mmgate && complete -p mmgate"), "-F __start_mmgate")
-	wantText(t, run(t, share, "sh", "-c", "cat zsh/*/_mmgate"), "#compdef mmgate")
-	wantText(t, read(t, share, "fish/vendor_completions.d/mmgate.fish"), "complete -c mmgate")
+	lab.WantText(t, run(t, share, "bash", "-c", ". bash-completion/completions/mmgate && complete -p mmgate"), "-F __start_mmgate")
+	lab.WantText(t, run(t, share, "sh", "-c", "cat zsh/*/_mmgate"), "#compdef mmgate")
+	lab.WantText(t, read(t, share, "fish/vendor_completions.d/mmgate.fish"), "complete -c mmgate")
 }
 
 func TestVersionsSortFromOldToNew(t *testing.T) {
@@ -149,7 +149,7 @@ func TestVersionsSortFromOldToNew(t *testing.T) {
 	}
 	unpacked := filepath.Join(dir, "tarball") // inside someone else's repository
 	lab.Check(t, os.Mkdir(unpacked, 0o755))
-	wantText(t, run(t, unpacked, lab.Root(t)+"/scripts/packaging/version.sh"), "0.0.0+unknown")
+	lab.WantText(t, run(t, unpacked, lab.Root(t)+"/scripts/packaging/version.sh"), "0.0.0+unknown")
 }
 
 func TestInstallRefusesAPrefixThatWouldBreakTheUnits(t *testing.T) {
@@ -159,7 +159,7 @@ func TestInstallRefusesAPrefixThatWouldBreakTheUnits(t *testing.T) {
 		cmd := exec.Command(lab.Root(t)+"/scripts/packaging/install.sh", root+"/", prefix, "bin/mmgate")
 		cmd.Dir = root
 		out, err := cmd.CombinedOutput()
-		wantText(t, string(out), "absolute path")
+		lab.WantText(t, string(out), "absolute path")
 		if left, _ := os.ReadDir(root); err == nil || len(left) > 0 {
 			t.Errorf("PREFIX=%s: %v, and it left %v", prefix, err, left)
 		}

@@ -11,6 +11,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 // run runs a program that must succeed. It has no deadline, since a cold build takes minutes.
@@ -51,26 +52,18 @@ func read(t *testing.T, path ...string) string {
 	return string(text)
 }
 
-func wantText(t *testing.T, got, want string) {
-	t.Helper()
-	if !strings.Contains(got, want) {
-		t.Errorf("want %q in:\n%s", want, got)
-	}
-}
-
 // edgeWithWorker has a worker on loopback, and its config.py.
 type edgeWithWorker struct {
-	client, edge *lab.Host
-	worker       *fake.Telegram
-	configPy     string
+	*testbed.Bed
+	worker   *fake.Telegram
+	configPy string
 }
 
 var alice = mt.Secret("alice")
 
 func newEdge(t *testing.T) *edgeWithWorker {
-	e := new(edgeWithWorker)
-	e.client, e.edge = lab.Pair(t)
-	e.worker = fake.NewWorker(t, e.edge.Listen("127.0.0.1:8080"), alice)
+	e := &edgeWithWorker{Bed: testbed.New(t)}
+	e.worker = fake.NewWorker(t, e.Edge.Listen("127.0.0.1:8080"), alice)
 	e.configPy = lab.WriteFile(t, lab.Dir(t), "config.py",
 		"PORT = 8080\nLISTEN_ADDR_IPV6 = None\nMASK = False\nTLS_DOMAIN = 'example.org'\nUSERS = {'alice': '"+alice+"'}\n")
 	return e
@@ -79,7 +72,7 @@ func newEdge(t *testing.T) *edgeWithWorker {
 // mainJob is a Telegram client that reaches the worker from its own address.
 func (e *edgeWithWorker) mainJob(t *testing.T) *mt.Conn {
 	t.Helper()
-	conn := mt.Connect(t, e.client.Dial(lab.Edge4+":443"), mt.Options{Secret: alice})
+	conn := mt.Connect(t, e.Client.Dial(lab.Edge4+":443"), mt.Options{Secret: alice})
 	if got := e.worker.Visits.Last(t).Peer; got != conn.LocalAddr().String() {
 		t.Errorf("the worker saw %s, not %s", got, conn.LocalAddr())
 	}

@@ -111,7 +111,7 @@ func browse(path string) func(*tap) {
 }
 
 // chromeHello is TDLib's imitation of Chrome, signed with a secret that no user here has.
-func chromeHello(t *testing.T) []byte {
+func chromeHello(t testing.TB) []byte {
 	data, err := os.ReadFile(filepath.Join(lab.Root(t), "gateway/internal/mtproto/testdata/handshakes.json"))
 	lab.Check(t, err)
 	var vectors []struct {
@@ -142,7 +142,7 @@ func (w *world) compare(probes []probe) {
 	results := make([][2]chan outcome, len(probes))
 	for i, p := range probes {
 		for j, addr := range []string{lab.Edge4 + ":8443", door} {
-			conn, result := w.client.Dial(addr), make(chan outcome, 1)
+			conn, result := w.Client.Dial(addr), make(chan outcome, 1)
 			results[i][j] = result
 			go func() { result <- observe(conn, p.act) }()
 		}
@@ -150,10 +150,10 @@ func (w *world) compare(probes []probe) {
 	for i, p := range probes {
 		direct, masked := <-results[i][0], <-results[i][1]
 		if answers := len(direct.records) > 0 || direct.text != ""; answers != p.answers || direct.end != p.end {
-			w.t.Errorf("%s: nginx itself gave %+v", p.name, direct)
+			w.T.Errorf("%s: nginx itself gave %+v", p.name, direct)
 		}
 		if !masked.matches(direct) {
-			w.t.Errorf("%s:\n     nginx %+v\nthrough us %+v", p.name, direct, masked)
+			w.T.Errorf("%s:\n     nginx %+v\nthrough us %+v", p.name, direct, masked)
 		}
 	}
 }
@@ -172,13 +172,13 @@ func TestProbesGetWhatNginxGivesThem(t *testing.T) {
 		w.start(`handshake_timeout = "10m"`, localMask+modes)
 
 		used := mt.NewOpening(mt.Options{Secret: alice, HelloSize: 1800})
-		conn, err := used.Open(w.client.Dial(door))
-		lab.Check(w.t, err)
-		lab.Check(w.t, conn.Echo(100))
+		conn, err := used.Open(w.Client.Dial(door))
+		lab.Check(w.T, err)
+		lab.Check(w.T, conn.Echo(100))
 		newClock := slices.Clone(used.Flight)
 		newClock[39] ^= 1
 		hello := func(o mt.Options) []byte { return mt.NewOpening(o).Flight }
-		chrome, noise := chromeHello(w.t), mt.Pattern(300)
+		chrome, noise := chromeHello(w.T), mt.Pattern(300)
 
 		w.compare([]probe{
 			{"a browser", browse("/"), true, "EOF"},
@@ -205,7 +205,7 @@ func TestProbesThatStallEndAsAtNginx(t *testing.T) {
 	forEachSetOfModes(t, func(w *world, modes string) {
 		w.nginx(w.server(mt.Domain, "listen 8443 ssl; client_header_timeout 5s;"))
 		w.start("first_byte_timeout = \"5s\"\nhandshake_timeout = \"200ms\"", localMask+modes)
-		chrome := chromeHello(w.t)
+		chrome := chromeHello(w.T)
 		w.compare([]probe{
 			{"silence", say(nil), false, "EOF"},
 			{"a cut hello", say(chrome[:700]), false, "EOF"},

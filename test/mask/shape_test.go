@@ -40,17 +40,17 @@ func shapeOf(flight []byte) shape {
 // nginxShape is nginx's answer to such a client's hello, less the alert with which it takes the close.
 func (w *world) nginxShape(addr string, o mt.Options) shape {
 	o.Secret = alice
-	conn := w.edge.Dial(addr)
+	conn := w.Edge.Dial(addr)
 	defer conn.Close()
 	_, err := conn.Write(mt.NewOpening(o).Flight)
-	lab.Check(w.t, err)
-	lab.Check(w.t, conn.CloseWrite())
+	lab.Check(w.T, err)
+	lab.Check(w.T, conn.CloseWrite())
 	flight, err := io.ReadAll(conn)
-	lab.Check(w.t, err)
+	lab.Check(w.T, err)
 	const flightRecords = 6 // ServerHello, ChangeCipherSpec, extensions, certificate, signature, Finished
 	records, _ := splitRecords(flight)
 	if len(records) < flightRecords {
-		w.t.Fatalf("nginx answered with %v", records)
+		w.T.Fatalf("nginx answered with %v", records)
 	}
 	size := 0
 	for _, r := range records[:flightRecords] {
@@ -61,9 +61,9 @@ func (w *world) nginxShape(addr string, o mt.Options) shape {
 
 // awaitShape waits until alice is answered as the site would answer a browser.
 func (w *world) awaitShape(o mt.Options, want shape) {
-	w.t.Helper()
+	w.T.Helper()
 	const alpn = 15 // the site's answer to a list of protocols, which browsers send and the test client does not
-	lab.EventuallyEqual(w.t, "the shape of the answer", want, func() shape {
+	lab.EventuallyEqual(w.T, "the shape of the answer", want, func() shape {
 		got := shapeOf(w.connect(o))
 		if near(got.size, want.size+alpn) {
 			got.size = want.size
@@ -100,7 +100,7 @@ func TestTheGroupFollowsTheSiteUnlessItIsSet(t *testing.T) {
 	cert, err := tls.X509KeyPair(fake.Certificate(t, mt.Domain))
 	lab.Check(t, err)
 	site := &tls.Config{Certificates: []tls.Certificate{cert}, CurvePreferences: []tls.CurveID{tls.X25519MLKEM768, tls.X25519}}
-	fake.Serve(t, w.edge.Listen(localSite), func(conn net.Conn) { _ = tls.Server(conn, site).Handshake() })
+	fake.Serve(t, w.Edge.Listen(localSite), func(conn net.Conn) { _ = tls.Server(conn, site).Handshake() })
 	w.start("", localMask)
 	answeredWith := func(group string, helloSize int) func() bool {
 		return func() bool {
@@ -121,15 +121,15 @@ func TestTheGroupFollowsTheSiteUnlessItIsSet(t *testing.T) {
 func TestTDLibTakesTheLargestAnswer(t *testing.T) {
 	w := newWorld(t)
 	w.nginx(w.server(mt.Domain, "listen 8443 ssl; ssl_prefer_server_ciphers on;", manyNames(900)...))
-	w.Gateway = w.edge.Start(strings.Replace(config("", localMask+`mask_group = "mlkem"`), "dc = { 2", "dc = { 1", 1))
+	w.Run(config("", localMask+`mask_group = "mlkem"`))
 	lab.EventuallyEqual(t, "the encrypted record", record{dataRecord, 10240}, func() record {
-		conn, err := mt.Handshake(w.client.Dial(door), mt.Options{Secret: alice, DC: 1})
+		conn, err := mt.Handshake(w.Client.Dial(door), mt.Options{Secret: alice, DC: 1})
 		lab.Check(t, err)
 		defer conn.Close()
 		records, _ := splitRecords(conn.Hello)
 		return records[2]
 	})
-	if r := w.client.TDLib(lab.Edge4, 443, mt.TLS.LinkSecret(alice)); r.Code != 0 {
+	if r := w.Client.TDLib(lab.Edge4, 443, mt.TLS.LinkSecret(alice)); r.Code != 0 {
 		t.Error(r.Output())
 	}
 }
@@ -139,7 +139,7 @@ func TestUsersAreServedWhileTheSiteIsDown(t *testing.T) {
 	w.start("", localMask)
 	w.WaitLog("cannot learn from the mask site")
 	w.connect(mt.Options{})
-	if got := observe(w.client.Dial(door), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
+	if got := observe(w.Client.Dial(door), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
 		t.Errorf("a visitor got %+v", got)
 	}
 

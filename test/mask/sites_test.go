@@ -34,7 +34,7 @@ func TestALocalSiteSeesTheVisitor(t *testing.T) {
 			if strings.HasPrefix(c.source, "proxy") {
 				listen = "listen " + c.site + " ssl proxy_protocol;" + realIP
 			}
-			w.edge.Nginx(8444, "http { "+w.server(mt.Domain, listen+"listen 8444 ssl;")+" }")
+			w.Edge.Nginx(8444, "http { "+w.server(mt.Domain, listen+"listen 8444 ssl;")+" }")
 			w.start("", `mask = "`+c.site+`"`+"\n"+`mask_source = "`+c.source+`"`)
 			if got := w.visit(c.from, mt.Domain); got != mt.Domain+" "+c.sees {
 				t.Errorf("the page is %q, want the address %s", got, c.sees)
@@ -48,8 +48,8 @@ func TestEachDomainHasItsOwnSite(t *testing.T) {
 	const old, ours, oldSite = "old.example", "ours.example", lab.Client4 + ":443"
 	w := newWorld(t)
 	w.nginx(w.server(mt.Domain, "listen 8443 ssl proxy_protocol; listen 8444 ssl;"+realIP))
-	w.client.Nginx(443, "http { "+w.server(old, "listen 443 ssl; ssl_prefer_server_ciphers on;", manyNames(300)...)+" }")
-	w.Gateway = w.edge.NewGateway(config("", localMask+`mask_source = "proxy-v2"
+	w.Client.Nginx(443, "http { "+w.server(old, "listen 443 ssl; ssl_prefer_server_ciphers on;", manyNames(300)...)+" }")
+	w.Configure(config("", localMask+`mask_source = "proxy-v2"
 domains = ["`+old+`", "`+ours+`"]`))
 	hosts := w.Write("hosts", lab.Client4+" "+old+"\n"+lab.Edge4+" "+ours+"\n")
 	w.Wrap = []string{"unshare", "-m", "sh", "-c", `mount -n --bind "$0" /etc/hosts && exec "$@"`, hosts}
@@ -71,8 +71,8 @@ domains = ["`+old+`", "`+ours+`"]`))
 
 // forward stands for a NAT or a balancer whose other side is the gateway.
 func (w *world) forward(from string) {
-	fake.Serve(w.t, w.edge.Listen(from), func(in net.Conn) {
-		out, err := w.edge.TryDial("tcp", "", door)
+	fake.Serve(w.T, w.Edge.Listen(from), func(in net.Conn) {
+		out, err := w.Edge.TryDial("tcp", "", door)
 		if err != nil {
 			return
 		}
@@ -99,7 +99,7 @@ func TestAMaskThatLeadsBackMakesNoLoop(t *testing.T) {
 			w.start("", mask)
 			w.WaitLog("leads back to this gateway")
 			for range 5 {
-				if got := observe(w.client.Dial(door), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
+				if got := observe(w.Client.Dial(door), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
 					t.Errorf("a visitor got %+v", got)
 				}
 			}
@@ -118,7 +118,7 @@ func TestAMaskThatBeginsToLeadBackIsDropped(t *testing.T) {
 	w.awaitShape(mt.Options{}, w.nginxShape(localSite, mt.Options{}))
 	nginx.Kill()
 	w.forward(localSite)
-	visitor := w.client.Dial(door)
+	visitor := w.Client.Dial(door)
 	_, err := io.WriteString(visitor, "GET / HTTP/1.0\r\n\r\n")
 	lab.Check(t, err)
 	w.WaitLog("leads back to this gateway")
@@ -130,11 +130,11 @@ func TestAMaskThatBeginsToLeadBackIsDropped(t *testing.T) {
 func TestIdleVisitorsKeepNoUserOut(t *testing.T) {
 	const visitors, limit = 2500, 2048
 	w := newWorld(t)
-	fake.NewSite(t, w.edge.Listen(localSite))
+	fake.NewSite(t, w.Edge.Listen(localSite))
 	w.start("", localMask)
-	early := mt.Connect(t, w.client.Dial(door), mt.Options{Secret: alice})
+	early := mt.Connect(t, w.Client.Dial(door), mt.Options{Secret: alice})
 	for i := range visitors {
-		_, err := io.WriteString(w.client.Dial(door), "GET / HTTP/1.1\r\n")
+		_, err := io.WriteString(w.Client.Dial(door), "GET / HTTP/1.1\r\n")
 		lab.Check(t, err)
 		if i%500 == 0 {
 			lab.Check(t, early.SetDeadline(time.Now().Add(lab.Patience)))

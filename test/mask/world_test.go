@@ -10,11 +10,13 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -25,48 +27,32 @@ const (
 
 var alice = mt.Secret("alice")
 
-type world struct {
-	t            *testing.T
-	client, edge *lab.Host
-	*lab.Gateway
-}
+type world struct{ *testbed.Bed }
 
 func newWorld(t *testing.T) *world {
 	t.Parallel()
-	w := &world{t: t}
-	w.client, w.edge = lab.Pair(t)
-	fake.NewDC(t, w.edge.Listen("127.0.0.1:4430"))
-	return w
+	return &world{testbed.New(t).WithTelegram()}
 }
 
 // config takes more lines for [[listen]], and for [mtproto] and any table after it.
 func config(listen, mtproto string) string {
-	return fmt.Sprintf(`[users.secrets]
-alice = %q
-[telegram]
-dc = { 2 = "127.0.0.1:4430" }
-[[listen]]
-addr = ":443"
-to = "telegram"
-%s
-[mtproto]
-domain = %q
-public_host = %q
-%s
-`, alice, listen, mt.Domain, lab.Edge4, mtproto)
+	if !strings.Contains(mtproto, "modes =") {
+		mtproto = "modes = [\"tls\"]\n" + mtproto
+	}
+	return testbed.Config{Listen: listen, MTProto: mtproto, Users: testbed.Secrets("alice")}.String()
 }
 
-func (w *world) start(listen, mtproto string) { w.Gateway = w.edge.Start(config(listen, mtproto)) }
+func (w *world) start(listen, mtproto string) { w.Run(config(listen, mtproto)) }
 
 // server is an nginx server whose page is its name and the visitor's address.
 func (w *world) server(name, directives string, moreNames ...string) string {
-	dir := lab.Dir(w.t)
-	cert, key := fake.Certificate(w.t, append([]string{name}, moreNames...)...)
+	dir := lab.Dir(w.T)
+	cert, key := fake.Certificate(w.T, append([]string{name}, moreNames...)...)
 	return fmt.Sprintf(`server { %s
 		ssl_certificate %s; ssl_certificate_key %s; ssl_protocols TLSv1.2 TLSv1.3; reset_timedout_connection on;
 		location / { return 200 "%s $remote_addr"; }
 		location /reset { return 444; }
-	}`, directives, lab.WriteFile(w.t, dir, "cert.pem", string(cert)), lab.WriteFile(w.t, dir, "key.pem", string(key)), name)
+	}`, directives, lab.WriteFile(w.T, dir, "cert.pem", string(cert)), lab.WriteFile(w.T, dir, "key.pem", string(key)), name)
 }
 
 // manyNames makes a certificate larger by about 16 bytes each.
@@ -78,7 +64,7 @@ func manyNames(n int) (names []string) {
 }
 
 func (w *world) nginx(servers string) *lab.Process {
-	return w.edge.Nginx(8443, "http { "+servers+" }")
+	return w.Edge.Nginx(8443, "http { "+servers+" }")
 }
 
 func browser(conn net.Conn, name string) *tls.Conn {
@@ -87,7 +73,7 @@ func browser(conn net.Conn, name string) *tls.Conn {
 
 // visit returns the page that a browser gets at addr, or why it got none.
 func (w *world) visit(addr, name string) string {
-	conn := browser(w.client.Dial(addr), name)
+	conn := browser(w.Client.Dial(addr), name)
 	defer conn.Close()
 	if _, err := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n"); err != nil {
 		return err.Error()
@@ -102,9 +88,9 @@ func (w *world) visit(addr, name string) string {
 
 // connect proves that alice is served, and returns the answer to her hello.
 func (w *world) connect(o mt.Options) []byte {
-	w.t.Helper()
+	w.T.Helper()
 	o.Secret = alice
-	conn := mt.Connect(w.t, w.client.Dial(door), o)
+	conn := mt.Connect(w.T, w.Client.Dial(door), o)
 	defer conn.Close()
 	return conn.Hello
 }

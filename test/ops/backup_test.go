@@ -15,7 +15,7 @@ func TestABackupComesUpOnAnotherBox(t *testing.T) {
 	r.Cmd("user", "add", "bob", "--secret", bob)
 	conn := r.connect(direct, bob)
 	lab.Check(t, conn.Download(500_000))
-	before := readUser(t, r.Gateway, "bob")
+	before := r.User("bob")
 	traffic := r.load()
 	file := filepath.Join(r.Dir, "backup.db")
 	r.Cmd("backup", file)
@@ -28,7 +28,7 @@ func TestABackupComesUpOnAnotherBox(t *testing.T) {
 		other.refused([]string{"restore", other.Write("notes.txt", "not a store")}, "notes.txt")
 		other.Cmd("restore", file)
 		other.Start()
-		after := readUser(t, other.Gateway, "bob")
+		after := other.User("bob")
 		if after.Total < 500_000 || after.Total > before.Total+1000 || !reflect.DeepEqual(after.Links, before.Links) {
 			t.Errorf("%+v became %+v", before, after)
 		}

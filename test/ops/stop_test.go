@@ -14,13 +14,13 @@ import (
 func TestSIGTERMDrainsFlushesAndCleansUp(t *testing.T) {
 	r := start(t, `drain_timeout = "10m"`)
 	opening := mt.NewOpening(mt.Options{Secret: alice})
-	conn, err := opening.Open(r.client.Dial(workers))
+	conn, err := opening.Open(r.Client.Dial(workers))
 	lab.Check(t, err)
 	lab.Check(t, conn.Echo(64))
 
 	r.Signal(syscall.SIGTERM)
 	r.WaitLog("draining")
-	if r.visit(direct, mt.Options{Secret: alice}) == nil {
+	if r.Visit(direct, mt.Options{Secret: alice}) == nil {
 		t.Error("a new client got in")
 	}
 	const size = 300_000
@@ -29,18 +29,18 @@ func TestSIGTERMDrainsFlushesAndCleansUp(t *testing.T) {
 	if code := r.Wait(); code != 0 {
 		t.Errorf("exit %d", code)
 	}
-	if left := r.edge.Sh("ip rule; nft list ruleset"); strings.Contains(left, "sport") || strings.Contains(left, "table") {
+	if left := r.Edge.Sh("ip rule; nft list ruleset"); strings.Contains(left, "sport") || strings.Contains(left, "table") {
 		t.Errorf("routing is left:\n%s", left)
 	}
 
 	r.Start()
-	if total := readUser(t, r.Gateway, "alice").Total; total < size {
+	if total := r.User("alice").Total; total < size {
 		t.Errorf("%d bytes are billed, of more than %d", total, size)
 	}
 	if r.Metric("mmgate_hints") == 0 {
 		t.Error("the hints are gone")
 	}
-	if _, err := opening.Open(r.client.Dial(workers)); !errors.Is(err, mt.ErrNotProxy) {
+	if _, err := opening.Open(r.Client.Dial(workers)); !errors.Is(err, mt.ErrNotProxy) {
 		t.Errorf("a replay after the restart: %v", err)
 	}
 }
@@ -58,8 +58,8 @@ func TestTheDrainEnds(t *testing.T) {
 				r.WaitLog("draining")
 				r.Signal(syscall.SIGINT)
 			}
-			if code := r.Wait(); code != 0 || strings.Contains(r.edge.Sh("ip rule"), "sport") {
-				t.Errorf("exit %d, with the rules\n%s", code, r.edge.Sh("ip rule"))
+			if code := r.Wait(); code != 0 || strings.Contains(r.Edge.Sh("ip rule"), "sport") {
+				t.Errorf("exit %d, with the rules\n%s", code, r.Edge.Sh("ip rule"))
 			}
 			if err := fake.Expect(conn, []byte{0}); err == nil {
 				t.Error("the connection lives")

@@ -14,6 +14,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 func TestTwentyUpgradesLoseNobody(t *testing.T) {
@@ -43,7 +44,7 @@ func TestTheOldProcessLeavesWithItsLastClient(t *testing.T) {
 
 	r.banner(plain).Close() // it has left the routing to its successor
 	r.Stop()
-	if rules := r.edge.Sh("ip rule"); strings.Contains(rules, "sport") {
+	if rules := r.Edge.Sh("ip rule"); strings.Contains(rules, "sport") {
 		t.Errorf("rules are left:\n%s", rules)
 	}
 }
@@ -52,13 +53,13 @@ func TestUpgradeTimeoutEndsTheOldProcess(t *testing.T) {
 	r := start(t, `upgrade_timeout = "300ms"`)
 	conn := r.connect(direct, alice)
 	r.Cmd("upgrade")
-	waitCut(t, conn)
+	testbed.WantCut(t, conn)
 	r.waitProcesses(1)
 }
 
 func TestUDPGoesOnThroughAnUpgrade(t *testing.T) {
 	r := start(t, "")
-	conn := r.client.DialUDP(udp)
+	conn := r.Client.DialUDP(udp)
 	ping := func() {
 		lab.Eventually(t, "an answer", func() bool {
 			lab.Check(t, conn.SetDeadline(time.Now().Add(time.Second)))
@@ -99,7 +100,7 @@ func TestAFailedSuccessorLeavesTheOldProcessServing(t *testing.T) {
 	r.install(r.real)
 	r.Configure("nonsense = 1\n" + config(""))
 	expectRefusal("mmgate.toml:3")
-	r.edge.Listen(":7001")
+	r.Edge.Listen(":7001")
 	r.edit(":2222", ":7001")
 	expectRefusal("address already in use")
 	state := r.StateDir
@@ -126,7 +127,7 @@ func TestAnUpgradeCanChangeTheNumberOfLoops(t *testing.T) {
 func TestHandshakesAndHintsArePassedOn(t *testing.T) {
 	r := start(t, "")
 	before := mt.NewOpening(mt.Options{Secret: alice})
-	conn, err := before.Open(r.client.Dial(direct))
+	conn, err := before.Open(r.Client.Dial(direct))
 	lab.Check(t, err)
 	lab.Check(t, conn.Echo(64))
 	hints := r.Metric("mmgate_hints")
@@ -135,7 +136,7 @@ func TestHandshakesAndHintsArePassedOn(t *testing.T) {
 	if got := r.Metric("mmgate_hints"); got != hints || hints == 0 {
 		t.Errorf("%v hints became %v", hints, got)
 	}
-	if _, err := before.Open(r.client.Dial(direct)); !errors.Is(err, mt.ErrNotProxy) {
+	if _, err := before.Open(r.Client.Dial(direct)); !errors.Is(err, mt.ErrNotProxy) {
 		t.Errorf("a replay at the successor: %v", err)
 	}
 }
@@ -155,18 +156,18 @@ func TestLimitsCoverTheOldProcess(t *testing.T) {
 	r.Cmd("upgrade")
 	second := r.connect(direct, bob)
 
-	lab.EventuallyEqual(t, "bob's connections", 2, func() int { return readUser(t, r.Gateway, "bob").Conns })
-	if r.visit(direct, mt.Options{Secret: bob}) == nil {
+	lab.EventuallyEqual(t, "bob's connections", 2, func() int { return r.User("bob").Conns })
+	if r.Visit(direct, mt.Options{Secret: bob}) == nil {
 		t.Error("a third connection got in")
 	}
 
 	const size = 1 << 20
 	lab.Check(t, first.Download(size))
-	lab.Eventually(t, "the old process's usage", func() bool { return readUser(t, r.Gateway, "bob").Total > size })
+	lab.Eventually(t, "the old process's usage", func() bool { return r.User("bob").Total > size })
 
 	r.Cmd("user", "rm", "bob")
-	waitCut(t, first)
-	waitCut(t, second)
+	testbed.WantCut(t, first)
+	testbed.WantCut(t, second)
 }
 
 func TestOldAndNewShareAQuota(t *testing.T) {
@@ -197,7 +198,7 @@ func TestSIGTERMEndsAReplacedProcess(t *testing.T) {
 	old, conn := r.Pid(), r.connect(direct, alice)
 	r.Cmd("upgrade")
 	lab.Check(t, syscall.Kill(old, syscall.SIGTERM))
-	waitCut(t, conn)
+	testbed.WantCut(t, conn)
 	r.waitProcesses(1)
 	r.banner(plain)
 }

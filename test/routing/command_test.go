@@ -13,12 +13,12 @@ const routingOff = "routing = \"off\"\n"
 func TestPrintedPlanWorks(t *testing.T) {
 	s := newSite(t)
 	clean := s.routing()
-	gw := s.edge.NewGateway(routingOff + s.everyRecipe())
+	gw := s.Edge.NewGateway(routingOff + s.everyRecipe())
 	plan := gw.Cmd("net", "plan")
 	gw.Start()
 	s.wantRouting(clean)
 
-	s.edge.Sh(plan)
+	s.Edge.Sh(plan)
 	s.proveEveryRecipe()
 	gw.Cmd("net", "status")
 	gw.Cmd("net", "down")
@@ -28,7 +28,7 @@ func TestPrintedPlanWorks(t *testing.T) {
 func TestUpStatusDown(t *testing.T) {
 	s := newSite(t)
 	clean := s.routing()
-	gw := s.edge.NewGateway(s.everyRecipe())
+	gw := s.Edge.NewGateway(s.everyRecipe())
 	wantStatus := func(code int, rows ...string) {
 		t.Helper()
 		result := gw.Try("net", "status")
@@ -45,7 +45,7 @@ func TestUpStatusDown(t *testing.T) {
 	if out := gw.Cmd("net", "up"); out != "nothing to add\n" {
 		t.Errorf("a second up prints %q", out)
 	}
-	s.edge.Sh("nft flush table inet mmgate_marks_113")
+	s.Edge.Sh("nft flush table inet mmgate_marks_113")
 	wantStatus(1, "ok net up ip rule", "missing - nft table inet mmgate_marks_113")
 	gw.Cmd("net", "up")
 
@@ -63,7 +63,7 @@ func TestUpStatusDown(t *testing.T) {
 func TestDownAllClearsWhatACrashLeft(t *testing.T) {
 	s := newSite(t)
 	clean := s.routing()
-	gw := s.edge.Start(s.everyRecipe())
+	gw := s.Edge.Start(s.everyRecipe())
 	gw.Kill()
 	gw.Configure("not a config")
 	var changes struct{ Added, Removed []string }
@@ -77,7 +77,7 @@ func TestDownAllClearsWhatACrashLeft(t *testing.T) {
 func TestHeadersNeedNoRoutingAndNoCapability(t *testing.T) {
 	s := newSite(t)
 	clean := s.routing()
-	gw := s.edge.NewGateway(front(publicPort, s.far) + `source = "proxy-v2"`)
+	gw := s.Edge.NewGateway(front(publicPort, s.far) + `source = "proxy-v2"`)
 	if plan := gw.Cmd("net", "plan"); plan != "# this config needs no routing\n" {
 		t.Errorf("the plan is %q", plan)
 	}
@@ -88,9 +88,9 @@ func TestHeadersNeedNoRoutingAndNoCapability(t *testing.T) {
 
 func TestCommandsWithoutTheCapability(t *testing.T) {
 	s := newSite(t)
-	gw := s.edge.NewGateway(front(publicPort, s.far))
+	gw := s.Edge.NewGateway(front(publicPort, s.far))
 	plain := func(args ...string) lab.Result {
-		return s.edge.Run(lab.Need(t, "setpriv"), append([]string{"--bounding-set", "-all", "--inh-caps", "-all", gw.Binary, "-c", gw.Dir + "/mmgate.toml", "net"}, args...)...)
+		return s.Edge.Run(lab.Need(t, "setpriv"), append([]string{"--bounding-set", "-all", "--inh-caps", "-all", gw.Binary, "-c", gw.Dir + "/mmgate.toml", "net"}, args...)...)
 	}
 	if result := plain("plan"); result.Code != 0 {
 		t.Errorf("plan: exit %d\n%s", result.Code, result.Output())

@@ -50,23 +50,23 @@ const (
 
 func TestContainerBehindABridgeAndNAT(t *testing.T) {
 	s := newSite(t)
-	container, bridge := lab.NewHost(t), s.edge.Bridge("172.17.0.0/16", "fd00:17::/64")
+	container, bridge := lab.NewHost(t), s.Edge.Bridge("172.17.0.0/16", "fd00:17::/64")
 	inside := bridge.Join(container)
 	container.DefaultRoute(bridge.End)
 	s.forward()
-	s.edge.Sh(strings.ReplaceAll(dockerRules, "BRIDGE", bridge.Dev))
+	s.Edge.Sh(strings.ReplaceAll(dockerRules, "BRIDGE", bridge.Dev))
 	s.serve(container, "")
 	worker := fake.NewWorker(t, container.Listen(":8081"), secret)
 	before := s.routing()
 
 	published := strings.ReplaceAll(front(publicPort+1, bridge.End), ":9000", ":8080")
-	gw := s.edge.Start(front(publicPort, inside) + published + workerConfig)
+	gw := s.Edge.Start(front(publicPort, inside) + published + workerConfig)
 	s.prove(publicPort)     // dialled at the container's address
 	s.prove(publicPort + 1) // dialled at its published port
 	s.prove(8080)           // past the gateway
 
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
-		conn := mt.Connect(t, s.client.Dial(lab.Addr(ip, 443)), mt.Options{Secret: secret})
+		conn := mt.Connect(t, s.Client.Dial(lab.Addr(ip, 443)), mt.Options{Secret: secret})
 		lab.Check(t, conn.Echo(4096))
 		if seen := worker.Visits.Last(t).Peer; seen != conn.LocalAddr().String() {
 			t.Errorf("the worker sees %s, want %v", seen, conn.LocalAddr())
@@ -75,7 +75,7 @@ func TestContainerBehindABridgeAndNAT(t *testing.T) {
 	}
 
 	// What the container opens itself, as a worker does to Telegram, still leaves through the NAT.
-	fake.NewBanner(t, s.client.Listen(":443"))
+	fake.NewBanner(t, s.Client.Listen(":443"))
 	for outside, edge := range map[string]string{lab.Client4: lab.Edge4, lab.Client6: "[" + lab.Edge6} {
 		if seen := fake.ReadBanner(t, container.Dial(lab.Addr(outside, 443))); !strings.HasPrefix(seen, edge) {
 			t.Errorf("the outside sees the container as %s", seen)
@@ -89,14 +89,14 @@ func TestContainerBehindABridgeAndNAT(t *testing.T) {
 func TestPortPublishedOnLocalhostGoesOn(t *testing.T) {
 	s := newSite(t)
 	s.serve(s.remote, "")
-	s.edge.Sysctl("net.ipv4.conf.all.route_localnet", "1")
-	s.edge.Sh(`nft add table nat
+	s.Edge.Sysctl("net.ipv4.conf.all.route_localnet", "1")
+	s.Edge.Sh(`nft add table nat
 		nft add chain nat out '{ type nat hook output priority -100; }'
 		nft add chain nat post '{ type nat hook postrouting priority 100; }'
 		nft add rule nat out ip daddr 127.0.0.1 tcp dport 8080 dnat to 10.0.2.2:9000
 		nft add rule nat post ip saddr 127.0.0.1 ip daddr 10.0.2.2 masquerade`)
-	s.edge.Start(front(publicPort, loopback))
-	if seen := fake.ReadBanner(t, s.edge.Dial("127.0.0.1:8080")); !strings.HasPrefix(seen, s.inner.IP4+":") {
+	s.Edge.Start(front(publicPort, loopback))
+	if seen := fake.ReadBanner(t, s.Edge.Dial("127.0.0.1:8080")); !strings.HasPrefix(seen, s.inner.IP4+":") {
 		t.Errorf("the container sees %s", seen)
 	}
 }

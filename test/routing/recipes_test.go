@@ -13,9 +13,9 @@ import (
 
 // placements are where a backend can be. Each starts one, and returns the addresses to dial.
 var placements = map[string]func(*site) lab.End{
-	"loopback":      func(s *site) lab.End { s.serve(s.edge, loopback.IP4, loopback.IP6); return loopback },
-	"wildcard":      func(s *site) lab.End { s.serve(s.edge, ""); return loopback },
-	"local address": func(s *site) lab.End { s.serve(s.edge, s.inner.IP4, s.inner.IP6); return s.inner },
+	"loopback":      func(s *site) lab.End { s.serve(s.Edge, loopback.IP4, loopback.IP6); return loopback },
+	"wildcard":      func(s *site) lab.End { s.serve(s.Edge, ""); return loopback },
+	"local address": func(s *site) lab.End { s.serve(s.Edge, s.inner.IP4, s.inner.IP6); return s.inner },
 	"other host":    func(s *site) lab.End { s.serve(s.remote, ""); return s.far },
 }
 
@@ -41,9 +41,9 @@ func TestEveryPlacement(t *testing.T) {
 		"plain": func(*site) {},
 		"strict router": func(s *site) {
 			s.forward()
-			s.edge.Sysctl("net.ipv4.conf.all.rp_filter", "1")
-			s.edge.Sysctl("net.ipv4.conf.all.src_valid_mark", "1")
-			s.edge.Sh(firewall)
+			s.Edge.Sysctl("net.ipv4.conf.all.rp_filter", "1")
+			s.Edge.Sysctl("net.ipv4.conf.all.src_valid_mark", "1")
+			s.Edge.Sh(firewall)
 		},
 	} {
 		for where, place := range placements {
@@ -51,7 +51,7 @@ func TestEveryPlacement(t *testing.T) {
 				s := newSite(t)
 				prepare(s)
 				before := s.routing()
-				gw := s.edge.Start(front(publicPort, place(s)))
+				gw := s.Edge.Start(front(publicPort, place(s)))
 				s.prove(publicPort)
 				stop(t, gw.Process)
 				s.wantRouting(before)
@@ -62,8 +62,8 @@ func TestEveryPlacement(t *testing.T) {
 
 func TestDirectClientsGoOn(t *testing.T) {
 	s := newSite(t)
-	s.serve(s.edge, "")
-	s.edge.Start(front(publicPort, loopback) + front(publicPort+1, lab.End{IP4: lab.Edge4, IP6: lab.Edge6}))
+	s.serve(s.Edge, "")
+	s.Edge.Start(front(publicPort, loopback) + front(publicPort+1, lab.End{IP4: lab.Edge4, IP6: lab.Edge6}))
 	for _, port := range []int{publicPort, backendPort, publicPort + 1, backendPort} {
 		s.prove(port)
 	}
@@ -71,22 +71,22 @@ func TestDirectClientsGoOn(t *testing.T) {
 
 func TestPublicPortIsTheBackendsPort(t *testing.T) {
 	s := newSite(t)
-	s.serve(s.edge, loopback.IP4, loopback.IP6)
+	s.serve(s.Edge, loopback.IP4, loopback.IP6)
 	config := fmt.Sprintf("[pool.p]\nbackends = [\"127.0.0.1:%d\", \"[::1]:%[1]d\"]\n", backendPort)
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
 		for _, protocol := range []string{"tcp", "udp"} {
 			config += fmt.Sprintf("[[listen]]\naddr = %q\nprotocol = %q\nto = \"p\"\n", lab.Addr(ip, backendPort), protocol)
 		}
 	}
-	s.edge.Start(config)
+	s.Edge.Start(config)
 	s.prove(backendPort)
 }
 
 func TestLoopbackTCPTakesOneRule(t *testing.T) {
 	s := newSite(t)
-	fake.NewBanner(t, s.edge.Listen("127.0.0.1:9000"))
-	s.edge.Sh("ip route del default")
-	s.edge.Start(`
+	fake.NewBanner(t, s.Edge.Listen("127.0.0.1:9000"))
+	s.Edge.Sh("ip route del default")
+	s.Edge.Start(`
 		[[listen]]
 		addr = ":5000"
 		protocol = "tcp"
@@ -94,7 +94,7 @@ func TestLoopbackTCPTakesOneRule(t *testing.T) {
 		proxy_protocol = ["198.51.100.2"]
 		[pool.p]
 		backends = ["127.0.0.1:9000"]`)
-	conn := s.client.Dial(lab.Addr(lab.Edge4, publicPort))
+	conn := s.Client.Dial(lab.Addr(lab.Edge4, publicPort))
 	fmt.Fprint(conn, "PROXY TCP4 203.0.113.7 192.0.2.1 4000 443\r\n")
 	if seen := fake.ReadBanner(t, conn); seen != "203.0.113.7:4000" {
 		t.Errorf("the backend sees %s", seen)
@@ -106,9 +106,9 @@ func TestLoopbackTCPTakesOneRule(t *testing.T) {
 
 func TestRemoteRefusalComesBack(t *testing.T) {
 	s := newSite(t)
-	gw := s.edge.Start(front(publicPort, s.far) + `connect_timeout = "10m"`)
+	gw := s.Edge.Start(front(publicPort, s.far) + `connect_timeout = "10m"`)
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
-		if _, err := io.ReadAll(s.client.Dial(lab.Addr(ip, publicPort))); os.IsTimeout(err) {
+		if _, err := io.ReadAll(s.Client.Dial(lab.Addr(ip, publicPort))); os.IsTimeout(err) {
 			t.Errorf("%s: the backend's reset did not reach the gateway", ip)
 		}
 	}
@@ -117,7 +117,7 @@ func TestRemoteRefusalComesBack(t *testing.T) {
 			return gw.Metric("mmgate_backend_failures_total", fmt.Sprintf("backend=%q", lab.Addr(backend, backendPort)))
 		}
 		before := failures()
-		fmt.Fprint(s.client.DialUDP(lab.Addr(client, publicPort)), "anyone there?")
+		fmt.Fprint(s.Client.DialUDP(lab.Addr(client, publicPort)), "anyone there?")
 		lab.Eventually(t, "the ICMP error to count", func() bool { return failures() > before })
 	}
 }
@@ -131,11 +131,11 @@ func TestRemotePathWithASmallMTU(t *testing.T) {
 	s.remote.Sysctl("net.ipv4.ip_forward", "1")
 	s.remote.Sysctl("net.ipv6.conf.all.forwarding", "1")
 	s.remote.Sh("ip route replace 10.0.3.0/24 dev " + near.Dev + " mtu lock 1280; ip -6 route add fd00:3::2 dev " + near.Dev + " mtu lock 1280")
-	s.edge.Sh("ip route add 10.0.3.0/24 via " + s.far.IP4 + "; ip -6 route add fd00:3::/64 via " + s.far.IP6)
+	s.Edge.Sh("ip route add 10.0.3.0/24 via " + s.far.IP4 + "; ip -6 route add fd00:3::/64 via " + s.far.IP6)
 	s.serve(beyond, "")
-	s.edge.Start(front(publicPort, far))
+	s.Edge.Start(front(publicPort, far))
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
-		conn := s.client.Dial(lab.Addr(ip, publicPort))
+		conn := s.Client.Dial(lab.Addr(ip, publicPort))
 		fake.ReadBanner(t, conn)
 		lab.Check(t, fake.RoundTrip(conn, make([]byte, 100<<10)))
 	}
@@ -149,14 +149,14 @@ func TestRemoteHostWithItsOwnUplink(t *testing.T) {
 	s.remote.Sh(`ip route add default via 10.0.2.1 table 100; ip -6 route add default via fd00:2::1 table 100
 		for ip in 'ip -4' 'ip -6'; do for protocol in tcp udp; do $ip rule add ipproto $protocol sport 9000 lookup 100; done; done`)
 	s.serve(s.remote, "")
-	s.edge.Start(front(publicPort, s.far))
+	s.Edge.Start(front(publicPort, s.far))
 	s.prove(publicPort)
 }
 
 func TestHostNameMovesToAnotherHost(t *testing.T) {
 	s := newSite(t)
 	s.serve(s.remote, "")
-	gw := s.edge.NewGateway(front(publicPort, lab.End{IP4: "four.test", IP6: "six.test"}) + `resolve_interval = "1s"`)
+	gw := s.Edge.NewGateway(front(publicPort, lab.End{IP4: "four.test", IP6: "six.test"}) + `resolve_interval = "1s"`)
 	hosts := gw.Write("hosts", "127.0.0.1 four.test\n::1 six.test\n")
 	gw.Wrap = []string{lab.Need(t, "unshare"), "-m", "sh", "-ec", `mount --bind hosts /etc/hosts; exec "$@"`, "sh"}
 	gw.Start()

@@ -11,6 +11,7 @@ import (
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -27,24 +28,23 @@ var loopback = lab.End{IP4: "127.0.0.1", IP6: "::1"}
 //	client ---- 198.51.100.1  edge  10.0.2.1 ---- 10.0.2.2  remote
 //	            2001:db8:1::1       fd00:2::1     fd00:2::2
 type site struct {
-	t                    *testing.T
-	client, edge, remote *lab.Host
-	inner, far           lab.End // the edge's and the remote host's ends of their link
+	*testbed.Bed
+	remote     *lab.Host
+	inner, far lab.End // the edge's and the remote host's ends of their link
 }
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
 	lab.Need(t, "nft")
-	s := &site{t: t, remote: lab.NewHost(t)}
-	s.client, s.edge = lab.Pair(t)
-	s.inner, s.far = lab.Link(s.edge, s.remote, "10.0.2.0/24", "fd00:2::/64")
+	s := &site{Bed: testbed.New(t), remote: lab.NewHost(t)}
+	s.inner, s.far = lab.Link(s.Edge, s.remote, "10.0.2.0/24", "fd00:2::/64")
 	s.remote.DefaultRoute(s.inner)
 	return s
 }
 
 func (s *site) forward() {
-	s.edge.Sysctl("net.ipv4.ip_forward", "1")
-	s.edge.Sysctl("net.ipv6.conf.all.forwarding", "1")
+	s.Edge.Sysctl("net.ipv4.ip_forward", "1")
+	s.Edge.Sysctl("net.ipv6.conf.all.forwarding", "1")
 }
 
 // front is the config that leads a port, for TCP and UDP, to the backend port of an end's addresses.
@@ -66,7 +66,7 @@ backends = [%[2]q, %[3]q]
 // serve starts TCP and UDP backends that tell each client who they take it for.
 func (s *site) serve(h *lab.Host, ips ...string) {
 	for _, ip := range ips {
-		fake.NewBanner(s.t, h.Listen(lab.Addr(ip, backendPort)))
+		fake.NewBanner(s.T, h.Listen(lab.Addr(ip, backendPort)))
 		go tellSenders(h.ListenUDP(lab.Addr(ip, backendPort)))
 	}
 }
@@ -84,14 +84,14 @@ func tellSenders(conn *net.UDPConn) {
 
 // reach connects to a port of the edge over TCP and UDP in both families.
 func (s *site) reach(port int) []net.Conn {
-	s.t.Helper()
+	s.T.Helper()
 	var conns []net.Conn
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
-		conn := s.client.Dial(lab.Addr(ip, port))
-		if seen := fake.ReadBanner(s.t, conn); seen != conn.LocalAddr().String() {
-			s.t.Fatalf("over TCP the backend sees %s, want %v", seen, conn.LocalAddr())
+		conn := s.Client.Dial(lab.Addr(ip, port))
+		if seen := fake.ReadBanner(s.T, conn); seen != conn.LocalAddr().String() {
+			s.T.Fatalf("over TCP the backend sees %s, want %v", seen, conn.LocalAddr())
 		}
-		conns = append(conns, conn, s.client.DialUDP(lab.Addr(ip, port)))
+		conns = append(conns, conn, s.Client.DialUDP(lab.Addr(ip, port)))
 	}
 	s.use(conns)
 	return conns
@@ -99,27 +99,27 @@ func (s *site) reach(port int) []net.Conn {
 
 // use checks that the connections carry more than a packet holds, and that the backend sees the client.
 func (s *site) use(conns []net.Conn) {
-	s.t.Helper()
+	s.T.Helper()
 	payload := strings.Repeat("0123456789", 400)
 	for _, conn := range conns {
 		if _, isTCP := conn.(*net.TCPConn); isTCP {
-			lab.Check(s.t, fake.RoundTrip(conn, []byte(strings.Repeat(payload, 20))))
+			lab.Check(s.T, fake.RoundTrip(conn, []byte(strings.Repeat(payload, 20))))
 			continue
 		}
 		_, err := conn.Write([]byte(payload))
-		lab.Check(s.t, err)
+		lab.Check(s.T, err)
 		answer := make([]byte, 1<<16)
 		n, err := conn.Read(answer)
-		lab.Check(s.t, err)
+		lab.Check(s.T, err)
 		if seen, echo, _ := strings.Cut(string(answer[:n]), "\n"); seen != conn.LocalAddr().String() || echo != payload {
-			s.t.Fatalf("over UDP the backend sees %s and %d bytes, want %v and %d", seen, len(echo), conn.LocalAddr(), len(payload))
+			s.T.Fatalf("over UDP the backend sees %s and %d bytes, want %v and %d", seen, len(echo), conn.LocalAddr(), len(payload))
 		}
 	}
 }
 
 // prove is reach for a moment.
 func (s *site) prove(port int) {
-	s.t.Helper()
+	s.T.Helper()
 	for _, conn := range s.reach(port) {
 		conn.Close()
 	}
@@ -127,22 +127,22 @@ func (s *site) prove(port int) {
 
 // routing lists the edge's rules, the routes of its numbered tables, and its nftables without their sets' content.
 func (s *site) routing() string {
-	s.t.Helper()
-	lines := strings.Split(s.edge.Sh(`ip rule; ip -6 rule; ip route list table all | grep 'table [0-9]' || true; nft --terse list ruleset`), "\n")
+	s.T.Helper()
+	lines := strings.Split(s.Edge.Sh(`ip rule; ip -6 rule; ip route list table all | grep 'table [0-9]' || true; nft --terse list ruleset`), "\n")
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")
 }
 
 func (s *site) wantRouting(want string) {
-	s.t.Helper()
+	s.T.Helper()
 	if got := s.routing(); got != want {
-		s.t.Fatalf("the routing is\n%s\nwant\n%s", got, want)
+		s.T.Fatalf("the routing is\n%s\nwant\n%s", got, want)
 	}
 }
 
 func (s *site) awaitRouting(want string) {
-	s.t.Helper()
-	lab.EventuallyEqual(s.t, "the routing", want, s.routing)
+	s.T.Helper()
+	lab.EventuallyEqual(s.T, "the routing", want, s.routing)
 }
 
 func stop(t *testing.T, p *lab.Process) {

@@ -14,13 +14,13 @@ const remotePort = publicPort + 1
 
 // everyRecipe starts backends that need all three recipes, and returns the config for them.
 func (s *site) everyRecipe() string {
-	s.serve(s.edge, "")
+	s.serve(s.Edge, "")
 	s.serve(s.remote, "")
 	return front(publicPort, loopback) + front(remotePort, s.far)
 }
 
 func (s *site) proveEveryRecipe() {
-	s.t.Helper()
+	s.T.Helper()
 	s.prove(publicPort)
 	s.prove(remotePort)
 }
@@ -28,11 +28,11 @@ func (s *site) proveEveryRecipe() {
 func TestRestartAfterACrash(t *testing.T) {
 	s := newSite(t)
 	clean := s.routing()
-	gw := s.edge.Start(s.everyRecipe())
+	gw := s.Edge.Start(s.everyRecipe())
 	installed := s.routing()
 
 	gw.Kill()
-	s.edge.Sh("ip rule del pref 111; nft flush table inet mmgate_marks_113") // as if it had died halfway
+	s.Edge.Sh("ip rule del pref 111; nft flush table inet mmgate_marks_113") // as if it had died halfway
 	gw.Start()
 	s.wantRouting(installed)
 	s.proveEveryRecipe()
@@ -50,8 +50,8 @@ func TestRestartAfterACrash(t *testing.T) {
 func TestTwoInstances(t *testing.T) {
 	s := newSite(t)
 	clean := s.routing()
-	one := s.edge.NewGateway(s.everyRecipe())
-	other := s.edge.NewGateway(front(6000, loopback) + front(6001, s.far))
+	one := s.Edge.NewGateway(s.everyRecipe())
+	other := s.Edge.NewGateway(front(6000, loopback) + front(6001, s.far))
 	one.Launch()
 	other.Launch()
 	one.WaitReady()
@@ -84,8 +84,8 @@ const byHand = `
 func TestHandMadeRules(t *testing.T) {
 	s := newSite(t)
 	clean, config := s.routing(), s.everyRecipe()
-	gw := s.edge.Start(config)
-	s.edge.Sh(byHand) // ExecStartPost
+	gw := s.Edge.Start(config)
+	s.Edge.Sh(byHand) // ExecStartPost
 	s.proveEveryRecipe()
 	stop(t, gw.Process)
 	if routing := s.routing(); strings.Count(routing, " 123") != 4 || strings.Contains(routing, "28013") {
@@ -94,7 +94,7 @@ func TestHandMadeRules(t *testing.T) {
 
 	gw.Start() // this time they were there first
 	s.proveEveryRecipe()
-	s.edge.Sh(strings.ReplaceAll(byHand, " add ", " del "))
+	s.Edge.Sh(strings.ReplaceAll(byHand, " add ", " del "))
 	s.proveEveryRecipe()
 	stop(t, gw.Process)
 	s.wantRouting(clean)
@@ -108,9 +108,9 @@ func TestDeletedRoutingIsPutBack(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
-			gw := s.edge.Start(s.everyRecipe())
+			gw := s.Edge.Start(s.everyRecipe())
 			installed, conns := s.routing(), append(s.reach(publicPort), s.reach(remotePort)...)
-			s.edge.Sh(damage)
+			s.Edge.Sh(damage)
 			gw.WaitLog("has been put back")
 			s.awaitRouting(installed)
 			s.use(conns)
@@ -125,11 +125,11 @@ func TestDeletedRoutingIsPutBack(t *testing.T) {
 func TestFirewallReload(t *testing.T) {
 	s := newSite(t)
 	s.serve(s.remote, "")
-	s.edge.Sh(firewall)
+	s.Edge.Sh(firewall)
 	theirs := s.routing()
-	gw := s.edge.Start(front(publicPort, s.far))
+	gw := s.Edge.Start(front(publicPort, s.far))
 	both := s.routing()
-	s.edge.Sh(strings.Replace(firewall, "table", "flush ruleset\ntable", 1))
+	s.Edge.Sh(strings.Replace(firewall, "table", "flush ruleset\ntable", 1))
 	s.awaitRouting(both)
 	s.prove(publicPort)
 	stop(t, gw.Process)
@@ -139,9 +139,9 @@ func TestFirewallReload(t *testing.T) {
 // A VPN's rule goes before all that have no priority, and its chain changes the marks of others' packets.
 func TestBesideAVPN(t *testing.T) {
 	s := newSite(t)
-	s.serve(s.edge, loopback.IP4, loopback.IP6)
-	s.edge.Start(front(publicPort, loopback))
-	s.edge.Sh(`ip route add default via 198.51.100.2 table 51820; ip rule add pref 5000 lookup 51820
+	s.serve(s.Edge, loopback.IP4, loopback.IP6)
+	s.Edge.Start(front(publicPort, loopback))
+	s.Edge.Sh(`ip route add default via 198.51.100.2 table 51820; ip rule add pref 5000 lookup 51820
 		nft add table inet vpn
 		nft add chain inet vpn out '{ type route hook output priority mangle; }'
 		nft add rule inet vpn out meta mark set 0x40000`)
@@ -150,10 +150,10 @@ func TestBesideAVPN(t *testing.T) {
 
 func TestReloadKeepsRoutingForOpenConnections(t *testing.T) {
 	s := newSite(t)
-	s.serve(s.edge, "")
+	s.serve(s.Edge, "")
 	s.serve(s.remote, "")
-	gw := s.edge.Start(front(publicPort, s.far))
-	conn := s.client.Dial(lab.Addr(lab.Edge4, publicPort))
+	gw := s.Edge.Start(front(publicPort, s.far))
+	conn := s.Client.Dial(lab.Addr(lab.Edge4, publicPort))
 	fake.ReadBanner(t, conn)
 
 	gw.Configure(front(publicPort, loopback))
@@ -169,10 +169,10 @@ func TestReloadKeepsRoutingForOpenConnections(t *testing.T) {
 
 func TestOwnMark(t *testing.T) {
 	s := newSite(t)
-	s.edge.Sh(`nft add table inet theirs
+	s.Edge.Sh(`nft add table inet theirs
 		nft add chain inet theirs out '{ type filter hook output priority filter; }'
 		nft add rule inet theirs out meta l4proto '{ tcp, udp }' th dport 9000 meta mark != 7 drop`)
-	s.edge.Start("mark = 7\n" + s.everyRecipe())
+	s.Edge.Start("mark = 7\n" + s.everyRecipe())
 	s.proveEveryRecipe()
 }
 
@@ -180,7 +180,7 @@ func TestMissingCapability(t *testing.T) {
 	s := newSite(t)
 	clean := s.routing()
 	for caps, names := range map[string]string{"-all": "dial from a client's address", "-all,+net_raw": "routing"} {
-		gw := s.edge.NewGateway(front(publicPort, s.far))
+		gw := s.Edge.NewGateway(front(publicPort, s.far))
 		gw.Wrap = []string{lab.Need(t, "setpriv"), "--bounding-set", caps, "--inh-caps", "-all"}
 		code := gw.Launch().Wait()
 		for _, want := range []string{names, "CAP_NET_ADMIN", fmt.Sprint("setcap cap_net_admin,cap_net_bind_service=+ep ", gw.Binary)} {

@@ -64,9 +64,9 @@ func (w *world) crowd() (stop func()) {
 		for _, exchanges := range []int{2, 1 << 30} {
 			random := rand.New(rand.NewPCG(uint64(i), uint64(exchanges)))
 			running.Go(func() {
-				for !w.t.Failed() && pause(done) {
+				for !w.T.Failed() && pause(done) {
 					if err := w.visit(k, random, exchanges, done); err != nil {
-						w.t.Errorf("a %s client of %s, while %v: %v", k.name, k.addr, w.fault.Load(), err)
+						w.T.Errorf("a %s client of %s, while %v: %v", k.name, k.addr, w.fault.Load(), err)
 					}
 				}
 			})
@@ -93,7 +93,7 @@ func (w *world) visit(k kind, random *rand.Rand, exchanges int, done <-chan stru
 	workerDied, noRoom := w.workerDies.since(), w.noDescriptors.since()
 	established := false
 	err := func() error {
-		conn, err := w.client.TryDial("tcp", "", k.addr)
+		conn, err := w.Client.TryDial("tcp", "", k.addr)
 		if err != nil {
 			return err
 		}

@@ -32,8 +32,8 @@ var (
 )
 
 func (w *world) waitWorker(up float64) {
-	w.t.Helper()
-	lab.EventuallyEqual(w.t, "the worker's health in both pools", 2*up, func() float64 {
+	w.T.Helper()
+	lab.EventuallyEqual(w.T, "the worker's health in both pools", 2*up, func() float64 {
 		return w.Metric("mmgate_backend_up", `backend="`+victim+`"`)
 	})
 }
@@ -50,23 +50,23 @@ func (w *world) killWorker() {
 	w.workerDies.during(w.victim.Close)
 	w.waitWorker(0)
 	w.traffic()
-	w.victim = fake.NewWorker(w.t, w.edge.Listen(victim), workerSecrets()...)
+	w.victim = fake.NewWorker(w.T, w.Edge.Listen(victim), workerSecrets()...)
 	w.waitWorker(1)
 }
 
 func (w *world) deleteRules() {
-	count := func() int { return strings.Count(w.edge.Sh("ip rule"), "sport") }
+	count := func() int { return strings.Count(w.Edge.Sh("ip rule"), "sport") }
 	before := count()
-	w.edge.Sh(`for i in $(seq ` + fmt.Sprint(before) + `); do ip rule del pref 100 || true; done; nft flush ruleset`)
-	lab.EventuallyEqual(w.t, "the number of rules", before, count)
+	w.Edge.Sh(`for i in $(seq ` + fmt.Sprint(before) + `); do ip rule del pref 100 || true; done; nft flush ruleset`)
+	lab.EventuallyEqual(w.T, "the number of rules", before, count)
 }
 
 func (w *world) fillDisk() {
 	filler := filepath.Join(w.StateDir, "filler")
 	block := make([]byte, 64<<10)
 	file, err := os.Create(filler)
-	lab.Check(w.t, err)
-	lab.Eventually(w.t, "the store to fail", func() bool {
+	lab.Check(w.T, err)
+	lab.Eventually(w.T, "the store to fail", func() bool {
 		for err = nil; err == nil; {
 			_, err = file.Write(block)
 		}
@@ -76,18 +76,18 @@ func (w *world) fillDisk() {
 	})
 	w.traffic()
 	file.Close()
-	lab.Check(w.t, os.Remove(filler))
+	lab.Check(w.T, os.Remove(filler))
 	w.WaitMetric(1, "mmgate_store_ok")
 }
 
 func (w *world) starve() {
 	pid := w.Pid()
 	var limit unix.Rlimit
-	lab.Check(w.t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &limit))
+	lab.Check(w.T, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &limit))
 	w.noDescriptors.during(func() {
-		lab.Check(w.t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
+		lab.Check(w.T, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
 		w.traffic()
-		lab.Check(w.t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &limit, nil))
+		lab.Check(w.T, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &limit, nil))
 	})
 	w.waitWorker(1)
 }

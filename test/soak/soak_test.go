@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -32,50 +32,24 @@ func workerSecrets() []string {
 }
 
 func config(stateDir string) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, `state_dir = %q
-[mtproto]
-modes = ["tls", "secure", "classic"]
-domain = "example.org"
-mask = "127.0.0.1:8443"
-[telegram.dc]
-2 = ["127.0.0.1:4430"]
-[[listen]]
-addr = ":443"
-to = "telegram"
-[[listen]]
-addr = ":2222"
-protocol = "tcp"
-to = "echo"
-[pool.echo]
-backends = ["127.0.0.1:22"]
-connect_timeout = "50s"
-`, stateDir)
-	for port, setting := range map[int]string{444: fmt.Sprintf("source = \"gateway\"\nrekey = %q", rekey), 445: ""} {
-		fmt.Fprintf(&text, `[[listen]]
-addr = ":%[1]d"
-to = "workers%[1]d"
-[pool.workers%[1]d]
-backends = ["127.0.0.1:8080", %[2]q]
-balance = "round-robin"
-health_interval = "200ms"
-health_timeout = "1s"
-connect_timeout = "50s"
-%[3]s
-`, port, victim, setting)
+	const patient = "connect_timeout = \"50s\"\n"
+	const probed = patient + "balance = \"round-robin\"\nhealth_interval = \"200ms\"\nhealth_timeout = \"1s\"\n"
+	c := testbed.Config{
+		Top: fmt.Sprintf("state_dir = %q", stateDir),
+		Tables: testbed.Listener(2222, "tcp", "echo") + testbed.Pool("echo", patient, "127.0.0.1:22") +
+			testbed.Listener(444, "mtproto", "workers444") + testbed.Listener(445, "mtproto", "workers445") +
+			testbed.Pool("workers444", probed+fmt.Sprintf("source = \"gateway\"\nrekey = %q", rekey), "127.0.0.1:8080", victim) +
+			testbed.Pool("workers445", probed, "127.0.0.1:8080", victim),
 	}
-	text.WriteString("[users.secrets]\n")
 	for i := range users {
-		fmt.Fprintf(&text, "user%d = %q\n", i, mt.Secret(i))
+		c.Users += fmt.Sprintf("user%d = %q\n", i, mt.Secret(i))
 	}
-	return text.String()
+	return c.String()
 }
 
 type world struct {
-	*lab.Gateway
-	t            *testing.T
-	client, edge *lab.Host
-	victim       *fake.Telegram
+	*testbed.Bed
+	victim *fake.Telegram
 
 	fault                       atomic.Value // its name
 	workerDies, noDescriptors   excuse
@@ -83,26 +57,23 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t}
-	w.client, w.edge = lab.Pair(t)
-	fake.NewDC(t, w.edge.Listen("127.0.0.1:4430"))
-	fake.NewSite(t, w.edge.Listen("127.0.0.1:8443"))
-	fake.NewEcho(t, w.edge.Listen("127.0.0.1:22"))
-	fake.NewWorker(t, w.edge.Listen("127.0.0.1:8080"), workerSecrets()...)
-	w.victim = fake.NewWorker(t, w.edge.Listen(victim), workerSecrets()...)
+	w := &world{Bed: testbed.New(t).WithTelegram()}
+	fake.NewEcho(t, w.Edge.Listen("127.0.0.1:22"))
+	fake.NewWorker(t, w.Edge.Listen("127.0.0.1:8080"), workerSecrets()...)
+	w.victim = fake.NewWorker(t, w.Edge.Listen(victim), workerSecrets()...)
 
 	state := lab.Dir(t)
 	lab.Check(t, unix.Mount("tmpfs", state, "tmpfs", 0, "size=64m,mode=700"))
 	t.Cleanup(func() { lab.Check(t, unix.Unmount(state, unix.MNT_DETACH)) })
-	w.Gateway = w.edge.Start(config(state))
+	w.Run(config(state))
 	return w
 }
 
 // traffic waits until the clients have done some more.
 func (w *world) traffic() {
-	w.t.Helper()
+	w.T.Helper()
 	goal := w.exchanges.Load() + 40
-	lab.Eventually(w.t, "more traffic", func() bool { return w.exchanges.Load() >= goal || w.t.Failed() })
+	lab.Eventually(w.T, "more traffic", func() bool { return w.exchanges.Load() >= goal || w.T.Failed() })
 }
 
 // endure causes the faults in turn, under load, at least once and until the time is up. Then it
@@ -115,14 +86,14 @@ func (w *world) endure(span time.Duration, faults []fault) {
 			w.traffic()
 			w.fault.Store(f.name)
 			f.cause(w)
-			if w.t.Failed() {
-				w.t.FailNow()
+			if w.T.Failed() {
+				w.T.FailNow()
 			}
 		}
 	}
 	w.traffic()
 	stop()
-	lab.EventuallyEqual(w.t, "the number of processes", 1, func() int { return len(w.Pids()) })
+	lab.EventuallyEqual(w.T, "the number of processes", 1, func() int { return len(w.Pids()) })
 	w.WaitMetric(0, "mmgate_connections")
 	w.WaitMetric(0, "mmgate_backend_connections")
 }

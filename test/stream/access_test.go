@@ -25,8 +25,8 @@ allow_file = "` + file + `"`)
 	}
 	want(t, "the listed /64 is served", r.served("2001:db8:7:1::9", front6), true)
 	want(t, "another /64 is served", r.served("2001:db8:7:2::9", front6), false)
-	r.waitRefused(3, "denied")
-	r.gw.WaitMetric(3, "mmgate_backend_accepted_total")
+	r.WaitRefused(3, "denied")
+	r.WaitMetric(3, "mmgate_backend_accepted_total")
 }
 
 func TestABadSubnetsFileStopsTheStart(t *testing.T) {
@@ -38,7 +38,7 @@ func TestABadSubnetsFileStopsTheStart(t *testing.T) {
 		lab.WriteFile(t, dir, "typo", "10.0.0.0/8\n10.0.0.300/32\n"): "typo:2",
 		dir: dir,
 	} {
-		gw := r.edge.NewGateway(tcpConfig(`allow_file = "`+path+`"`, onePort))
+		gw := r.Edge.NewGateway(tcpConfig(`allow_file = "`+path+`"`, onePort))
 		want(t, "exit status", gw.Launch().Wait(), 1)
 		want(t, where+" is named in "+gw.Log(), strings.Contains(gw.Log(), where), true)
 	}
@@ -54,7 +54,7 @@ func TestConnectionsAreLimitedByAddress(t *testing.T) {
 	r.hold("2001:db8:7:1::1")
 	r.hold("2001:db8:7:1::2")
 	want(t, "a third address of one /64 is served", r.served("2001:db8:7:1::3", front6), false)
-	r.waitRefused(2, "address_connections")
+	r.WaitRefused(2, "address_connections")
 	first.Close()
 	lab.Eventually(t, "the freed place", func() bool { return r.served("203.0.113.1", front4) })
 }
@@ -76,7 +76,7 @@ func TestNewConnectionsAreLimitedByAddress(t *testing.T) {
 	if most := rate + rate*time.Since(began).Seconds(); served < rate || float64(served) > most {
 		t.Errorf("%d were served before the first refusal, want %d to %.1f", served, rate, most)
 	}
-	r.waitRefused(1, "address_rate")
+	r.WaitRefused(1, "address_rate")
 	want(t, "a neighbour is served", r.served("203.0.113.2", front4), true)
 	lab.Eventually(t, "a new allowance", func() bool { return r.served("203.0.113.1", front4) })
 }
@@ -118,14 +118,14 @@ func waitAccess(t *testing.T, path string, n int) (line accessLine) {
 
 func TestTheAccessLogHasALineForEachConnectionAndFollowsARotation(t *testing.T) {
 	r := newRig(t)
-	fake.NewEcho(t, r.edge.Listen("127.0.0.1:8000"))
+	fake.NewEcho(t, r.Edge.Listen("127.0.0.1:8000"))
 	r.start(`access_log = "access.log"
 deny = ["203.0.113.66"]
 sni = { "*" = "main" }`, "backends = [\"127.0.0.1:8000\"]\n[log]\nformat = \"json\"")
-	path := filepath.Join(r.gw.Dir, "access.log")
+	path := filepath.Join(r.Dir, "access.log")
 
 	const name = "a\"\n\x1b[2j.example"
-	conn, hello := r.client.DialFrom("203.0.113.5:5000", front4), helloFor(t, name)
+	conn, hello := r.Client.DialFrom("203.0.113.5:5000", front4), helloFor(t, name)
 	lab.Check(t, fake.RoundTrip(conn, hello))
 	lab.Check(t, fake.RoundTrip(conn, make([]byte, 1<<20)))
 	lab.Check(t, conn.CloseWrite())
@@ -135,8 +135,8 @@ sni = { "*" = "main" }`, "backends = [\"127.0.0.1:8000\"]\n[log]\nformat = \"jso
 	want(t, "line", waitAccess(t, path, 1), accessLine{":443", "203.0.113.5:5000", "main", "127.0.0.1:8000", name, "ok", size, size})
 
 	lab.Check(t, os.Rename(path, path+".1"))
-	r.gw.Signal(syscall.SIGHUP)
-	r.gw.WaitMetric(1, "mmgate_reloads_total", `result="ok"`)
+	r.Signal(syscall.SIGHUP)
+	r.WaitMetric(1, "mmgate_reloads_total", `result="ok"`)
 	r.served("203.0.113.66:5001", front4)
 	want(t, "line", waitAccess(t, path, 1), accessLine{Listener: ":443", Client: "203.0.113.66:5001", Outcome: "denied"})
 }

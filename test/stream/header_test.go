@@ -10,6 +10,7 @@ import (
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -32,7 +33,7 @@ func v2(port uint16, more string) string {
 func claimed(port uint16) string { return lab.Addr("203.0.113.7", int(port)) }
 
 // sendCut sends text in two segments.
-func sendCut(t *testing.T, conn net.Conn, text string, cut int) {
+func sendCut(t testing.TB, conn net.Conn, text string, cut int) {
 	t.Helper()
 	send(t, conn, text[:cut])
 	time.Sleep(3 * time.Millisecond)
@@ -41,12 +42,12 @@ func sendCut(t *testing.T, conn net.Conn, text string, cut int) {
 
 // peerAfter sends a header and a payload, and returns the backend's peer once the payload is back.
 func (r *rig) peerAfter(header string, cut int) string {
-	r.t.Helper()
-	conn := r.client.Dial(front4)
+	r.T.Helper()
+	conn := r.Client.Dial(front4)
 	defer conn.Close()
-	sendCut(r.t, conn, header+"payload", cut)
-	peer := fake.ReadBanner(r.t, conn)
-	lab.Check(r.t, fake.Expect(conn, []byte("payload")))
+	sendCut(r.T, conn, header+"payload", cut)
+	peer := fake.ReadBanner(r.T, conn)
+	lab.Check(r.T, fake.Expect(conn, []byte("payload")))
 	return peer
 }
 
@@ -88,7 +89,7 @@ func TestAHealthCheckComesFromTheGatewaysOwnAddress(t *testing.T) {
 func TestABadHeaderEndsOnlyItsOwnConnection(t *testing.T) {
 	r := newRig(t)
 	r.startBanner(trustClient)
-	bystander := r.client.Dial(front4)
+	bystander := r.Client.Dial(front4)
 	send(t, bystander, v1(5000))
 	want(t, "the banner for a silent client", fake.ReadBanner(t, bystander), claimed(5000))
 	for reason, headers := range map[string][]string{
@@ -111,20 +112,20 @@ func TestABadHeaderEndsOnlyItsOwnConnection(t *testing.T) {
 		},
 	} {
 		for _, header := range headers {
-			conn := r.client.Dial(front4)
+			conn := r.Client.Dial(front4)
 			send(t, conn, header)
-			wantEnd(t, conn)
+			testbed.WantEnd(t, conn)
 		}
-		r.waitRefused(len(headers), reason)
+		r.WaitRefused(len(headers), reason)
 	}
-	r.gw.WaitMetric(1, "mmgate_backend_accepted_total")
+	r.WaitMetric(1, "mmgate_backend_accepted_total")
 	lab.Check(t, fake.RoundTrip(bystander, []byte("still here")))
 }
 
 func TestOnlyASenderOnLoopbackMayClaimLoopback(t *testing.T) {
 	r := newRig(t)
 	r.startBanner(`proxy_protocol = ["127.0.0.1"]`)
-	local := r.edge.Dial("127.0.0.1:443")
+	local := r.Edge.Dial("127.0.0.1:443")
 	send(t, local, "PROXY TCP4 127.0.0.9 127.0.0.1 5000 443\r\n")
 	want(t, "peer", fake.ReadBanner(t, local), "127.0.0.9:5000")
 
@@ -137,16 +138,16 @@ func TestAccessAndLimitsJudgeTheClaimedAddress(t *testing.T) {
 	r := newRig(t)
 	r.startBanner(trustClient + "\nallow = [\"203.0.113.0/24\"]\nmax_conns_per_ip = 1")
 	dial := func(source string) net.Conn {
-		conn := r.client.Dial(front4)
+		conn := r.Client.Dial(front4)
 		send(t, conn, "PROXY TCP4 "+source+" 192.0.2.1 5000 443\r\n")
 		return conn
 	}
 	want(t, "peer", fake.ReadBanner(t, dial("203.0.113.7")), "203.0.113.7:5000")
 	want(t, "peer", fake.ReadBanner(t, dial("203.0.113.8")), "203.0.113.8:5000")
-	wantEnd(t, dial("203.0.113.7"))
-	wantEnd(t, dial("192.0.2.7"))
-	r.waitRefused(1, "address_connections")
-	r.waitRefused(1, "denied")
+	testbed.WantEnd(t, dial("203.0.113.7"))
+	testbed.WantEnd(t, dial("192.0.2.7"))
+	r.WaitRefused(1, "address_connections")
+	r.WaitRefused(1, "denied")
 }
 
 func TestTheHeadersDeadlineEndsWithTheHeader(t *testing.T) {
@@ -154,15 +155,15 @@ func TestTheHeadersDeadlineEndsWithTheHeader(t *testing.T) {
 	r.startBanner(trustClient + "\nfirst_byte_timeout = \"2s\"\nhandshake_timeout = \"2s\"")
 	var good net.Conn
 	lab.Eventually(t, "a header within the deadline", func() bool {
-		good = r.client.Dial(front4)
+		good = r.Client.Dial(front4)
 		_, _ = good.Write([]byte(v1(5000))) // a failure shows in the read
 		_, err := good.Read(make([]byte, 1))
 		return err == nil
 	})
 	fake.ReadBanner(t, good)
-	silent, half := r.client.Dial(front4), r.client.Dial(front4)
+	silent, half := r.Client.Dial(front4), r.Client.Dial(front4)
 	send(t, half, v1(5001)[:20])
-	wantEnd(t, silent)
-	wantEnd(t, half)
+	testbed.WantEnd(t, silent)
+	testbed.WantEnd(t, half)
 	lab.Check(t, fake.RoundTrip(good, []byte("older than both")))
 }

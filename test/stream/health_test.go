@@ -21,7 +21,7 @@ func TestMaxFailsTakesABackendOutAndNoClientNotices(t *testing.T) {
 	want(t, "backends", r.visits(12), "bbbbbbbbbbbb")
 	r.waitBackend(3, "failures_total", "127.0.0.1:8001")
 	r.waitBackend(0, "up", "127.0.0.1:8001")
-	r.gw.WaitLog("backend is down")
+	r.WaitLog("backend is down")
 	r.named("a", "127.0.0.1:8001")
 	want(t, "backends within fail_timeout", r.visits(4), "bbbb")
 }
@@ -30,8 +30,8 @@ func TestWhenAllLookDeadTheyAreTriedAnyway(t *testing.T) {
 	r := newRig(t)
 	r.start("", twoInTurn+`fail_timeout = "1h"`)
 	want(t, "a client is served", r.served("", front4), false)
-	r.waitRefused(1, "no_backend")
-	r.gw.WaitMetric(0, "mmgate_backend_up")
+	r.WaitRefused(1, "no_backend")
+	r.WaitMetric(0, "mmgate_backend_up")
 	r.named("b", "127.0.0.1:8002")
 	want(t, "backends", r.visits(3), "bbb")
 	r.waitBackend(1, "up", "127.0.0.1:8002")
@@ -59,9 +59,9 @@ func (r *rig) startWorkers(pool string, n int) (workers []*fake.Telegram) {
 		users += fmt.Sprintf("user%d = %q\n", i, secrets[i])
 	}
 	for _, addr := range []string{"127.0.0.1:8001", "127.0.0.1:8002"} {
-		workers = append(workers, fake.NewWorker(r.t, r.edge.Listen(addr), secrets...))
+		workers = append(workers, fake.NewWorker(r.T, r.Edge.Listen(addr), secrets...))
 	}
-	r.gw = r.edge.Start(`[[listen]]
+	r.Run(`[[listen]]
 addr = ":443"
 to = "main"
 [mtproto]
@@ -82,13 +82,13 @@ func TestAFrozenWorkerIsOutUntilItThaws(t *testing.T) {
 	t.Logf("out after %v", time.Since(frozen))
 	r.waitBackend(1, "up", "127.0.0.1:8002")
 	for range 4 {
-		mt.Connect(t, r.client.Dial(front4), mt.Options{Secret: mt.Secret(0)})
+		mt.Connect(t, r.Client.Dial(front4), mt.Options{Secret: mt.Secret(0)})
 	}
 	want(t, "clients of the other worker", workers[1].Visits.Len(), 4)
 
 	workers[0].Thaw()
 	lab.Eventually(t, "a client at the thawed worker", func() bool {
-		mt.Connect(t, r.client.Dial(front4), mt.Options{Secret: mt.Secret(0)}).Close()
+		mt.Connect(t, r.Client.Dial(front4), mt.Options{Secret: mt.Secret(0)}).Close()
 		return workers[0].Visits.Len() > 0
 	})
 }
@@ -98,7 +98,7 @@ func TestHashUserKeepsAUserOnOneWorkerFromAnyAddress(t *testing.T) {
 	r := newRig(t)
 	workers := r.startWorkers("balance = \"hash-user\"\nhealth = \"off\"\nbackends = [\"127.0.0.1:8001\", \"127.0.0.1:8002\"]", users)
 	for i := range users * addresses {
-		conn := r.client.DialFrom(fmt.Sprint("203.0.113.", i+1), front4)
+		conn := r.Client.DialFrom(fmt.Sprint("203.0.113.", i+1), front4)
 		mt.Connect(t, conn, mt.Options{Secret: mt.Secret(i % users)}).Close()
 	}
 	for _, worker := range workers {

@@ -91,7 +91,7 @@ func TestMaxConnsSpillsToTheBackupAndThenRefuses(t *testing.T) {
 	third, _ := r.hold("")
 	want(t, "backends", first+second+third, "aab")
 	want(t, "a fourth client is served", r.served("", front4), false)
-	r.waitRefused(1, "no_backend")
+	r.WaitRefused(1, "no_backend")
 	conn.Close()
 	r.waitBackend(1, "connections", "127.0.0.1:8001")
 	want(t, "backend once there is room", r.visit(""), "a")
@@ -99,8 +99,8 @@ func TestMaxConnsSpillsToTheBackupAndThenRefuses(t *testing.T) {
 
 func TestAFailedOrSilentDialMovesOnToTheFallback(t *testing.T) {
 	r := newRig(t)
-	fake.NewEcho(t, r.edge.Listen("127.0.0.1:8002"))
-	r.edge.Sh("ip link add hole type veth peer name sink && ip link set hole up arp off && ip link set sink up && ip addr add 192.0.2.1/24 dev hole")
+	fake.NewEcho(t, r.Edge.Listen("127.0.0.1:8002"))
+	r.Edge.Sh("ip link add hole type veth peer name sink && ip link set hole up arp off && ip link set sink up && ip addr add 192.0.2.1/24 dev hole")
 	r.start("", `backends = ["127.0.0.1:8001", "192.0.2.2:8001"]
 source = "gateway"
 connect_timeout = "200ms"
@@ -108,10 +108,10 @@ fallback = "spare"
 [pool.spare]
 connect_timeout = "60s"
 backends = ["127.0.0.1:8002"]`)
-	lab.Check(t, fake.RoundTrip(r.client.Dial(front4), []byte("sent before any backend was found")))
+	lab.Check(t, fake.RoundTrip(r.Client.Dial(front4), []byte("sent before any backend was found")))
 	r.waitBackend(1, "failures_total", "127.0.0.1:8001")
 	r.waitBackend(1, "failures_total", "192.0.2.2:8001")
-	r.gw.WaitMetric(1, "mmgate_fallbacks_total")
+	r.WaitMetric(1, "mmgate_fallbacks_total")
 }
 
 func TestAUnixSocketGetsTheAddressInAHeader(t *testing.T) {
@@ -135,11 +135,11 @@ func TestAHostNameIsResolvedAgain(t *testing.T) {
 	r := newRig(t)
 	r.named("a", "127.0.0.2:8000")
 	r.named("b", "127.0.0.3:8000")
-	r.gw = r.edge.NewGateway(tcpConfig("", "backends = [\"workers.test:8000\"]\nresolve_interval = \"200ms\""))
-	hosts := r.gw.Write("hosts", "127.0.0.2 workers.test\n")
-	r.gw.Env = []string{"GODEBUG=netdns=go"}
-	r.gw.Wrap = []string{"unshare", "--mount", "sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, hosts}
-	r.gw.Start()
+	r.Configure(tcpConfig("", "backends = [\"workers.test:8000\"]\nresolve_interval = \"200ms\""))
+	hosts := r.Write("hosts", "127.0.0.2 workers.test\n")
+	r.Env = []string{"GODEBUG=netdns=go"}
+	r.Wrap = []string{"unshare", "--mount", "sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, hosts}
+	r.Start()
 	name, old := r.hold("")
 	want(t, "backend", name, "a")
 

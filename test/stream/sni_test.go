@@ -10,6 +10,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 // helloFor returns the ClientHello that crypto/tls sends for a name.
@@ -35,12 +36,12 @@ func (r *rig) namedPools(names ...string) (config string) {
 
 // wantRoute sends first in two pieces, and checks which backend gets all of it.
 func (r *rig) wantRoute(what string, first []byte, pool string) {
-	r.t.Helper()
-	conn := r.client.Dial(front4)
+	r.T.Helper()
+	conn := r.Client.Dial(front4)
 	defer conn.Close()
-	sendCut(r.t, conn, string(first), len(first)/3)
-	want(r.t, "pool for "+what, fake.ReadBanner(r.t, conn), pool)
-	lab.Check(r.t, fake.Expect(conn, first))
+	sendCut(r.T, conn, string(first), len(first)/3)
+	want(r.T, "pool for "+what, fake.ReadBanner(r.T, conn), pool)
+	lab.Check(r.T, fake.Expect(conn, first))
 }
 
 func TestServerNamesPickThePool(t *testing.T) {
@@ -70,9 +71,9 @@ func TestAStarTakesOtherHellosAndNothingElse(t *testing.T) {
 
 func TestOnePortServesASiteAndTheProxy(t *testing.T) {
 	r := newRig(t)
-	site := fake.NewSite(t, r.edge.Listen("127.0.0.1:8443"))
-	fake.NewWorker(t, r.edge.Listen("127.0.0.1:8001"), mt.Secret(0))
-	r.gw = r.edge.Start(fmt.Sprintf(`[[listen]]
+	site := fake.NewSite(t, r.Edge.Listen("127.0.0.1:8443"))
+	fake.NewWorker(t, r.Edge.Listen("127.0.0.1:8001"), mt.Secret(0))
+	r.Run(fmt.Sprintf(`[[listen]]
 addr = ":443"
 to = "workers"
 sni = { ".example.org" = "web" }
@@ -85,9 +86,9 @@ domain = "example.org"
 mask = ""
 [users.secrets]
 alice = %q`, mt.Secret(0)))
-	mt.Connect(t, r.client.Dial(front4), mt.Options{Secret: mt.Secret(0), Domain: "example.org"})
+	mt.Connect(t, r.Client.Dial(front4), mt.Options{Secret: mt.Secret(0), Domain: "example.org"})
 
-	browser := tls.Client(r.client.Dial(front4), &tls.Config{ServerName: "example.org", InsecureSkipVerify: true})
+	browser := tls.Client(r.Client.Dial(front4), &tls.Config{ServerName: "example.org", InsecureSkipVerify: true})
 	send(t, browser, "GET / HTTP/1.0\r\n\r\n")
 	page, err := io.ReadAll(browser)
 	lab.Check(t, err)
@@ -97,7 +98,7 @@ alice = %q`, mt.Secret(0)))
 
 func TestSilenceIsClosedAndHalfAHelloGoesToTheDefault(t *testing.T) {
 	r := newRig(t)
-	r.gw = r.edge.Start(`[[listen]]
+	r.Run(`[[listen]]
 addr = ":443"
 protocol = "tcp"
 first_byte_timeout = "300ms"
@@ -108,11 +109,11 @@ protocol = "tcp"
 handshake_timeout = "300ms"
 to = "main"
 sni = { "*" = "web" }` + r.namedPools("web", "main"))
-	silent, slow := r.client.Dial(front4), r.client.Dial(lab.Edge4+":444")
+	silent, slow := r.Client.Dial(front4), r.Client.Dial(lab.Edge4+":444")
 	half := helloFor(t, "example.org")[:40]
 	send(t, slow, string(half))
 	want(t, "pool", fake.ReadBanner(t, slow), "main")
 	lab.Check(t, fake.Expect(slow, half))
-	wantEnd(t, silent)
-	r.waitRefused(1, "silent")
+	testbed.WantEnd(t, silent)
+	r.WaitRefused(1, "silent")
 }

@@ -17,21 +17,22 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 // ends starts a gateway, and returns a function that opens a connection through it and gives both its ends.
 func (r *rig) ends(listener string) func() (client, backend *net.TCPConn) {
-	ln := r.edge.Listen("127.0.0.1:8000").(*net.TCPListener)
-	if r.gw == nil {
+	ln := r.Edge.Listen("127.0.0.1:8000").(*net.TCPListener)
+	if r.Process == nil {
 		r.start(listener, onePort)
 	}
 	return func() (client, backend *net.TCPConn) {
-		r.t.Helper()
-		client = r.client.Dial(front4)
+		r.T.Helper()
+		client = r.Client.Dial(front4)
 		ln.SetDeadline(time.Now().Add(lab.Patience))
 		backend, err := ln.AcceptTCP()
-		lab.Check(r.t, err)
-		r.t.Cleanup(func() { backend.Close() })
+		lab.Check(r.T, err)
+		r.T.Cleanup(func() { backend.Close() })
 		backend.SetDeadline(time.Now().Add(lab.Patience))
 		return client, backend
 	}
@@ -66,7 +67,7 @@ func TestTheReplyArrivesAfterAHalfClose(t *testing.T) {
 			pour(t, to, from, mt.Pattern(size+1))
 		})
 	}
-	r.gw.WaitMetric(0, "mmgate_connections")
+	r.WaitMetric(0, "mmgate_connections")
 }
 
 func TestAResetTravelsAsAReset(t *testing.T) {
@@ -95,18 +96,18 @@ func TestOneIdleTimerServesBothDirections(t *testing.T) {
 		lab.Check(t, fake.Expect(downloader, []byte("d")))
 	}
 	for _, conn := range []net.Conn{uploader, sink, downloader, source} {
-		wantEnd(t, conn)
+		testbed.WantEnd(t, conn)
 	}
-	r.waitRefused(2, "idle")
+	r.WaitRefused(2, "idle")
 }
 
 func TestAReceiverThatStopsHoldsTheSenderBackAndMemoryStaysFlat(t *testing.T) {
 	const most = 128 << 20 // far more than the sockets' buffers hold
 	r := newRig(t)
-	r.gw = r.edge.NewGateway(tcpConfig("", onePort))
-	r.gw.Binary = lab.Release(t)
-	r.gw.Start()
-	before, block := r.gw.RSS(), mt.Pattern(1<<20)
+	r.Configure(tcpConfig("", onePort))
+	r.Binary = lab.Release(t)
+	r.Start()
+	before, block := r.RSS(), mt.Pattern(1<<20)
 	eachWay(r.ends(""), func(from, to *net.TCPConn) {
 		sent := 0
 		for stalled := false; !stalled; {
@@ -119,7 +120,7 @@ func TestAReceiverThatStopsHoldsTheSenderBackAndMemoryStaysFlat(t *testing.T) {
 				t.Fatalf("%d bytes were taken with nobody reading", sent)
 			}
 		}
-		if grown := r.gw.RSS() - before; grown > 32<<20 {
+		if grown := r.RSS() - before; grown > 32<<20 {
 			t.Errorf("the gateway grew by %d bytes", grown)
 		}
 		for ; sent > 0; sent -= len(block) {
@@ -132,18 +133,18 @@ func TestACrowdPastTheDescriptorLimitIsRefusedAndOldClientsGoOn(t *testing.T) {
 	for name, limits := range map[string]string{"default limit": "", "limit set too high": "\n[limits]\nconnections = 10000"} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			fake.NewBanner(t, r.edge.Listen("127.0.0.1:8000"))
-			r.gw = r.edge.NewGateway("loops = 2\n" + tcpConfig("", onePort+limits))
-			r.gw.Wrap = []string{"prlimit", "--nofile=200"}
-			r.gw.Start()
+			fake.NewBanner(t, r.Edge.Listen("127.0.0.1:8000"))
+			r.Configure("loops = 2\n" + tcpConfig("", onePort+limits))
+			r.Wrap = []string{"prlimit", "--nofile=200"}
+			r.Start()
 			_, old := r.hold("")
 			var crowd []net.Conn
 			for range 150 {
-				if conn, err := r.client.TryDial("tcp", "", front4); err == nil {
+				if conn, err := r.Client.TryDial("tcp", "", front4); err == nil {
 					crowd = append(crowd, conn)
 				}
 			}
-			r.gw.WaitLog("descriptor limit")
+			r.WaitLog("descriptor limit")
 			lab.Check(t, fake.RoundTrip(old, mt.Pattern(1<<20)))
 			for _, conn := range crowd {
 				conn.Close()
@@ -159,26 +160,26 @@ func TestWithNoDescriptorLeftNewClientsWaitAndTheLoopRests(t *testing.T) {
 	r.startBanner("")
 	_, old := r.hold("")
 	var limit unix.Rlimit
-	lab.Check(t, unix.Prlimit(r.gw.Pid(), unix.RLIMIT_NOFILE, nil, &limit))
-	lab.Check(t, unix.Prlimit(r.gw.Pid(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
-	waiting := r.client.Dial(front4)
-	r.gw.WaitLog("failed to accept")
+	lab.Check(t, unix.Prlimit(r.Pid(), unix.RLIMIT_NOFILE, nil, &limit))
+	lab.Check(t, unix.Prlimit(r.Pid(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
+	waiting := r.Client.Dial(front4)
+	r.WaitLog("failed to accept")
 	lab.Eventually(t, "a quiet half second", func() bool {
-		before := r.gw.CPU()
+		before := r.CPU()
 		time.Sleep(500 * time.Millisecond)
-		return r.gw.CPU()-before < 50*time.Millisecond
+		return r.CPU()-before < 50*time.Millisecond
 	})
 	lab.Check(t, fake.RoundTrip(old, mt.Pattern(3<<20))) // with no pipe to be had either
-	lab.Check(t, unix.Prlimit(r.gw.Pid(), unix.RLIMIT_NOFILE, &limit, nil))
+	lab.Check(t, unix.Prlimit(r.Pid(), unix.RLIMIT_NOFILE, &limit, nil))
 	want(t, "peer", fake.ReadBanner(t, waiting), waiting.LocalAddr().String())
 }
 
 func TestAPortThatCannotBeBorrowedMovesAndTheAddressStays(t *testing.T) {
 	r := newRig(t)
-	fake.NewBanner(t, r.edge.Listen("127.0.0.1:8000"))
+	fake.NewBanner(t, r.Edge.Listen("127.0.0.1:8000"))
 	r.start(trustClient, onePort)
 	peerOf := func(port uint16) netip.AddrPort {
-		conn := r.client.Dial(front4)
+		conn := r.Client.Dial(front4)
 		send(t, conn, v1(port))
 		peer := netip.MustParseAddrPort(fake.ReadBanner(t, conn))
 		want(t, "address", peer.Addr().String(), "203.0.113.7")
@@ -186,16 +187,16 @@ func TestAPortThatCannotBeBorrowedMovesAndTheAddressStays(t *testing.T) {
 	}
 	want(t, "a free port", peerOf(5000).Port(), 5000)
 	want(t, "a port in use moves", peerOf(5000).Port() != 5000, true)
-	r.gw.WaitMetric(1, "mmgate_moved_ports_total")
+	r.WaitMetric(1, "mmgate_moved_ports_total")
 	if low := peerOf(80); low.Port() != 80 { // which it can keep with CAP_NET_BIND_SERVICE
-		r.gw.WaitMetric(2, "mmgate_moved_ports_total")
+		r.WaitMetric(2, "mmgate_moved_ports_total")
 	}
 }
 
 func TestATakenPortEndsTheStartAndIsNamed(t *testing.T) {
 	r := newRig(t)
-	r.edge.Listen(":443")
-	gw := r.edge.NewGateway(tcpConfig("", onePort))
+	r.Edge.Listen(":443")
+	gw := r.Edge.NewGateway(tcpConfig("", onePort))
 	want(t, "exit status", gw.Launch().Wait(), 1)
 	want(t, "the port is named in "+gw.Log(), strings.Contains(gw.Log(), ":443"), true)
 }

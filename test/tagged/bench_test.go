@@ -79,7 +79,7 @@ func BenchmarkTagged(b *testing.B) {
 	}
 	compare(b, all, "down", client.downloadInParts)
 	compare(b, all, "up", client.Upload)
-	if w.dc.Visits.Len() > 0 {
+	if w.DC.Visits.Len() > 0 {
 		b.Error("some clients went direct")
 	}
 	b.ReportMetric(0, "ns/op")

@@ -20,7 +20,7 @@ func TestTDLibPingsThroughTheMiddleProxy(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).startTagged("")
 	for _, mode := range mt.Modes {
 		before := len(w.middle.Visits())
-		if result := w.internet.TDLib(lab.Edge4, 443, mode.LinkSecret(alice)); result.Code != 0 {
+		if result := w.Client.TDLib(lab.Edge4, 443, mode.LinkSecret(alice)); result.Code != 0 {
 			t.Fatalf("%v: %s", mode, result.Output())
 		}
 		visits := w.middle.Visits()[before:]
@@ -36,7 +36,7 @@ func TestTDLibPingsThroughTheMiddleProxy(t *testing.T) {
 
 func TestTelethonPingsInAbridgedFraming(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).startTagged("")
-	if result := w.internet.Telethon(lab.Edge4, 443, alice, "abridged"); result.Code != 0 {
+	if result := w.Client.Telethon(lab.Edge4, 443, alice, "abridged"); result.Code != 0 {
 		t.Fatal(result.Output())
 	}
 	if visits := w.middle.Visits(); len(visits) != 1 || !visits[0].Abridged || visits[0].Tag != tag {
@@ -128,7 +128,7 @@ func TestPingsAndUnknownMessagesDisturbNobody(t *testing.T) {
 
 func TestTheDCPicksTheServer(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
-	media := fakemiddle.New(t, w.internet.Listen(lab.Client4+":8889"), fakemiddle.Options{})
+	media := fakemiddle.New(t, w.Client.Listen(lab.Client4+":8889"), fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(2)+fmt.Sprintf("proxy_for -2 %s;\nproxy_for 203 %[1]s;\n", media.Addr()))
 	w.startTagged("")
 	for dc, server := range map[int]*fakemiddle.Server{2: w.middle, -2: media, 203: media, -203: media, 4: w.middle, 77: w.middle} {
@@ -140,7 +140,7 @@ func TestTheDCPicksTheServer(t *testing.T) {
 
 func TestBothFamiliesOnEitherSide(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
-	middle6 := fakemiddle.New(t, w.internet.Listen(lab.Addr(lab.Client6, 8888)), fakemiddle.Options{})
+	middle6 := fakemiddle.New(t, w.Client.Listen(lab.Addr(lab.Client6, 8888)), fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(1))
 	w.Write("list6.conf", middle6.List(2))
 	w.startTagged(`middle_config_v6 = "list6.conf"`)
@@ -149,7 +149,7 @@ func TestBothFamiliesOnEitherSide(t *testing.T) {
 	})
 	for dc, server := range map[int]*fakemiddle.Server{1: w.middle, 2: middle6} {
 		for _, addr := range []string{edge4, edge6} {
-			c := w.connectOver(w.internet.Dial(addr), mt.Options{DC: dc})
+			c := w.connectOver(w.Client.Dial(addr), mt.Options{DC: dc})
 			if v := server.Visit(c.LocalAddr()); v.Proxy.String() != addr {
 				t.Errorf("a client of %s: %s saw %+v", addr, server.Addr(), v)
 			}
@@ -160,7 +160,7 @@ func TestBothFamiliesOnEitherSide(t *testing.T) {
 func TestTheAddressOfAPROXYHeaderReachesTheMiddleProxy(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
 	w.startTagged(fmt.Sprintf("[[listen]]\naddr = \":444\"\nto = \"telegram\"\nproxy_protocol = [%q]", lab.Client4))
-	conn := w.internet.Dial(lab.Edge4 + ":444")
+	conn := w.Client.Dial(lab.Edge4 + ":444")
 	fmt.Fprint(conn, "PROXY TCP4 192.0.2.7 203.0.113.5 5000 443\r\n")
 	w.connectOver(conn, mt.Options{})
 	if visits := w.middle.Visits(); len(visits) != 1 || visits[0].Client != netip.MustParseAddrPort("192.0.2.7:5000") {
@@ -171,7 +171,7 @@ func TestTheAddressOfAPROXYHeaderReachesTheMiddleProxy(t *testing.T) {
 func TestAUsersOwnTagWins(t *testing.T) {
 	own := strings.Repeat("b0", 16)
 	w := newWorld(t, fakemiddle.Options{}).startTagged("")
-	bob := w.addUser("bob", `"user_ad_tag": "`+own+`"`)
+	bob := w.AddUser("bob", `"user_ad_tag": "`+own+`"`)
 	if bobs, alices := w.viaMiddle(bob).visit.Tag, w.viaMiddle(mt.Options{}).visit.Tag; bobs != own || alices != tag {
 		t.Errorf("bob has the tag %s, and alice %s", bobs, alices)
 	}
@@ -179,7 +179,7 @@ func TestAUsersOwnTagWins(t *testing.T) {
 
 func TestAUsersOwnTagWorksAlone(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).start(files)
-	bob := w.addUser("bob", `"user_ad_tag": "`+tag+`"`)
+	bob := w.AddUser("bob", `"user_ad_tag": "`+tag+`"`)
 	w.direct(mt.Options{})
 	if w.middle.PeakLinks() != 0 {
 		t.Error("a link was opened before any client had a tag")

@@ -9,12 +9,13 @@ import (
 	"mmgate/test/internal/fakemiddle"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 // wantRecovery checks that a client goes direct for a reason, and that after the
 // cure the tag comes back with no further help.
 func (w *world) wantRecovery(reason string, cure func()) {
-	w.t.Helper()
+	w.T.Helper()
 	w.waitOff(reason)
 	missed := w.Metric("mmgate_ad_tag_missed_total")
 	meanwhile := w.direct(mt.Options{})
@@ -25,7 +26,7 @@ func (w *world) wantRecovery(reason string, cure func()) {
 	w.WaitLog("the ad tag is on")
 	w.WaitMetric(0, "mmgate_ad_tag_off")
 	w.viaMiddle(mt.Options{})
-	lab.Check(w.t, meanwhile.Echo(64))
+	lab.Check(w.T, meanwhile.Echo(64))
 }
 
 func TestAWrongClockOrSecretTurnsTheTagOffForAWhile(t *testing.T) {
@@ -46,9 +47,9 @@ func TestTheTagComesBackWithItsServer(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).startTagged("")
 	c := w.viaMiddle(mt.Options{})
 	w.middle.Close()
-	w.waitEnd(c)
+	testbed.WantCut(w.T, c.Conn)
 	w.wantRecovery("unreachable", func() {
-		w.middle = fakemiddle.New(t, w.internet.Listen(w.middle.Addr()), fakemiddle.Options{})
+		w.middle = fakemiddle.New(t, w.Client.Listen(w.middle.Addr()), fakemiddle.Options{})
 	})
 }
 
@@ -56,11 +57,11 @@ func TestTheTagComesBackWithItsServer(t *testing.T) {
 // that they have already sent.
 func TestClientsDoNotWaitForASilentServer(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
-	w.Write("list.conf", "proxy_for 2 "+w.internet.Listen(lab.Client4+":9999").Addr().String()+";")
+	w.Write("list.conf", "proxy_for 2 "+w.Client.Listen(lab.Client4+":9999").Addr().String()+";")
 	w.start(tagged + files)
 	var conns []*mt.Conn
 	for i := range 6 {
-		c, err := mt.Handshake(w.internet.Dial(edge4), mt.Options{Secret: alice, Mode: mt.Modes[i/2], Coalesce: i%2 == 0})
+		c, err := mt.Handshake(w.Client.Dial(edge4), mt.Options{Secret: alice, Mode: mt.Modes[i/2], Coalesce: i%2 == 0})
 		lab.Check(t, err)
 		lab.Check(t, c.AskDownload(1000))
 		conns = append(conns, c)
@@ -74,7 +75,7 @@ func TestClientsDoNotWaitForASilentServer(t *testing.T) {
 
 func TestDeadServersInTheListArePassedOver(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
-	silent := w.internet.Listen(lab.Client4 + ":9999").Addr().String()
+	silent := w.Client.Listen(lab.Client4 + ":9999").Addr().String()
 	w.Write("list.conf", "proxy_for 2 "+silent+";\nproxy_for 2 "+lab.Client4+":9998;\n"+w.middle.List(2))
 	w.startTagged("links = 3")
 	lab.EventuallyEqual(t, "the links", 3, w.middle.Links)
@@ -110,10 +111,10 @@ func TestBehindANAT(t *testing.T) {
 func TestANATThatChangesOurAddressForAWhile(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
 	lab.Need(t, "nft")
-	w.internet.DefaultRoute(lab.End{IP4: lab.Edge4})
-	w.edge.Sh(`nft 'add table ip nat
+	w.Client.DefaultRoute(lab.End{IP4: lab.Edge4})
+	w.Edge.Sh(`nft 'add table ip nat
 		add chain ip nat out { type nat hook postrouting priority 100; }
 		add rule ip nat out tcp dport 8888 snat to 203.0.113.9'`)
 	w.start(tagged + files)
-	w.wantRecovery("nat", func() { w.edge.Sh("nft flush chain ip nat out") })
+	w.wantRecovery("nat", func() { w.Edge.Sh("nft flush chain ip nat out") })
 }

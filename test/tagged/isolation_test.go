@@ -10,6 +10,7 @@ import (
 	"mmgate/test/internal/fakemiddle"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 var intermediate = mt.Options{Mode: mt.Classic, Framing: mt.Intermediate}
@@ -32,14 +33,14 @@ func TestADeadLinkTakesOnlyItsOwnClients(t *testing.T) {
 			for _, c := range clients {
 				if !c.visit.SharesLink(clients[0].visit) {
 					lab.Check(t, c.Echo(64))
-				} else if lost++; w.waitEnd(c) != 0 {
+				} else if lost++; testbed.WantCut(w.T, c.Conn) != 0 {
 					t.Errorf("%v got bytes from a dead link", c.LocalAddr())
 				}
 			}
 			if lost == len(clients) {
 				t.Error("all clients were on one link")
 			}
-			w.waitRefused(float64(lost), "link_lost")
+			w.WaitRefused(lost, "link_lost")
 			w.WaitLog("a middle proxy link died")
 			w.WaitMetric(4, "mmgate_middle_links", `dc="2"`)
 			w.viaMiddle(mt.Options{})
@@ -63,8 +64,8 @@ func TestTheServerClosesOneClientAfterItsLastAnswer(t *testing.T) {
 
 func TestAClientThatStopsReadingSuffersAlone(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
-	w.edge.Sysctl("net.ipv4.tcp_wmem", "4096 16384 262144") // or the kernel would hold megabytes
-	w.internet.Sysctl("net.ipv4.tcp_rmem", "4096 131072 262144")
+	w.Edge.Sysctl("net.ipv4.tcp_wmem", "4096 16384 262144") // or the kernel would hold megabytes
+	w.Client.Sysctl("net.ipv4.tcp_rmem", "4096 131072 262144")
 	w.startTagged("links = 1")
 	slow, other := w.viaMiddle(mt.Options{}), w.viaMiddle(mt.Options{})
 
@@ -75,8 +76,8 @@ func TestAClientThatStopsReadingSuffersAlone(t *testing.T) {
 	lab.Check(t, slow.ReadDownload(pause))
 
 	lab.Check(t, slow.AskDownload(20<<20))
-	w.waitRefused(1, "slow_client")
-	w.waitEnd(slow)
+	w.WaitRefused(1, "slow_client")
+	testbed.WantCut(w.T, slow.Conn)
 	lab.Check(t, other.Download(1<<20))
 	w.WaitMetric(0, "mmgate_tagged_held_bytes")
 	lab.EventuallyEqual(t, "the clients that the middle proxy knows", 1, w.middle.Clients)
@@ -94,7 +95,7 @@ func TestHalfSentPacketsStayWithinTheBound(t *testing.T) {
 	for range hoarders {
 		announce(t, w.viaMiddle(intermediate), size, mt.Pattern(size-4))
 	}
-	w.waitRefused(hoarders-bound/size, "memory")
+	w.WaitRefused(hoarders-bound/size, "memory")
 	lab.Eventually(t, "memory to be within its bound", func() bool {
 		held := w.Metric("mmgate_tagged_held_bytes")
 		return held > bound-size && held <= bound
@@ -110,16 +111,16 @@ func TestABadLengthEndsOnlyThatClient(t *testing.T) {
 	for _, length := range lengths {
 		c := w.viaMiddle(intermediate)
 		announce(t, c, length, nil)
-		w.waitEnd(c)
+		testbed.WantCut(w.T, c.Conn)
 	}
-	w.waitRefused(float64(len(lengths)), "bad_protocol")
+	w.WaitRefused(len(lengths), "bad_protocol")
 	lab.Check(t, other.Echo(64))
 }
 
 func TestABusyServerHoldsUploadsBackAndLosesNothing(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
-	w.edge.Sysctl("net.ipv4.tcp_wmem", "4096 16384 65536")
-	w.edge.Sysctl("net.ipv4.tcp_rmem", "4096 65536 262144")
+	w.Edge.Sysctl("net.ipv4.tcp_wmem", "4096 16384 65536")
+	w.Edge.Sysctl("net.ipv4.tcp_rmem", "4096 65536 262144")
 	w.startTagged("links = 1")
 	c := w.viaMiddle(mt.Options{})
 	w.middle.Freeze()

@@ -24,9 +24,9 @@ func (w *world) publish(skew time.Duration) *http.Server {
 		out.Header().Set("Date", time.Now().Add(skew).UTC().Format(http.TimeFormat))
 		http.FileServer(http.Dir(w.Dir)).ServeHTTP(out, r)
 	})}
-	ln := w.internet.Listen(lab.Client4 + ":80")
+	ln := w.Client.Listen(lab.Client4 + ":80")
 	go func() { _ = web.Serve(ln) }()
-	w.t.Cleanup(func() { web.Close() })
+	w.T.Cleanup(func() { web.Close() })
 	return web
 }
 
@@ -56,7 +56,7 @@ func TestWhenTheServersMoveTheListIsFetchedAgain(t *testing.T) {
 	w.publish(0)
 	w.start(tagged + urls).waitOn()
 	old := w.middle
-	w.middle = fakemiddle.New(t, w.internet.Listen(lab.Client4+":8889"), fakemiddle.Options{})
+	w.middle = fakemiddle.New(t, w.Client.Listen(lab.Client4+":8889"), fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(2))
 	old.Close()
 	lab.Eventually(t, "links to the new server", func() bool { return w.middle.Links() > 0 })
@@ -68,7 +68,7 @@ func TestAnUnlistedServerKeepsItsClientsAndGetsNoMore(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 2")
 	w.WaitMetric(4, "mmgate_middle_links")
 	old, c := w.middle, w.viaMiddle(mt.Options{})
-	w.middle = fakemiddle.New(t, w.internet.Listen(lab.Client4+":8889"), fakemiddle.Options{})
+	w.middle = fakemiddle.New(t, w.Client.Listen(lab.Client4+":8889"), fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(2))
 	w.Signal(syscall.SIGHUP)
 	lab.EventuallyEqual(t, "the links to the old server", 1, old.Links)
@@ -90,15 +90,15 @@ func TestABrokenListChangesNothing(t *testing.T) {
 func TestTheListGivesDC203ItsAddressWithoutATag(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
 	// The built-in addresses, which serve until the list has been read.
-	w.internet.Own("91.105.192.100", "2a0a:f280:203:a:5000::100")
-	fake.NewDC(t, w.internet.Listen(":443"))
-	w.Write("list.conf", "proxy_for 203 "+w.dc.Addr()+";")
+	w.Client.Own("91.105.192.100", "2a0a:f280:203:a:5000::100")
+	fake.NewDC(t, w.Client.Listen(":443"))
+	w.Write("list.conf", "proxy_for 203 "+w.DC.Addr()+";")
 	w.start(files)
 	lab.Eventually(t, "a client at the listed address", func() bool {
 		w.connect(mt.Options{DC: -203}).Close()
-		return w.dc.Visits.Len() > 0
+		return w.DC.Visits.Len() > 0
 	})
-	if v := w.dc.Visits.Last(t); v.DC != 203 {
+	if v := w.DC.Visits.Last(t); v.DC != 203 {
 		t.Errorf("the DC saw %+v", v)
 	}
 }

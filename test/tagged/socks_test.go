@@ -23,16 +23,16 @@ func socks(password string) string {
 // serveSOCKS starts a proxy for me:swordfish, and stops the edge from reaching
 // the DC and the web server by itself.
 func (w *world) serveSOCKS() {
-	lab.Need(w.t, "nft")
-	w.edge.Sh(`nft 'add table ip wall
+	lab.Need(w.T, "nft")
+	w.Edge.Sh(`nft 'add table ip wall
 		add chain ip wall out { type filter hook output priority 0; }
 		add rule ip wall out tcp dport { 80, 4430 } drop'`)
-	fake.Serve(w.t, w.internet.Listen(socksAddr), func(conn net.Conn) {
+	fake.Serve(w.T, w.Client.Listen(socksAddr), func(conn net.Conn) {
 		target := askedFor(conn)
 		if target.Addr().String() != lab.Client4 {
 			return
 		}
-		far, err := w.internet.TryDial("tcp", "", target.String())
+		far, err := w.Client.TryDial("tcp", "", target.String())
 		if err != nil {
 			return
 		}
@@ -74,10 +74,10 @@ func TestSOCKS5CarriesDirectConnections(t *testing.T) {
 		lab.Check(t, c.Download(300_000))
 		c.Close()
 	}
-	if v := w.dc.Visits.Last(t); !strings.HasPrefix(v.Peer, lab.Client4+":") || v.DC != 2 {
+	if v := w.DC.Visits.Last(t); !strings.HasPrefix(v.Peer, lab.Client4+":") || v.DC != 2 {
 		t.Errorf("the DC saw %+v", v)
 	}
-	lab.EventuallyEqual(t, "the DC's connections", 0, w.dc.Open)
+	lab.EventuallyEqual(t, "the DC's connections", 0, w.DC.Open)
 	w.wantNotLogged("swordfish")
 }
 
@@ -92,10 +92,10 @@ func TestARefusedSOCKS5LoginIsExplained(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
 	w.serveSOCKS()
 	w.start(files + socks("marlin"))
-	if c, err := mt.Handshake(w.internet.Dial(edge4), mt.Options{Secret: alice}); err == nil && c.Echo(64) == nil {
+	if c, err := mt.Handshake(w.Client.Dial(edge4), mt.Options{Secret: alice}); err == nil && c.Echo(64) == nil {
 		t.Error("the client got through")
 	}
-	w.waitRefused(1, "no_backend")
+	w.WaitRefused(1, "no_backend")
 	w.WaitLog("telegram.socks5")
 	w.wantNotLogged("marlin")
 }

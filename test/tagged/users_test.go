@@ -10,6 +10,7 @@ import (
 	"mmgate/test/internal/fakemiddle"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 // These run with one link, so that some clients are carried by another loop
@@ -21,7 +22,7 @@ func (w *world) billed(name string) int64 {
 			Total int64 `json:"total_octets"`
 		}
 	}
-	lab.Check(w.t, json.Unmarshal([]byte(w.call(http.MethodGet, "/v1/users/"+name, "")), &answer))
+	lab.Check(w.T, json.Unmarshal([]byte(w.Call(http.MethodGet, "/v1/users/"+name, "")), &answer))
 	return answer.Data.Total
 }
 
@@ -42,12 +43,12 @@ func TestASpentQuotaCuts(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
 	other := w.viaMiddle(mt.Options{})
 	for name, move := range map[string]func(*mt.Conn, int) error{"down": (*mt.Conn).Download, "up": (*mt.Conn).Upload} {
-		user := w.addUser(name, `"data_quota_bytes": 2000000`)
+		user := w.AddUser(name, `"data_quota_bytes": 2000000`)
 		idle, busy := w.viaMiddle(user), w.viaMiddle(user)
 		if move(busy.Conn, 4*quota) == nil {
 			t.Errorf("%s: four times the quota went through", name)
 		}
-		w.waitEnd(idle)
+		testbed.WantCut(w.T, idle.Conn)
 		if got := w.billed(name); got < quota || got > quota+overshoot {
 			t.Errorf("%s: billed %d bytes", name, got)
 		}
@@ -57,25 +58,25 @@ func TestASpentQuotaCuts(t *testing.T) {
 
 func TestDisablingAUserCutsTheirClients(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
-	bob, other := w.addUser("bob", `"enabled": true`), w.viaMiddle(mt.Options{})
+	bob, other := w.AddUser("bob", `"enabled": true`), w.viaMiddle(mt.Options{})
 	var clients []client
 	for range 8 {
 		clients = append(clients, w.viaMiddle(bob))
 	}
-	w.call(http.MethodPost, "/v1/users/bob/disable", "")
+	w.Call(http.MethodPost, "/v1/users/bob/disable", "")
 	for _, c := range clients {
-		w.waitEnd(c)
+		testbed.WantCut(w.T, c.Conn)
 	}
-	w.waitRefused(float64(len(clients)), "disabled")
+	w.WaitRefused(len(clients), "disabled")
 	lab.EventuallyEqual(t, "the clients that the middle proxy knows", 1, w.middle.Clients)
 	lab.Check(t, other.Echo(64))
 }
 
 func TestTheConnectionLimitCountsTaggedClients(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
-	bob := w.addUser("bob", `"max_tcp_conns": 2`)
+	bob := w.AddUser("bob", `"max_tcp_conns": 2`)
 	first, _ := w.viaMiddle(bob), w.viaMiddle(bob)
-	if c, err := mt.Handshake(w.internet.Dial(edge4), bob); err == nil && c.Echo(64) == nil {
+	if c, err := mt.Handshake(w.Client.Dial(edge4), bob); err == nil && c.Echo(64) == nil {
 		t.Error("a third connection got in")
 	}
 	first.Close()
@@ -86,7 +87,7 @@ func TestTheConnectionLimitCountsTaggedClients(t *testing.T) {
 func TestRatesHoldInBothDirections(t *testing.T) {
 	const size = 1_500_000 // three seconds' worth, less a burst
 	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
-	c := w.viaMiddle(w.addUser("bob", `"rate_limit_up_bps": 4000000, "rate_limit_down_bps": 4000000`))
+	c := w.viaMiddle(w.AddUser("bob", `"rate_limit_up_bps": 4000000, "rate_limit_down_bps": 4000000`))
 	for name, move := range map[string]func(int) error{"down": c.Download, "up": c.Upload} {
 		start := time.Now()
 		lab.Check(t, move(size))
@@ -127,7 +128,7 @@ func TestAStopEndsTaggedClientsAfterTheDrain(t *testing.T) {
 	w.Start()
 	var counted int64
 	for _, c := range clients {
-		counted += c.WireSent.Load() + c.WireReceived.Load() + w.waitEnd(c)
+		counted += c.WireSent.Load() + c.WireReceived.Load() + testbed.WantCut(w.T, c.Conn)
 	}
 	if got := w.billed("alice"); got != counted {
 		t.Errorf("billed %d bytes of %d", got, counted)

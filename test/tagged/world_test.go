@@ -3,12 +3,8 @@
 package tagged
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
-	"os"
 	"strings"
 	"testing"
 
@@ -16,6 +12,7 @@ import (
 	"mmgate/test/internal/fakemiddle"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -33,12 +30,9 @@ var alice = mt.Secret("alice")
 // A world is a gateway, and an internet that holds its clients, a middle proxy
 // and a DC. The list names the middle proxy for DCs 2 and 1.
 type world struct {
-	*lab.Gateway
-	t              testing.TB
-	internet, edge *lab.Host
-	middle         *fakemiddle.Server
-	dc             *fake.Telegram
-	loops          int
+	*testbed.Bed
+	middle *fakemiddle.Server
+	loops  int
 }
 
 // newWorld does not start the gateway yet.
@@ -49,9 +43,9 @@ func newWorld(t *testing.T, o fakemiddle.Options) *world {
 }
 
 func populate(t testing.TB, internet, edge *lab.Host, o fakemiddle.Options) *world {
-	w := &world{t: t, internet: internet, edge: edge, loops: 2, Gateway: edge.NewGateway("")}
+	w := &world{Bed: testbed.On(t, internet, edge, lab.Edge4), loops: 2}
 	w.middle = fakemiddle.New(t, internet.Listen(lab.Client4+":8888"), o)
-	w.dc = fake.NewDC(t, internet.Listen(lab.Client4+":4430"))
+	w.DC = fake.NewDC(t, internet.Listen(lab.Client4+":4430"))
 	w.Env = []string{"NO_PROXY=*"}
 	w.Write("list.conf", w.middle.List(2, 1))
 	w.Write("secret", fakemiddle.Secret)
@@ -60,21 +54,10 @@ func populate(t testing.TB, internet, edge *lab.Host, o fakemiddle.Options) *wor
 
 // configure takes the lines of [telegram], which further tables may follow.
 func (w *world) configure(telegram string) {
-	w.Configure(fmt.Sprintf(`loops = %d
-drain_timeout = "1s"
-[[listen]]
-addr = ":443"
-to = "telegram"
-[mtproto]
-modes = ["tls", "secure", "classic"]
-domain = %q
-mask = ""
-public_host = %q
-[users.secrets]
-alice = %q
-[telegram]
-dc = { 1 = %q, 2 = %[5]q }
-%s`, w.loops, mt.Domain, lab.Edge4, alice, w.dc.Addr(), telegram))
+	w.Configure(testbed.Config{
+		Top: fmt.Sprintf("loops = %d\ndrain_timeout = \"1s\"", w.loops), MTProto: `mask = ""`,
+		DCs: testbed.EveryDC(w.DC.Addr()), Telegram: telegram, Users: testbed.Secrets("alice"),
+	}.String())
 }
 
 func (w *world) start(telegram string) *world {
@@ -90,21 +73,16 @@ func (w *world) startTagged(more string) *world {
 }
 
 func (w *world) waitOn() {
-	w.t.Helper()
+	w.T.Helper()
 	w.WaitMetric(1, "mmgate_ad_tag_on")
 }
 
 // waitOff waits until both the metric and the log give the reason.
 func (w *world) waitOff(reason string) {
-	w.t.Helper()
+	w.T.Helper()
 	w.WaitMetric(1, "mmgate_ad_tag_off", `reason="`+reason+`"`)
 	w.WaitLog("the ad tag is off")
 	w.WaitLog("reason=" + reason)
-}
-
-func (w *world) waitRefused(n float64, reason string) {
-	w.t.Helper()
-	w.WaitMetric(n, "mmgate_refused_total", `reason="`+reason+`"`)
 }
 
 // A client has had one echo. Its Visit is nil if it went direct.
@@ -115,69 +93,43 @@ type client struct {
 
 // connect comes as alice unless o names another secret.
 func (w *world) connect(o mt.Options) client {
-	w.t.Helper()
-	return w.connectOver(w.internet.Dial(edge4), o)
+	w.T.Helper()
+	return w.connectOver(w.Client.Dial(edge4), o)
 }
 
 func (w *world) connectOver(conn net.Conn, o mt.Options) client {
-	w.t.Helper()
+	w.T.Helper()
 	if o.Secret == "" {
 		o.Secret = alice
 	}
-	c := mt.Connect(w.t, conn, o)
+	c := mt.Connect(w.T, conn, o)
 	return client{c, w.middle.Find(conn.LocalAddr())}
 }
 
 // viaMiddle is connect for a client that must go through the middle proxy.
 func (w *world) viaMiddle(o mt.Options) client {
-	w.t.Helper()
+	w.T.Helper()
 	c := w.connect(o)
 	if c.visit == nil {
-		w.t.Fatalf("%v did not come through the middle proxy", c.LocalAddr())
+		w.T.Fatalf("%v did not come through the middle proxy", c.LocalAddr())
 	}
 	return c
 }
 
 // direct is connect for a client that must go to the DC.
 func (w *world) direct(o mt.Options) client {
-	w.t.Helper()
-	before := w.dc.Visits.Len()
+	w.T.Helper()
+	before := w.DC.Visits.Len()
 	c := w.connect(o)
-	if c.visit != nil || w.dc.Visits.Len() != before+1 {
-		w.t.Fatalf("%v did not go direct", c.LocalAddr())
+	if c.visit != nil || w.DC.Visits.Len() != before+1 {
+		w.T.Fatalf("%v did not go direct", c.LocalAddr())
 	}
 	return c
 }
 
-// waitEnd reads until the gateway ends the connection, and returns how much came.
-func (w *world) waitEnd(c client) int64 {
-	w.t.Helper()
-	n, err := io.Copy(io.Discard, c.Conn.Conn)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		w.t.Fatalf("%v is still open", c.LocalAddr())
-	}
-	return n
-}
-
-// addUser makes a user with these JSON fields.
-func (w *world) addUser(name, fields string) mt.Options {
-	w.t.Helper()
-	w.call(http.MethodPost, "/v1/users", fmt.Sprintf(`{"username": %q, "secret": %q, %s}`, name, mt.Secret(name), fields))
-	return mt.Options{Secret: mt.Secret(name)}
-}
-
-func (w *world) call(method, path, body string) string {
-	w.t.Helper()
-	status, answer := w.API(method, path, body)
-	if status >= http.StatusMultipleChoices {
-		w.t.Fatalf("%s %s: %d %s", method, path, status, answer)
-	}
-	return answer
-}
-
 func (w *world) wantNotLogged(secret string) {
-	w.t.Helper()
+	w.T.Helper()
 	if strings.Contains(w.Log(), secret) {
-		w.t.Errorf("the log holds %q", secret)
+		w.T.Errorf("the log holds %q", secret)
 	}
 }

@@ -19,7 +19,7 @@ const twoBackends = "backends = [\"127.0.0.1:9000\", \"127.0.0.1:9001\"]\nbalanc
 
 func TestFlowsKeepTheirBackends(t *testing.T) {
 	s := newSite(t)
-	backends := []socket{s.backend, s.socket(s.edge, "127.0.0.1:9001")}
+	backends := []socket{s.backend, s.socket(s.Edge, "127.0.0.1:9001")}
 	s.start("", twoBackends)
 	clients := []socket{s.sender(), s.sender(), s.sender()}
 	for range 3 {
@@ -36,11 +36,11 @@ func TestBackendDownForAMoment(t *testing.T) {
 	client.as(client.addr(), "", "before", s.backend)
 	s.backend.Close()
 	// A process that another test is starting may hold a copy of the socket for a moment.
-	lab.Eventually(t, "the port to close", func() bool { return !s.edge.Listening("udp", 9000) })
+	lab.Eventually(t, "the port to close", func() bool { return !s.Edge.Listening("udp", 9000) })
 	client.send(public4, "lost")
 	gw.WaitLog("backend is down")
 
-	s.backend = s.socket(s.edge, ":9000")
+	s.backend = s.socket(s.Edge, ":9000")
 	client.as(client.addr(), "", "after", s.backend)
 	gw.WaitMetric(1, "mmgate_listener_accepted_total")
 	newcomer := s.sender()
@@ -53,7 +53,7 @@ func TestBackendThatNeverRepliesComesBackUp(t *testing.T) {
 	gw := s.start("", "backends = [\"127.0.0.1:514\"]\nconnect_timeout = \"100ms\"")
 	s.sender().send(public4, "lost")
 	gw.WaitLog("backend is down")
-	s.socket(s.edge, ":514")
+	s.socket(s.Edge, ":514")
 	client := s.sender()
 	gw.Await("the backend to count as up", func() bool {
 		client.send(public4, "one way")
@@ -100,7 +100,7 @@ func TestOtherFamily(t *testing.T) {
 	s.sender().as("[64:ff9b::cb00:7107]:4000", v2(alice), "ping", s.backend)
 	reload(gw, config(trusted, `backends = ["127.0.0.1:9000"]`))
 	s.sender().send(public4, v2(carol))
-	awaitRefusals(gw, 1, "no_backend")
+	gw.WaitRefused(1, "no_backend")
 	gw.WaitLog("add an IPv6 backend")
 }
 
@@ -110,7 +110,7 @@ func TestLimits(t *testing.T) {
 	sender := s.sender()
 	refused := func(client, reason string) {
 		sender.send(public4, v2(client)+"refused")
-		awaitRefusals(gw, 1, reason)
+		gw.WaitRefused(1, reason)
 	}
 	sender.as(alice, v2(alice), "ping", s.backend)
 	refused("203.0.113.66:4000", "denied")
@@ -123,8 +123,8 @@ func TestLimits(t *testing.T) {
 
 func TestFlowsLeaveDescriptorsToTCP(t *testing.T) {
 	s := newSite(t)
-	fake.NewEcho(t, s.edge.Listen("127.0.0.1:9000"))
-	gw := s.edge.NewGateway(config(trusted, oneEach) + "[[listen]]\naddr = \":5000\"\nprotocol = \"tcp\"\nto = \"p\"")
+	fake.NewEcho(t, s.Edge.Listen("127.0.0.1:9000"))
+	gw := s.Edge.NewGateway(config(trusted, oneEach) + "[[listen]]\naddr = \":5000\"\nprotocol = \"tcp\"\nto = \"p\"")
 	gw.Wrap = []string{lab.Need(t, "prlimit"), "--nofile=200"}
 	gw.Start()
 	sender := s.sender()
@@ -134,7 +134,7 @@ func TestFlowsLeaveDescriptorsToTCP(t *testing.T) {
 	lab.EventuallyEqual(t, "flows and refusals", 200, func() float64 {
 		return gw.Metric("mmgate_listener_connections") + gw.Metric("mmgate_refused_total", `reason="too_many_flows"`)
 	})
-	lab.Check(t, fake.RoundTrip(s.client.Dial(public4), []byte("ping")))
+	lab.Check(t, fake.RoundTrip(s.Client.Dial(public4), []byte("ping")))
 }
 
 func TestIdleFlowEndsAndIsLogged(t *testing.T) {
@@ -178,7 +178,7 @@ func TestBytesAreCountedWithoutHeaders(t *testing.T) {
 
 func TestReloadKeepsFlows(t *testing.T) {
 	s := newSite(t)
-	next := s.socket(s.edge, ":9001")
+	next := s.socket(s.Edge, ":9001")
 	gw := s.start(trusted, oneEach)
 	sender := s.sender()
 	sender.as(alice, v1(alice), "before", s.backend)
@@ -189,20 +189,20 @@ func TestReloadKeepsFlows(t *testing.T) {
 	s.sender().as(bob, v1(bob), "new", next)
 
 	reload(gw, strings.Replace(elsewhere, ":5000", ":5001", 1))
-	if s.edge.Listening("udp", 5000) {
+	if s.Edge.Listening("udp", 5000) {
 		t.Error("the old port is still open")
 	}
 	gw.WaitMetric(0, "mmgate_backend_connections")
 	if peer := sender.through(lab.Edge4+":5001", v1(alice), "moved", next); peer != alice {
 		t.Errorf("the backend sees %s", peer)
 	}
-	lab.Eventually(t, "the first backend's rules to go", func() bool { return !strings.Contains(s.edge.Sh("ip rule"), "sport 9000") })
+	lab.Eventually(t, "the first backend's rules to go", func() bool { return !strings.Contains(s.Edge.Sh("ip rule"), "sport 9000") })
 }
 
 func TestFlowMemory(t *testing.T) {
 	const flows, promised = 15000, 1024
 	s := newSite(t)
-	gw := s.edge.NewGateway(config(trusted+"\nidle_timeout = \"1h\"", oneEach))
+	gw := s.Edge.NewGateway(config(trusted+"\nidle_timeout = \"1h\"", oneEach))
 	var limit syscall.Rlimit
 	if lab.Check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)); limit.Max < flows+1000 {
 		lab.Missing(t, "room for descriptors", fmt.Sprint("raise ulimit -Hn to ", flows+1000))

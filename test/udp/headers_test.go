@@ -20,7 +20,7 @@ func TestEveryHeaderForm(t *testing.T) {
 		for _, ip := range []string{"203.0.113.7", "2001:db8:77::7"} {
 			for from, to := range map[string]string{lab.Client4: public4, lab.Client6: public6} {
 				port++
-				client, sender := lab.Addr(ip, port), s.socket(s.client, lab.Addr(from, 0))
+				client, sender := lab.Addr(ip, port), s.socket(s.Client, lab.Addr(from, 0))
 				header := form.header(client)
 				for _, payload := range []string{"first", "", strings.Repeat("x", 5000)} {
 					if peer := sender.through(to, header, payload, s.backend); peer != client {
@@ -38,10 +38,10 @@ func TestEveryHeaderForm(t *testing.T) {
 func TestBehindNginx(t *testing.T) {
 	s := newSite(t)
 	s.start(trusted, oneEach)
-	s.client.Nginx(0, "stream { server { listen 127.0.0.1:53 udp; proxy_protocol on; proxy_pass "+public4+"; } }")
-	s.client.WaitUDP(53)
-	s.client.Own("203.0.113.7")
-	client := s.socket(s.client, alice)
+	s.Client.Nginx(0, "stream { server { listen 127.0.0.1:53 udp; proxy_protocol on; proxy_pass "+public4+"; } }")
+	s.Client.WaitUDP(53)
+	s.Client.Own("203.0.113.7")
+	client := s.socket(s.Client, alice)
 	for _, payload := range []string{"first", "second"} {
 		if peer := client.through("127.0.0.1:53", "", payload, s.backend); peer != alice {
 			t.Fatalf("the backend sees %s", peer)
@@ -62,8 +62,8 @@ func TestPayloadsThatLookLikeHeaders(t *testing.T) {
 		afterV2.as(carol, "", payload, s.backend)
 	}
 
-	s.client.Own("203.0.113.9")
-	stranger := s.socket(s.client, "203.0.113.9:4000")
+	s.Client.Own("203.0.113.9")
+	stranger := s.socket(s.Client, "203.0.113.9:4000")
 	stranger.as(stranger.addr(), "", v2(bob), s.backend)
 }
 
@@ -79,12 +79,12 @@ func TestBalancerReusesItsPort(t *testing.T) {
 
 func TestRepliesFollowTheBalancer(t *testing.T) {
 	s := newSite(t)
-	s.edge.Sh("ip address add 198.51.100.9/32 dev lo; ip address add 2001:db8:9::9/128 dev lo")
-	s.client.Sh("ip -6 route add 2001:db8:9::9 via " + lab.Edge6)
+	s.Edge.Sh("ip address add 198.51.100.9/32 dev lo; ip address add 2001:db8:9::9/128 dev lo")
+	s.Client.Sh("ip -6 route add 2001:db8:9::9 via " + lab.Edge6)
 	gw := s.start(trusted, oneEach)
 	for range 4 {
 		for _, to := range []string{public4, "198.51.100.9:5000", public6, "[2001:db8:9::9]:5000"} {
-			sender := s.socket(s.client, ":0")
+			sender := s.socket(s.Client, ":0")
 			if peer := sender.through(to, v2(alice), "ping", s.backend); peer != alice {
 				t.Fatalf("the backend sees %s", peer)
 			}
@@ -121,7 +121,7 @@ func TestBadHeadersAreDropped(t *testing.T) {
 		for _, datagram := range datagrams {
 			s.sender().send(public4, datagram)
 		}
-		awaitRefusals(gw, float64(len(datagrams)), reason)
+		gw.WaitRefused(len(datagrams), reason)
 	}
 	s.sender().as(alice, v2(alice), "the first to arrive", s.backend)
 	gw.WaitMetric(0, "mmgate_backend_failures_total")
@@ -156,20 +156,20 @@ func TestHeaderChoosesAmongAllowedDestinations(t *testing.T) {
 	gw := s.start(trusted+"\nallowed_destinations = [\"127.0.0.1:9001-9002\", \"[::1]:9001\"]", oneEach)
 	sender := s.sender()
 	for dest, client := range map[string]string{"127.0.0.1:9001": alice, "127.0.0.1:9002": alice, "[::1]:9001": carol} {
-		sender.as(client, v2To(client, dest), "ping", s.socket(s.edge, dest))
+		sender.as(client, v2To(client, dest), "ping", s.socket(s.Edge, dest))
 	}
 	sender.send(public4, v2To(alice, "127.0.0.1:9000")+"not allowed")
-	awaitRefusals(gw, 1, "bad_destination")
+	gw.WaitRefused(1, "bad_destination")
 	sender.through(public4, v2Local, "to the pool", s.backend)
 }
 
 func TestMMProxyFlags(t *testing.T) {
 	s := newSite(t)
-	s.client.Own("203.0.113.9")
+	s.Client.Own("203.0.113.9")
 	subnets := lab.WriteFile(t, lab.Dir(t), "subnets", lab.Client4+"/32\n")
-	p := s.edge.Mmgate("-p", "udp", "-l", "0.0.0.0:5000", "-4", "127.0.0.1:9000", "-6", "[::1]:9000", "-allowed-subnets", subnets, "-v", "1")
+	p := s.Edge.Mmgate("-p", "udp", "-l", "0.0.0.0:5000", "-4", "127.0.0.1:9000", "-6", "[::1]:9000", "-allowed-subnets", subnets, "-v", "1")
 	p.WaitLog("listening")
-	s.socket(s.client, "203.0.113.9:0").send(public4, v2(bob)+"from a stranger")
+	s.socket(s.Client, "203.0.113.9:0").send(public4, v2(bob)+"from a stranger")
 	p.WaitLog("packet origin not in allowed subnets")
 	s.sender().as(alice, v2(alice), "ping", s.backend)
 	s.sender().as(carol, spectrum(carol), "ping", s.backend)
@@ -178,8 +178,8 @@ func TestMMProxyFlags(t *testing.T) {
 func TestTransparentListener(t *testing.T) {
 	s := newSite(t)
 	lab.Need(t, "nft")
-	s.client.Sh("ip route add 192.0.2.0/24 via " + lab.Edge4)
-	s.edge.Sh(`ip rule add fwmark 1 lookup 100; ip route add local 0.0.0.0/0 dev lo table 100
+	s.Client.Sh("ip route add 192.0.2.0/24 via " + lab.Edge4)
+	s.Edge.Sh(`ip rule add fwmark 1 lookup 100; ip route add local 0.0.0.0/0 dev lo table 100
 		nft add table divert
 		nft add chain divert pre '{ type filter hook prerouting priority mangle; }'
 		nft add rule divert pre ip daddr 192.0.2.0/24 meta l4proto udp tproxy to :5000 meta mark set 1`)

@@ -14,6 +14,7 @@ import (
 	proxyproto "github.com/pires/go-proxyproto"
 
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -31,16 +32,14 @@ const (
 
 // A site is lab.Pair with a backend on the edge's wildcard address, port 9000.
 type site struct {
-	t            *testing.T
-	client, edge *lab.Host
-	backend      socket
+	*testbed.Bed
+	backend socket
 }
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
-	s := &site{t: t}
-	s.client, s.edge = lab.Pair(t)
-	s.backend = s.socket(s.edge, ":9000")
+	s := &site{Bed: testbed.New(t)}
+	s.backend = s.socket(s.Edge, ":9000")
 	return s
 }
 
@@ -49,7 +48,7 @@ func config(listener, pool string) string {
 	return "loops = 2\n[[listen]]\naddr = \":5000\"\nprotocol = \"udp\"\nto = \"p\"\n" + listener + "\n[pool.p]\n" + pool + "\n"
 }
 
-func (s *site) start(listener, pool string) *lab.Gateway { return s.edge.Start(config(listener, pool)) }
+func (s *site) start(listener, pool string) *lab.Gateway { return s.Edge.Start(config(listener, pool)) }
 
 func reload(gw *lab.Gateway, config string) {
 	before := strings.Count(gw.Log(), "reloaded")
@@ -58,58 +57,54 @@ func reload(gw *lab.Gateway, config string) {
 	gw.Await("the reload", func() bool { return strings.Count(gw.Log(), "reloaded") > before })
 }
 
-func awaitRefusals(gw *lab.Gateway, n float64, reason string) {
-	gw.WaitMetric(n, "mmgate_refused_total", fmt.Sprintf("reason=%q", reason))
-}
-
 // A socket is a client, a balancer or a backend.
 type socket struct {
 	*net.UDPConn
-	t *testing.T
+	T testing.TB
 }
 
-func (s *site) socket(h *lab.Host, addr string) socket { return socket{h.ListenUDP(addr), s.t} }
+func (s *site) socket(h *lab.Host, addr string) socket { return socket{h.ListenUDP(addr), s.T} }
 
 // sender opens a socket on the client host, on a port of its own.
-func (s *site) sender() socket { return s.socket(s.client, lab.Client4+":0") }
+func (s *site) sender() socket { return s.socket(s.Client, lab.Client4+":0") }
 
 func (s socket) addr() string { return s.LocalAddr().String() }
 
 func (s socket) send(to, text string) {
-	s.t.Helper()
+	s.T.Helper()
 	_, err := s.WriteToUDPAddrPort([]byte(text), netip.MustParseAddrPort(to))
-	lab.Check(s.t, err)
+	lab.Check(s.T, err)
 }
 
 func (s socket) read() (text, from string) {
-	s.t.Helper()
+	s.T.Helper()
 	s.SetReadDeadline(time.Now().Add(lab.Patience))
 	buffer := make([]byte, 1<<16)
 	n, sender, err := s.ReadFromUDP(buffer)
-	lab.Check(s.t, err)
+	lab.Check(s.T, err)
 	return string(buffer[:n]), sender.String()
 }
 
 // want reads the next datagram, and returns its sender.
 func (s socket) want(text string) (from string) {
-	s.t.Helper()
+	s.T.Helper()
 	got, from := s.read()
 	if got != text {
-		s.t.Fatalf("%s got %.80q from %s, want %.80q", s.addr(), got, from, text)
+		s.T.Fatalf("%s got %.80q from %s, want %.80q", s.addr(), got, from, text)
 	}
 	return from
 }
 
 func (s socket) wantFrom(sender, text string) {
-	s.t.Helper()
+	s.T.Helper()
 	if from := s.want(text); from != sender {
-		s.t.Fatalf("%s got %.80q from %s, want it from %s", s.addr(), text, from, sender)
+		s.T.Fatalf("%s got %.80q from %s, want it from %s", s.addr(), text, from, sender)
 	}
 }
 
 // through sends a payload to a backend, which sends it back. It returns the backend's peer.
 func (s socket) through(to, header, payload string, backend socket) (peer string) {
-	s.t.Helper()
+	s.T.Helper()
 	s.send(to, header+payload)
 	peer = backend.want(payload)
 	backend.send(peer, payload)
@@ -122,9 +117,9 @@ func (s socket) through(to, header, payload string, backend socket) (peer string
 
 // as is through to public4, and checks whom the backend sees.
 func (s socket) as(client, header, payload string, backend socket) {
-	s.t.Helper()
+	s.T.Helper()
 	if peer := s.through(public4, header, payload, backend); peer != client {
-		s.t.Fatalf("the backend sees %s, want %s", peer, client)
+		s.T.Fatalf("the backend sees %s, want %s", peer, client)
 	}
 }
 

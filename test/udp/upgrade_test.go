@@ -14,9 +14,9 @@ func TestUpgradeCarriesFlowsOn(t *testing.T) {
 	for _, source := range []string{"transparent", "gateway"} {
 		t.Run(source, func(t *testing.T) {
 			s := newSite(t)
-			backends := []socket{s.backend, s.socket(s.edge, "127.0.0.1:9001")}
+			backends := []socket{s.backend, s.socket(s.Edge, "127.0.0.1:9001")}
 			text := config(trusted+"\nidle_timeout = \"1h\"", twoBackends+fmt.Sprintf("source = %q", source))
-			gw := s.edge.NewGateway(text)
+			gw := s.Edge.NewGateway(text)
 			if source == "gateway" {
 				gw.Wrap = []string{lab.Need(t, "setpriv"), "--bounding-set", "-all", "--inh-caps", "-all"}
 			}
@@ -42,7 +42,7 @@ func TestUpgradeCarriesFlowsOn(t *testing.T) {
 				gw.Configure(strings.Replace(text, "loops = 2", loops, 1))
 				command := exec.Command(gw.Binary, "upgrade")
 				command.Dir = gw.Dir
-				upgrade := s.edge.SpawnCmd(command)
+				upgrade := s.Edge.SpawnCmd(command)
 				for n := 0; upgrade.Running(); n++ { // not one datagram may be lost meanwhile
 					round(fmt.Sprint(n))
 				}

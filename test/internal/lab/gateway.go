@@ -198,6 +198,18 @@ func (g *Gateway) Metric(name string, labels ...string) (sum float64) {
 	return sum
 }
 
+// Refused returns how many clients have been refused, masked or cut for this reason.
+func (g *Gateway) Refused(reason string) float64 {
+	g.host.t.Helper()
+	return g.Metric("mmgate_refused_total", fmt.Sprintf("reason=%q", reason))
+}
+
+// WaitRefused waits until Refused is want.
+func (g *Gateway) WaitRefused(want int, reason string) {
+	g.host.t.Helper()
+	EventuallyEqual(g.host.t, "the count of "+reason, float64(want), func() float64 { return g.Refused(reason) })
+}
+
 // WaitMetric waits until Metric is want.
 func (g *Gateway) WaitMetric(want float64, name string, labels ...string) {
 	g.host.t.Helper()
