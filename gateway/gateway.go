@@ -16,6 +16,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"mmgate/gateway/internal/gate"
 	"mmgate/gateway/internal/handover"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
@@ -43,13 +44,14 @@ type Gateway struct {
 	shards  []*shard // one for each loop
 
 	// These outlive reloads. Without a state_dir there are no users, and the second group is nil.
-	sockets  *sockets
-	routing  *routing
-	pools    *upstream.Set
-	access   *logs.AccessSet
-	masks    *mask.Mask
-	telegram *telegramSide
-	udp      *udpSide
+	sockets    *sockets
+	routing    *routing
+	pools      *upstream.Set
+	access     *logs.AccessSet
+	masks      *mask.Mask
+	maskBudget gate.Budget
+	telegram   *telegramSide
+	udp        *udpSide
 
 	users    *users.Directory
 	resolver *resolver.Resolver

@@ -138,6 +138,7 @@ type MTProto struct {
 	PublicPort uint16 // the first MTProto listener's port unless set
 
 	ClockAhead, ClockBehind time.Duration
+	IgnoreTimeSkew          bool   // accept a hello whatever its time
 	Kernel                  string // "auto", or a scan kernel's name, which the resolver checks
 }
 
@@ -204,6 +205,7 @@ type Limits struct {
 	Connections  int // 0: from the descriptor limit
 	Waiting      int
 	Masked       int
+	MaskedBytes  int64 // for each address and hour; 0: no bound
 	UDPFlows     int
 	Hints        int   // 0: the built-in bound, as for the three below
 	Replay       int   // entries

@@ -33,7 +33,7 @@ func Default() *Config {
 		Telegram: Telegram{Prefer: FamilyAuto},
 		Metrics:  Metrics{PerUser: true},
 		Fleet:    Fleet{Prefix: "mmgate", ReplayWait: 50 * time.Millisecond},
-		Limits:   Limits{Waiting: 8192, Masked: 2048, UDPFlows: 65536},
+		Limits:   Limits{Waiting: 8192, Masked: 2048, MaskedBytes: 32 << 20, UDPFlows: 65536},
 	}
 }
 

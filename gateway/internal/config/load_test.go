@@ -136,7 +136,7 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 		Admin{ListenAddr{loopback, 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{loopback, 9090}}, Verify{Listen: ListenAddr{loopback, 9999}},
 	})
 	same(t, "fleet", cfg.Fleet, Fleet{"rediss://:swordfish@10.0.0.2:6379/0", "edge-1", "shop", 20 * time.Millisecond, dir + "/ca.pem"})
-	same(t, "limits", cfg.Limits, Limits{1, 2, 3, 4, 5, 6, 7, 64 << 20})
+	same(t, "limits", cfg.Limits, Limits{1, 2, 3, 1e6, 4, 5, 6, 7, 64 << 20})
 }
 
 func TestPrintingAConfigShowsNoSecret(t *testing.T) {

@@ -128,6 +128,7 @@ func (l *Limits) read(t *table) {
 	read(t.get("connections"), &l.Connections, count(0))
 	read(t.get("waiting"), &l.Waiting, count(1))
 	read(t.get("masked"), &l.Masked, count(1))
+	read(t.get("masked_bytes"), &l.MaskedBytes, size)
 	read(t.get("udp_flows"), &l.UDPFlows, count(1))
 	read(t.get("hints"), &l.Hints, integer(0, mostHints))
 	read(t.get("replay"), &l.Replay, count(0))

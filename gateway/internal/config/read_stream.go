@@ -24,8 +24,8 @@ func readListener(t *table) Listener {
 
 	read(t.get("max_conns_per_ip"), &l.MaxConnsPerIP, count(0))
 	read(t.get("max_rate_per_ip"), &l.MaxRatePerIP, count(0))
-	read(t.get("rate_up"), &l.RateUp, size)
-	read(t.get("rate_down"), &l.RateDown, size)
+	read(t.get("rate_up"), &l.RateUp, byteRate)
+	read(t.get("rate_down"), &l.RateDown, byteRate)
 	read(t.get("first_byte_timeout"), &l.FirstByteTimeout, period)
 	read(t.get("handshake_timeout"), &l.HandshakeTimeout, period)
 	read(t.get("idle_timeout"), &l.IdleTimeout, duration)

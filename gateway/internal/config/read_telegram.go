@@ -37,6 +37,7 @@ func (m *MTProto) read(t *table) {
 	read(t.get("public_port"), &m.PublicPort, integer[uint16](1, math.MaxUint16))
 	read(t.get("clock_ahead"), &m.ClockAhead, period)
 	read(t.get("clock_behind"), &m.ClockBehind, period)
+	read(t.get("ignore_time_skew"), &m.IgnoreTimeSkew, boolean)
 	read(t.get("kernel"), &m.Kernel, text(word[string]))
 }
 

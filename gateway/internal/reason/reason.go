@@ -14,6 +14,7 @@ const (
 	TooManyConns
 	TooManyWaiting
 	TooManyMasked
+	MaskedBytes
 	TooManyFlows
 	ScanBusy
 
@@ -38,12 +39,15 @@ const (
 	Quota
 	UserConns
 	UserAddresses
+	Displaced
+	Kicked
 
 	NoBackend
 	LinkLost
 	SlowClient
 	Memory
 	Idle
+	PeerLost
 	Shutdown
 	Panic
 
@@ -59,6 +63,7 @@ var table = [Count]struct{ label, text string }{
 	TooManyConns:    {"too_many_connections", "the gateway is full: raise limits.connections and the descriptor limit"},
 	TooManyWaiting:  {"too_many_waiting", "too many clients have yet to finish a handshake: raise limits.waiting"},
 	TooManyMasked:   {"too_many_masked", "too many strangers are connected to the mask site: raise limits.masked"},
+	MaskedBytes:     {"masked_bytes", "this address has used up limits.masked_bytes at the mask site"},
 	TooManyFlows:    {"too_many_flows", "the UDP flow table is full: raise limits.udp_flows"},
 	ScanBusy:        {"scan_busy", "the queue of handshakes to look up was full: raise limits.scan_queue"},
 	BadHeader:       {"bad_proxy_header", "the PROXY header is missing or malformed"},
@@ -80,11 +85,14 @@ var table = [Count]struct{ label, text string }{
 	Quota:           {"quota", "the user's data quota is spent: raise or reset it"},
 	UserConns:       {"user_connections", "the user is at their connection limit; one device opens up to 8"},
 	UserAddresses:   {"user_addresses", "the user is at their limit of distinct addresses"},
+	Displaced:       {"displaced", "the user was at a limit, and this connection was dead, half closed or silent, so a new one took its place"},
+	Kicked:          {"kicked", "an operator cut the user's connections with mmgate user kick"},
 	NoBackend:       {"no_backend", "no destination took the connection: run mmgate doctor"},
 	LinkLost:        {"link_lost", "the middle proxy link that carried the client died"},
 	SlowClient:      {"slow_client", "the client read too slowly for a shared middle proxy link"},
 	Memory:          {"memory", "the memory for tagged clients is used up: raise limits.tagged_memory"},
 	Idle:            {"idle", "nothing moved within idle_timeout"},
+	PeerLost:        {"peer_lost", "the client or the server stopped acknowledging what was sent to it"},
 	Shutdown:        {"shutdown", "the gateway stopped"},
 	Panic:           {"panic", "a bug in the gateway ended the connection; the log has the trace"},
 }
