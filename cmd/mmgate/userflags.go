@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/units"
+	"mmgate/gateway/api"
 )
 
 // userFields is the body of a request to add or change a user. Flags fill it as they are parsed.
@@ -17,7 +17,7 @@ type userFields map[string]any
 // optional returns a flag's parser that sets a field, or clears it for "none".
 func optional[T any](body userFields, field string, parse func(string) (T, error)) func(string) error {
 	return func(text string) (err error) {
-		if body[field] = nil; !units.IsNone(text) {
+		if body[field] = nil; !api.IsNone(text) {
 			body[field], err = parse(text)
 		}
 		return err
@@ -47,16 +47,16 @@ func switchFlag(cmd *cobra.Command, name, usage string, set func()) {
 func settingFlags(cmd *cobra.Command) userFields {
 	body, flags := userFields{}, cmd.Flags()
 	expiry := func(text string) (string, error) {
-		t, err := units.ParseMoment(text, time.Now())
+		t, err := api.ParseMoment(text, time.Now())
 		return t.Format(time.RFC3339), err
 	}
 	flags.Func("expires", "end access at `WHEN`: 30d, 2030-01-31, \"2030-01-31 18:00\" or never", optional(body, "expiration_rfc3339", expiry))
-	flags.Func("quota", "allow `SIZE` of traffic, both ways together: 50GB or none", optional(body, "data_quota_bytes", units.ParseSize))
+	flags.Func("quota", "allow `SIZE` of traffic, both ways together: 50GB or none", optional(body, "data_quota_bytes", api.ParseSize))
 	flags.Func("quota-period", "start the quota afresh each `PERIOD`: daily, monthly or never", optional(body, "quota_period", verbatim))
-	flags.Func("max-conns", "allow `N` open connections, or none for no limit; a device opens up to 8", optional(body, "max_tcp_conns", units.ParseCount))
-	flags.Func("max-ips", "allow `N` distinct addresses at a time, or none for no limit", optional(body, "max_unique_ips", units.ParseCount))
-	flags.Func("rate-up", "limit uploads to `RATE`: 10Mbit, 2MB/s or none", optional(body, "rate_limit_up_bps", units.ParseRate))
-	flags.Func("rate-down", "limit downloads to `RATE`", optional(body, "rate_limit_down_bps", units.ParseRate))
+	flags.Func("max-conns", "allow `N` open connections, or none for no limit; a device opens up to 8", optional(body, "max_tcp_conns", api.ParseCount))
+	flags.Func("max-ips", "allow `N` distinct addresses at a time, or none for no limit", optional(body, "max_unique_ips", api.ParseCount))
+	flags.Func("rate-up", "limit uploads to `RATE`: 10Mbit, 2MB/s or none", optional(body, "rate_limit_up_bps", api.ParseRate))
+	flags.Func("rate-down", "limit downloads to `RATE`", optional(body, "rate_limit_down_bps", api.ParseRate))
 	flags.Func("ad-tag", "show this user the channel of `TAG`, or none for the gateway's", optional(body, "user_ad_tag", verbatim))
 	flags.Func("secret", "use the secret `HEX` of an existing link", func(text string) (err error) {
 		body["secret"], err = verbatim(text)
@@ -70,7 +70,7 @@ func settingFlags(cmd *cobra.Command) userFields {
 func changeFlags(cmd *cobra.Command) userFields {
 	body := settingFlags(cmd)
 	extend := func(text string) error {
-		span, err := units.ParseSpan(text)
+		span, err := api.ParseSpan(text)
 		body["extend_secs"] = int64(span / time.Second)
 		return err
 	}

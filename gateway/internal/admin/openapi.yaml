@@ -193,6 +193,13 @@ paths:
         - {name: overwrite, in: query, description: Change users who exist, schema: {type: boolean}}
         - {name: dates, in: query, description: How to read 01/02/2030, schema: {type: string, enum: [dmy, mdy]}}
         - {name: encoding, in: query, description: For a file that is not Unicode, schema: {type: string, example: windows-1251}}
+        - {name: dry_run, in: query, description: "Check and count, and change nothing", schema: {type: boolean}}
+        - {name: column, in: query, description: "HEADING=FIELD: read a column as that field", schema: {$ref: "#/components/schemas/Strings"}}
+        - {name: skip_column, in: query, description: Leave out the column with this heading, schema: {$ref: "#/components/schemas/Strings"}}
+        - name: skip_unknown
+          in: query
+          description: Leave out every column that is not understood, unless it holds secrets
+          schema: {type: boolean}
       requestBody:
         required: true
         content:
@@ -212,6 +219,8 @@ paths:
                       added: {$ref: "#/components/schemas/Count"}
                       updated: {$ref: "#/components/schemas/Count"}
                       unchanged: {$ref: "#/components/schemas/Count"}
+                      new_secrets: {type: integer, description: Added users who got a random secret}
+                      dry_run: {type: boolean, description: Only when true}
         default: {$ref: "#/components/responses/Error"}
   /v1/usage:
     get:

@@ -39,7 +39,8 @@ func (s *Server) Add(routes ...Route) {
 
 var (
 	exportParams = []string{"format"}
-	importParams = []string{"overwrite", "dates", "encoding"}
+	importParams = []string{"overwrite", "dates", "encoding", "dry_run", "skip_unknown"}
+	importLists  = []string{"column", "skip_column"}
 	usageParams  = []string{"from", "to", "user", "limit", "fleet"}
 )
 
@@ -59,7 +60,7 @@ func (s *Server) publicRoutes() []Route {
 		{Method: get, Path: "/v1/users/{name}/links", Handle: s.userLinks},
 		{Method: get, Path: "/v1/users/{name}/refusals", Handle: s.refusals, live: true},
 		{Method: get, Path: "/v1/export", Handle: s.exportUsers, query: exportParams},
-		{Method: post, Path: "/v1/import", Handle: s.importUsers, query: importParams, body: true},
+		{Method: post, Path: "/v1/import", Handle: s.importUsers, query: importParams, lists: importLists, body: true},
 		{Method: get, Path: "/v1/usage", Handle: s.usage, query: usageParams, lists: []string{"by"}},
 
 		{Method: get, Path: "/v1/backends", Handle: s.listBackends, live: true},
