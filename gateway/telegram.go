@@ -19,6 +19,7 @@ type telegramSide struct {
 	links    *middle.Pool
 	carrier  *tagged.Carrier
 	loops    int
+	log      *slog.Logger
 	settings atomic.Pointer[telegramSettings]
 }
 
@@ -32,8 +33,8 @@ type telegramSettings struct {
 
 // newTelegramSide starts nothing. The loops are in the order of their indexes.
 func newTelegramSide(loops []*relay.Loop, log *slog.Logger) *telegramSide {
-	t := &telegramSide{dcs: telegram.NewTable(telegram.Options{}), carrier: tagged.New(loops), loops: len(loops)}
-	t.links = middle.NewPool(t.carrier, t.dcs, log)
+	t := &telegramSide{dcs: telegram.NewTable(telegram.Options{}), carrier: tagged.New(loops), loops: len(loops), log: log}
+	t.links = middle.NewPool(t.carrier, log)
 	t.carrier.Finder = t.links
 	t.settings.Store(new(telegramSettings))
 	return t
@@ -46,6 +47,7 @@ func (t *telegramSide) prepare(cfg *Config) (commit func(), err error) {
 		return nil, err
 	}
 	return func() {
+		s.dcs.Log = t.log
 		t.dcs.Configure(s.dcs)
 		t.carrier.SetMemory(s.memory, s.middle.Links)
 		t.links.Configure(s.middle)
@@ -71,10 +73,11 @@ func readTelegramSettings(cfg *Config, loops int) (s *telegramSettings, err erro
 			return nil, fmt.Errorf("telegram.socks5: %w", err)
 		}
 	}
+	s.dcs.Via = s.socks
 	s.middle = middle.Options{
 		Enabled: leadsToTelegram(cfg), Eager: c.AdTag != nil,
 		List: c.MiddleConfig, ListV6: c.MiddleConfigV6, Secret: c.MiddleSecret, Via: s.socks, StateDir: cfg.StateDir,
-		PublicIP: c.PublicIP, PublicIPv6: c.PublicIPv6, Prefer: prefer,
+		PublicIP: c.PublicIP, PublicIPv6: c.PublicIPv6, STUN: cfg.STUN, Prefer: prefer,
 		Links: min(cmp.Or(c.Links, tagged.DefaultLinks(loops)), middle.MaxLinks),
 	}
 	return s, nil

@@ -12,6 +12,7 @@ import (
 	"mmgate/test/internal/fakemiddle"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const urls = `middle_config = "http://` + lab.Client4 + `/list.conf"
@@ -87,18 +88,15 @@ func TestABrokenListChangesNothing(t *testing.T) {
 	w.viaMiddle(mt.Options{})
 }
 
-func TestTheListGivesDC203ItsAddressWithoutATag(t *testing.T) {
+func TestTheListNamesNoDirectAddress(t *testing.T) {
 	w := newWorld(t, fakemiddle.Options{})
-	// The built-in addresses, which serve until the list has been read.
-	w.Client.Own("91.105.192.100", "2a0a:f280:203:a:5000::100")
-	fake.NewDC(t, w.Client.Listen(":443"))
-	w.Write("list.conf", "proxy_for 203 "+w.DC.Addr()+";")
-	w.start(files)
-	lab.Eventually(t, "a client at the listed address", func() bool {
-		w.connect(mt.Options{DC: -203}).Close()
-		return w.DC.Visits.Len() > 0
-	})
-	if v := w.DC.Visits.Last(t); v.DC != 203 {
+	w.Client.Own("91.105.192.100", "2a0a:f280:203:a:5000::100") // DC 203's built-in addresses
+	cdn := fake.NewDC(t, w.Client.Listen(":443"))
+	w.Write("list.conf", w.middle.List(203))
+	w.Run(testbed.Config{DCs: "# built in", Telegram: files, Users: testbed.Secrets("alice")}.String())
+	w.viaMiddle(w.AddUser("bob", `"user_ad_tag": "`+tag+`"`)) // so the list has been read
+	w.connect(mt.Options{DC: -203})
+	if v := cdn.Visits.Last(t); v.DC != 203 {
 		t.Errorf("the DC saw %+v", v)
 	}
 }

@@ -45,7 +45,7 @@ func (e *Exam) dialDC(ctx context.Context, route telegram.Route, socks *telegram
 		})
 		return conn, "at " + addr.String(), err
 	}
-	fd, err := socks.Dial(ctx, route)
+	fd, _, err := socks.Connect(ctx, route)
 	if err == nil {
 		conn, err = adopt(fd)
 	}

@@ -7,25 +7,22 @@
 package telegram
 
 import (
+	"context"
+	"log/slog"
 	"maps"
 	"net/netip"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	// CDN is the DC whose address changes, and is learnt from the server list.
+	// CDN is the DC that serves popular public media.
 	CDN = 203
 	// DefaultDC takes clients that ask for a DC that nobody knows.
 	DefaultDC = 2
 
 	testOffset = 10000 // added to a DC's number to name its test twin
-
-	// memory is how long an address that won a race is tried ahead of the
-	// preferred one.
-	memory = 10 * time.Minute
 )
 
 var builtin = map[int][]netip.AddrPort{
@@ -61,75 +58,48 @@ type Options struct {
 	// that DC's media connections alone; a positive one serves both kinds.
 	Overrides map[int][]netip.AddrPort
 	Prefer    Family
+	Via       *SOCKS5      // carries the probes, as it does the clients; may be nil
+	Log       *slog.Logger // may be nil
 }
 
-// A Table maps DCs to addresses. It is safe for concurrent use.
+// A Table maps DCs to addresses, and learns which of them answer. It is safe for concurrent use.
 type Table struct {
 	entries atomic.Pointer[map[int]*entry]
+	opts    atomic.Pointer[Options]
 
-	mu   sync.Mutex // guards the two sources of entries
-	opts Options
-	cdn  []netip.AddrPort
+	// Tests replace these two.
+	probe    func(ctx context.Context, via *SOCKS5, dc int16, addr netip.AddrPort) health
+	patience time.Duration
 }
-
-// An entry is one DC. orders[i] is the order to try when the i-th address of
-// orders[0] is the one that last worked.
-type entry struct {
-	orders [][]netip.AddrPort
-	winner atomic.Int32
-	until  atomic.Int64 // when winner is forgotten, as a duration since epoch
-}
-
-var epoch = time.Now()
 
 // NewTable returns the built-in table with opts applied.
 func NewTable(opts Options) *Table {
-	t := new(Table)
+	t := &Table{probe: probe, patience: answerWait}
+	t.entries.Store(new(map[int]*entry))
 	t.Configure(opts)
 	return t
 }
 
-// Configure replaces the options.
+// Configure replaces the options. Calls must not overlap.
 func (t *Table) Configure(opts Options) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.opts = opts
-	t.rebuild()
-}
-
-// SetCDN puts addresses from Telegram's server list ahead of the built-in ones
-// for DC 203. An override still wins.
-func (t *Table) SetCDN(addrs []netip.AddrPort) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.cdn = addrs
-	t.rebuild()
-}
-
-func (t *Table) rebuild() {
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	t.opts.Store(&opts)
 	all := maps.Clone(builtin)
-	all[CDN] = slices.Concat(t.cdn, builtin[CDN])
-	for dc, addrs := range t.opts.Overrides {
+	for dc, addrs := range opts.Overrides {
 		if len(addrs) > 0 {
 			all[dc] = addrs
 		}
 	}
-	var old map[int]*entry
-	if p := t.entries.Load(); p != nil {
-		old = *p
-	}
-	entries := make(map[int]*entry, len(all))
+	old, entries := *t.entries.Load(), make(map[int]*entry, len(all))
 	for dc, addrs := range all {
-		order := t.opts.Prefer.Order(addrs)
-		if e := old[dc]; e != nil && slices.Equal(e.orders[0], order) {
+		preferred := opts.Prefer.Order(addrs)
+		if e := old[dc]; e != nil && slices.Equal(e.preferred, preferred) {
 			entries[dc] = e // keeps what it has learnt
-			continue
+		} else {
+			entries[dc] = newEntry(t, dc, preferred)
 		}
-		e := new(entry)
-		for i, first := range order {
-			e.orders = append(e.orders, Auto.Order(slices.Concat([]netip.AddrPort{first}, order[:i], order[i+1:])))
-		}
-		entries[dc] = e
 	}
 	t.entries.Store(&entries)
 }
@@ -164,24 +134,20 @@ func (t *Table) Route(dc int) Route {
 	if r.entry == nil {
 		r = Route{DC: DefaultDC, Unknown: true, entry: t.find(DefaultDC)}
 	}
-	e := r.entry
-	winner := e.winner.Load()
-	if winner != 0 && int64(time.Since(epoch)) > e.until.Load() {
-		winner = 0
-		e.winner.Store(0)
-	}
-	r.Addrs = e.orders[winner]
+	r.Addrs = r.entry.current()
 	return r
 }
 
-// Worked records that addr, one of r.Addrs, answered first. Later routes to the
-// DC start with it.
-func (r Route) Worked(addr netip.AddrPort) {
-	if addr == r.Addrs[0] {
-		return
+// Connected records that addr, one of r.Addrs, has accepted a client's connection. The caller tells
+// the result when the first byte comes. It is nil for a DC with one address, where there is no choice.
+func (r Route) Connected(addr netip.AddrPort) *Address {
+	a := r.entry.find(addr)
+	if a == nil || len(r.entry.addrs) == 1 {
+		return nil
 	}
-	if i := slices.Index(r.entry.orders[0], addr); i >= 0 {
-		r.entry.until.Store(int64(time.Since(epoch) + memory))
-		r.entry.winner.Store(int32(i))
-	}
+	a.expectAnswer()
+	return a
 }
+
+// Worked is Connected for a caller that does not report the answer.
+func (r Route) Worked(addr netip.AddrPort) { r.Connected(addr) }

@@ -2,7 +2,6 @@ package telegram
 
 import (
 	"net/netip"
-	"slices"
 	"testing"
 )
 
@@ -33,42 +32,5 @@ func TestRoute(t *testing.T) {
 		if r := table.Route(dc); !r.Unknown || r.DC != DefaultDC || table.Known(dc) || Known(dc) {
 			t.Errorf("DC %d: got %+v, want the default", dc, r)
 		}
-	}
-}
-
-func TestTheWinnerGoesFirstForAWhile(t *testing.T) {
-	opts := Options{Prefer: IPv6}
-	table := NewTable(opts)
-	preferred := table.Route(2)
-	if want := addrs("[2001:67c:4e8:f002::a]:443", "149.154.167.51:443", "95.161.76.100:443"); !slices.Equal(preferred.Addrs, want) {
-		t.Fatalf("order %v, want %v", preferred.Addrs, want)
-	}
-	preferred.Worked(preferred.Addrs[2])
-	table.Configure(opts)
-	if got, want := table.Route(-2).Addrs, addrs("95.161.76.100:443", "[2001:67c:4e8:f002::a]:443", "149.154.167.51:443"); !slices.Equal(got, want) {
-		t.Errorf("after a win and a reload the order is %v, want %v", got, want)
-	}
-	preferred.entry.until.Store(0)
-	if got := table.Route(2).Addrs; !slices.Equal(got, preferred.Addrs) {
-		t.Errorf("once the win is old the order is %v, want %v", got, preferred.Addrs)
-	}
-}
-
-func TestTheListUpdatesTheCDNUnlessOverridden(t *testing.T) {
-	table, listed, own := NewTable(Options{}), addrs("192.0.2.1:443"), addrs("192.0.2.2:443")
-	table.SetCDN(listed)
-	if got := table.Route(-CDN).Addrs; got[0] != listed[0] || len(got) != 3 {
-		t.Errorf("got %v, want %v and then the built-in two", got, listed)
-	}
-	table.Configure(Options{Overrides: map[int][]netip.AddrPort{CDN: own}})
-	if got := table.Route(CDN).Addrs; !slices.Equal(got, own) {
-		t.Errorf("got %v, want %v", got, own)
-	}
-}
-
-func TestRouteDoesNotAllocate(t *testing.T) {
-	table := NewTable(Options{})
-	if n := testing.AllocsPerRun(100, func() { r := table.Route(-2); r.Worked(r.Addrs[1]) }); n != 0 {
-		t.Errorf("a route allocates %v times", n)
 	}
 }

@@ -34,16 +34,22 @@ func (s *SOCKS5) URL() *url.URL {
 	return s.url
 }
 
-// Dial connects to one of r's addresses through the proxy, and blocks until it
+// Connect connects to one of r's addresses through the proxy, and blocks until it
 // has or ctx ends. The caller owns the descriptor, which is non-blocking and
 // has TCP_NODELAY set.
-func (s *SOCKS5) Dial(ctx context.Context, r Route) (fd int, err error) {
+func (s *SOCKS5) Connect(ctx context.Context, r Route) (fd int, winner netip.AddrPort, err error) {
 	conn, winner, err := Race(ctx, r.Addrs, s.connect)
 	if err != nil {
-		return -1, fmt.Errorf("reach DC %d through the SOCKS5 proxy %s (check telegram.socks5): %w", r.DC, s.url.Host, err)
+		return -1, winner, fmt.Errorf("reach DC %d through the SOCKS5 proxy %s (check telegram.socks5): %w", r.DC, s.url.Host, err)
 	}
-	r.Worked(winner)
-	return Detach(conn)
+	fd, err = Detach(conn)
+	return fd, winner, err
+}
+
+// Dial is Connect without the address.
+func (s *SOCKS5) Dial(ctx context.Context, r Route) (fd int, err error) {
+	fd, _, err = s.Connect(ctx, r)
+	return fd, err
 }
 
 func (s *SOCKS5) connect(ctx context.Context, addr netip.AddrPort) (*net.TCPConn, error) {

@@ -57,18 +57,17 @@ func serveSOCKS(conn net.Conn) {
 	}
 }
 
-func dialSOCKS(ctx context.Context, t *testing.T, login string, dc ...string) (*Table, int, error) {
+func dialSOCKS(ctx context.Context, t *testing.T, login string, dc ...string) (int, netip.AddrPort, error) {
 	s, err := ParseSOCKS5("socks5://" + login + "@" + socksServer(t))
 	if err != nil {
 		t.Fatal(err)
 	}
 	table := NewTable(Options{Overrides: map[int][]netip.AddrPort{2: addrs(dc...)}})
-	fd, err := s.Dial(ctx, table.Route(2))
-	return table, fd, err
+	return s.Connect(ctx, table.Route(2))
 }
 
 func TestSOCKS5FindsTheAddressThatWorksAndLosesNoByte(t *testing.T) {
-	table, fd, err := dialSOCKS(t.Context(), t, "me:p%40ss", "192.0.2.1:1", "192.0.2.2:80", "[2001:db8::2]:443")
+	fd, winner, err := dialSOCKS(t.Context(), t, "me:p%40ss", "192.0.2.1:1", "192.0.2.2:80", "[2001:db8::2]:443")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,8 +79,8 @@ func TestSOCKS5FindsTheAddressThatWorksAndLosesNoByte(t *testing.T) {
 	if got, err := io.ReadAll(conn); string(got) != "2001:db8::2" {
 		t.Errorf("read %q, %v", got, err)
 	}
-	if first := table.Route(2).Addrs[0]; !first.Addr().Is6() {
-		t.Errorf("the next dial starts with %v", first)
+	if !winner.Addr().Is6() {
+		t.Errorf("the winner is %v", winner)
 	}
 }
 

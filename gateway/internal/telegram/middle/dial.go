@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"mmgate/gateway/internal/publicip"
 	"mmgate/gateway/internal/telegram/cbc"
 	"mmgate/gateway/internal/telegram/rpc"
 )
@@ -34,6 +35,7 @@ type dialer struct {
 	secret     []byte
 	public4    netip.Addr
 	public6    netip.Addr
+	stun       []string
 	webSkew    time.Duration // our clock less that of the web server with the lists
 	hasWebSkew bool
 }
@@ -56,10 +58,14 @@ func (d *dialer) dial(ctx context.Context, server netip.AddrPort) (opened, error
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
 	defer stop()
 	local := conn.LocalAddr().(*net.TCPAddr).AddrPort()
-	s := rpc.Session{Client: d.public(local), Server: server, Secret: d.secret}
+	public, stunErr := d.public(ctx, local.Addr().Unmap())
+	s := rpc.Session{Client: netip.AddrPortFrom(public, local.Port()), Server: server, Secret: d.secret}
 	o := opened{TCPConn: conn, public: s.Client.Addr(), nat: s.Client.Addr() != local.Addr().Unmap()}
 	if err = d.exchangeNonces(conn, &s); err == nil {
 		o.Crypto, err = shakeHands(conn, &s)
+	}
+	if fault, ok := errors.AsType[*Fault](err); ok && fault.Cause == NAT && stunErr != nil {
+		fault.Err = fmt.Errorf("%w; the public address could not be learnt: %w", fault.Err, stunErr)
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -68,16 +74,20 @@ func (d *dialer) dial(ctx context.Context, server netip.AddrPort) (opened, error
 	return o, nil
 }
 
-// public returns our end of a link as the server sees it.
-func (d *dialer) public(local netip.AddrPort) netip.AddrPort {
-	addr := local.Addr().Unmap()
+// public returns our end of a link as the server sees it. With an error it returns local, which is
+// still right for a server on the same network.
+func (d *dialer) public(ctx context.Context, local netip.Addr) (netip.Addr, error) {
 	switch {
-	case addr.Is4() && d.public4.IsValid():
-		addr = d.public4
-	case addr.Is6() && d.public6.IsValid():
-		addr = d.public6
+	case local.Is4() && d.public4.IsValid():
+		return d.public4, nil
+	case local.Is6() && d.public6.IsValid():
+		return d.public6, nil
 	}
-	return netip.AddrPortFrom(addr, local.Port())
+	learnt, err := publicip.Lookup(ctx, d.stun, local)
+	if err != nil {
+		return local, err
+	}
+	return learnt, nil
 }
 
 func exchange(conn net.Conn, send []byte, answerLen int) ([]byte, error) {

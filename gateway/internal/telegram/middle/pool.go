@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// MaxLinks is the most links to one DC, retired ones included.
+	// MaxLinks is the most links to one DC that take new clients.
 	MaxLinks = 16
 
 	// Patience is how long after a start, or after the loss of a DC's last link,
@@ -27,9 +27,9 @@ const (
 
 // Options configures a Pool.
 type Options struct {
-	// Enabled turns on the fetching of lists, and allows links.
+	// Enabled allows links, and the fetches that they need.
 	Enabled bool
-	// Eager opens links at once. Without it they wait for the first Find.
+	// Eager starts both at once. Without it they wait for the first Find.
 	Eager bool
 
 	// List, ListV6 and Secret are URLs or paths; "" is Telegram's own.
@@ -38,6 +38,7 @@ type Options struct {
 	StateDir             string           // holds the last good copies; "" keeps none
 
 	PublicIP, PublicIPv6 netip.Addr
+	STUN                 []string // servers that tell the public address where neither is set
 	Prefer               telegram.Family
 	Links                int // to each DC, 1 to MaxLinks
 }
@@ -53,7 +54,6 @@ type Carrier interface {
 // A Pool holds the links to all DCs.
 type Pool struct {
 	carrier Carrier
-	table   *telegram.Table
 	log     *slog.Logger
 	ctx     context.Context // the lifetime of the pool's goroutines
 	stop    context.CancelFunc
@@ -80,10 +80,9 @@ type view struct {
 	waitUntil time.Time // for the first list and secret
 }
 
-// NewPool returns a pool that does nothing until Configure. It keeps table's
-// addresses for the CDN fresh.
-func NewPool(carrier Carrier, table *telegram.Table, log *slog.Logger) *Pool {
-	p := &Pool{carrier: carrier, table: table, log: log, opts: new(Options), keepers: map[int]*keeper{}}
+// NewPool returns a pool that does nothing until Configure.
+func NewPool(carrier Carrier, log *slog.Logger) *Pool {
+	p := &Pool{carrier: carrier, log: log, opts: new(Options), keepers: map[int]*keeper{}}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	p.view.Store(new(view))
 	return p
@@ -123,10 +122,9 @@ func (p *Pool) Close() {
 	p.running.Wait()
 }
 
-// publish brings the keepers, the view and the DC table in line with the sources.
+// publish brings the keepers and the view in line with the sources.
 func (p *Pool) publish(wanted bool) {
 	list, fault := p.sources.merged(), p.sources.fault()
-	p.table.SetCDN(list.Servers[telegram.CDN])
 	v := &view{enabled: p.opts.Enabled, keepers: map[int]*keeper{}}
 	if wanted && fault == errStarting {
 		v.waitUntil = p.since.Add(Patience)

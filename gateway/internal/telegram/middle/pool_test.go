@@ -107,14 +107,13 @@ func TestADeadLinkIsReplaced(t *testing.T) {
 	r.waitLog("clients=7")
 }
 
-func TestLinksWaitForTheFirstTag(t *testing.T) {
+func TestFetchesAndLinksWaitForTheFirstTag(t *testing.T) {
 	s := newServer(t, manners{}).addr
 	r := newRig(t, listing(2, s)+listing(telegram.CDN, s))
 	r.opts.Eager = false
 	r.start()
-	eventually(t, "the list gives DC 203 its address", func() bool { return r.table.Route(-telegram.CDN).Addrs[0] == s })
-	if status := r.Status(); status.Wanted || len(r.held(true)) > 0 || r.kept(secret) != "" {
-		t.Errorf("without a tag: %+v", status)
+	if status := r.Status(); status.Wanted || r.feeds != [kinds]*feed{} {
+		t.Errorf("without a tag: %+v, and the feeds are %v", status, r.feeds)
 	}
 	r.Find(2)
 	r.waitLinks(4, s)

@@ -60,7 +60,7 @@ func (p *Pool) startFeeds(wanted bool) {
 			f.stop()
 		}
 		p.feeds[k], p.sources.errs[k] = nil, nil
-		if !p.opts.Enabled || p.opts.source(k) == "" || k == secret && !wanted {
+		if !wanted || p.opts.source(k) == "" {
 			p.sources.docs[k] = nil
 			continue
 		}
@@ -108,7 +108,7 @@ func (p *Pool) take(ctx context.Context, k kind, r reading, fallback *document) 
 	if p.sources.docs[k] == nil {
 		p.sources.docs[k] = fallback
 	}
-	if r.err != nil && p.sources.errs[k] == nil && p.sources.docs[k] != nil && p.wanted.Load() {
+	if r.err != nil && p.sources.errs[k] == nil && p.sources.docs[k] != nil {
 		p.log.Warn("using the last good copy of the "+about[k].name, "error", r.err)
 	}
 	p.sources.record(k, r)

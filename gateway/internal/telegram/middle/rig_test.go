@@ -20,7 +20,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/cbc"
 	"mmgate/gateway/internal/telegram/rpc"
 )
@@ -140,7 +139,7 @@ func newRig(t *testing.T, list string) *rig {
 	}}
 	r.put(r.opts.List, list)
 	r.put(r.opts.Secret, testSecret)
-	r.Pool = NewPool(r, telegram.NewTable(telegram.Options{}), slog.New(slog.NewTextHandler(r, nil)))
+	r.Pool = NewPool(r, slog.New(slog.NewTextHandler(r, nil)))
 	t.Cleanup(func() {
 		r.Close()
 		for l := range r.links {

@@ -124,5 +124,5 @@ func (s *sources) merged() rpc.List {
 
 // dialer needs a secret to be there.
 func (s *sources) dialer(o *Options) *dialer {
-	return &dialer{secret: s.docs[secret].raw, public4: o.PublicIP, public6: o.PublicIPv6, webSkew: s.skew, hasWebSkew: s.hasSkew}
+	return &dialer{secret: s.docs[secret].raw, public4: o.PublicIP, public6: o.PublicIPv6, stun: o.STUN, webSkew: s.skew, hasWebSkew: s.hasSkew}
 }

@@ -28,7 +28,7 @@ var cures = map[Cause]string{
 	Unreachable:   "let this host connect to the middle proxies in the server list, usually on TCP ports 8888 and 443",
 	Clock:         "set this host's clock, for example with timedatectl set-ntp true",
 	ClockOrSecret: "check that this host's clock is right to 30 s and that telegram.middle_secret is current",
-	NAT:           "set telegram.public_ip to this host's address as the internet sees it; a NAT that changes source ports cannot carry the tag",
+	NAT:           "allow outgoing UDP to the servers in stun, or set telegram.public_ip to this host's address as the internet sees it; a NAT that changes source ports cannot carry the tag",
 }
 
 // Causes lists every cause.

@@ -90,6 +90,17 @@ func (c *Client) Cut(why reason.Reason) {
 	})
 }
 
+// WithSocket runs f with the client's socket, on the loop that owns it. It does
+// nothing if the client has ended or is between loops. Any goroutine may call it.
+func (c *Client) WithSocket(f func(fd int)) {
+	h := c.at.Load()
+	h.loop.Post(func() {
+		if c.at.Load() == h && c.state != moving && c.state != gone {
+			f(c.fd)
+		}
+	})
+}
+
 // place finds a waiting client a link, on this loop or another.
 func (c *Client) place(route middle.Route) {
 	h := c.host
