@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"log/slog"
 	"math"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -45,6 +46,8 @@ type entrance struct {
 	proxies *gate.Set  // the senders of PROXY headers
 	allowed *gate.Set  // nil: everyone
 	access  *logs.Access
+
+	warnUntrusted sync.Once // of the first sender that go-mmproxy mode's default refuses
 
 	// These two pass from era to era.
 	tally   *tally.Listener

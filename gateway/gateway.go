@@ -23,6 +23,7 @@ import (
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/replay"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/tally"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
@@ -44,14 +45,15 @@ type Gateway struct {
 	shards  []*shard // one for each loop
 
 	// These outlive reloads. Without a state_dir there are no users, and the second group is nil.
-	sockets    *sockets
-	routing    *routing
-	pools      *upstream.Set
-	access     *logs.AccessSet
-	masks      *mask.Mask
-	maskBudget gate.Budget
-	telegram   *telegramSide
-	udp        *udpSide
+	sockets     *sockets
+	routing     *routing
+	pools       *upstream.Set
+	access      *logs.AccessSet
+	masks       *mask.Mask
+	clientClock skew.Tracker
+	maskBudget  gate.Budget
+	telegram    *telegramSide
+	udp         *udpSide
 
 	users    *users.Directory
 	resolver *resolver.Resolver

@@ -65,6 +65,9 @@ type Listener struct {
 	// HeaderOnly refuses every sender outside ProxyProtocol, instead of taking
 	// it for a client.
 	HeaderOnly bool
+	// OwnSenders adds this host's addresses, as they are at the time, to ProxyProtocol.
+	// go-mmproxy mode sets it when there is no -allowed-subnets.
+	OwnSenders bool
 	// SNI maps lower-case names and patterns ("*.example.org", ".example.org",
 	// "www.example.*") to pools.
 	SNI map[string]string
