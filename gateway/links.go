@@ -1,109 +1,165 @@
 package gateway
 
 import (
-	"net"
+	"context"
+	"errors"
+	"fmt"
 	"net/netip"
+	"sync/atomic"
+	"time"
 
+	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/doctor"
+	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/publicip"
 )
 
-// Links returns lines to print: the tg://proxy links of each user in the
-// config's [users.secrets], and a word of caution if their host is a guess.
+// Links returns lines to print: the tg://proxy links of each user in the config's [users.secrets],
+// and where their host came from. If the public address is unknown, one line says why instead.
+// It may wait a few seconds for STUN.
 func Links(cfg *Config) []string {
-	if !cfg.ServesMTProto() {
+	if !hasConfigLinks(cfg) {
 		return nil
 	}
-	var lines []string
-	host, guessed := publicHost(cfg)
+	entry := findEntry(context.Background(), cfg)
+	switch {
+	case entry.Host == "":
+		return []string{admin.NoLinks(entry)}
+	case entry.HostLearnt:
+		return append(linkLines(cfg, entry.Host), admin.LearntHost(entry))
+	case entry.HostGuessed:
+		return append(linkLines(cfg, entry.Host),
+			"If clients reach this host by another address than "+entry.Host+", set public_host under [mtproto].")
+	}
+	return linkLines(cfg, entry.Host)
+}
+
+// LocalLinks is Links for a trial. It asks nobody, and names a private address if the host has no other.
+func LocalLinks(cfg *Config) []string {
+	if !hasConfigLinks(cfg) {
+		return nil
+	}
+	local := linkListeners(cfg).Local()
+	if configuredHost(cfg) != "" || hostaddr.IsPublic(local) {
+		return Links(cfg)
+	}
+	return append(linkLines(cfg, local.String()), fmt.Sprintf(
+		"This is a local link: %v cannot be reached from the internet. For customers' links: mmgate user link NAME -c %s", local, cfg.Path))
+}
+
+// LinksMayWait reports whether Links may have to ask STUN.
+func LinksMayWait(cfg *Config) bool {
+	return hasConfigLinks(cfg) && len(cfg.STUN) > 0 && configuredHost(cfg) == "" && !hostaddr.IsPublic(linkListeners(cfg).Local())
+}
+
+func hasConfigLinks(cfg *Config) bool { return cfg.ServesMTProto() && len(cfg.Users.Secrets) > 0 }
+
+func linkLines(cfg *Config, host string) (lines []string) {
+	m := &cfg.MTProto
 	for _, user := range cfg.Users.Secrets {
-		for _, link := range linksFor(cfg, host, mtproto.Secret(user.Secret)) {
+		for _, mode := range linkModes(m.Modes) {
+			link := mtproto.Link{Host: host, Port: int(m.PublicPort), Secret: mtproto.Secret(user.Secret), Mode: mode, Domain: m.Domain}
 			lines = append(lines, user.Name+": "+link.URL())
 		}
-	}
-	if guessed && len(lines) > 0 {
-		lines = append(lines, "If clients reach this host by another address than "+host+", set public_host under [mtproto].")
 	}
 	return lines
 }
 
-// linkEntry is all of a link but the secret.
-func linkEntry(cfg *Config) admin.Entry {
-	m := &cfg.MTProto
-	entry := admin.Entry{Port: int(m.PublicPort), Modes: []string{}, Domain: m.Domain, OldDomains: m.Domains}
-	if cfg.ServesMTProto() {
-		entry.Host, entry.HostGuessed = publicHost(cfg)
-		for _, link := range linksFor(cfg, entry.Host, [16]byte{}) {
-			entry.Modes = append(entry.Modes, link.Mode.String())
+// linkModes returns the modes that are served, the best disguise first.
+func linkModes(served config.Modes) (modes []mtproto.Mode) {
+	for _, mode := range []mtproto.Mode{mtproto.TLS, mtproto.Secure, mtproto.Classic} {
+		if modesOf(served).Has(mode) {
+			modes = append(modes, mode)
 		}
+	}
+	return modes
+}
+
+// linkEntry is findEntry for the API, which asks once for each user of a long list.
+func linkEntry(cfg *Config) admin.Entry {
+	type found struct {
+		entry api.Entry
+		at    time.Time
+	}
+	var last atomic.Pointer[found]
+	return func(ctx context.Context) api.Entry {
+		if f := last.Load(); f != nil && time.Since(f.at) < time.Second {
+			return f.entry
+		}
+		entry := findEntry(ctx, cfg)
+		if entry.Host != "" {
+			last.Store(&found{entry, time.Now()})
+		}
+		return entry
+	}
+}
+
+// findEntry returns all of a link but the secret. Without a host it has no modes either, so that
+// no edge of a fleet, of whatever release, makes a link from it.
+func findEntry(ctx context.Context, cfg *Config) api.Entry {
+	m := &cfg.MTProto
+	entry := api.Entry{Port: int(m.PublicPort), Modes: []string{}, Domain: m.Domain, OldDomains: m.Domains}
+	if !cfg.ServesMTProto() {
+		return entry
+	}
+	if entry.Host = configuredHost(cfg); entry.Host == "" {
+		ip, learnt, err := publicAddress(ctx, cfg)
+		entry.HostGuessed, entry.HostLearnt = true, learnt
+		if err != nil {
+			entry.HostError = err.Error()
+			return entry
+		}
+		entry.Host = ip.String()
+	}
+	for _, mode := range linkModes(m.Modes) {
+		entry.Modes = append(entry.Modes, mode.String())
 	}
 	return entry
 }
 
-// linksFor returns a secret's link in each mode that is served, the best disguise first.
-func linksFor(cfg *Config, host string, secret mtproto.Secret) []mtproto.Link {
-	m := &cfg.MTProto
-	var links []mtproto.Link
-	add := func(served bool, mode mtproto.Mode) {
-		if served {
-			links = append(links, mtproto.Link{Host: host, Port: int(m.PublicPort), Secret: secret, Mode: mode, Domain: m.Domain})
-		}
+func configuredHost(cfg *Config) string {
+	if ip := cfg.Telegram.PublicIP; cfg.MTProto.PublicHost == "" && ip.IsValid() {
+		return ip.String()
 	}
-	add(m.Modes.TLS, mtproto.TLS)
-	add(m.Modes.Secure, mtproto.Secure)
-	add(m.Modes.Classic, mtproto.Classic)
-	return links
+	return cfg.MTProto.PublicHost
 }
 
-// publicHost returns the host that goes into links. It asks no outside service,
-// so behind NAT a guess is wrong.
-func publicHost(cfg *Config) (host string, guessed bool) {
-	if cfg.MTProto.PublicHost != "" {
-		return cfg.MTProto.PublicHost, false
+func publicAddress(ctx context.Context, cfg *Config) (ip netip.Addr, learnt bool, err error) {
+	listening := linkListeners(cfg)
+	if len(listening) == 0 {
+		return ip, false, errors.New("clients come through a load balancer, whose address this host does not know")
 	}
-	if ip := cfg.Telegram.PublicIP; ip.IsValid() {
-		return ip.String(), false
-	}
-	var bound netip.Addr
+	return listening.Public(ctx, cfg.STUN, cfg.Telegram.PublicIPv6)
+}
+
+// linkListeners returns the MTProto listeners that take clients directly on the port that links lead to.
+func linkListeners(cfg *Config) (listening publicip.Listening) {
+	var port uint16
 	for i := range cfg.Listeners {
-		if l := &cfg.Listeners[i]; l.Protocol == config.ProtocolMTProto {
-			bound = l.Addr.IP
-			break
+		l := &cfg.Listeners[i]
+		if l.Protocol != config.ProtocolMTProto {
+			continue
+		}
+		if port == 0 || l.Addr.Port == cfg.MTProto.PublicPort && port != l.Addr.Port {
+			port, listening = l.Addr.Port, nil
+		}
+		if l.Addr.Port == port && !l.HeaderOnly {
+			listening = append(listening, l.Addr.IP)
 		}
 	}
-	if !bound.IsValid() || bound.IsUnspecified() {
-		bound = likeliestAddress(ownAddresses(), bound)
-	}
-	return bound.String(), true
+	return listening
 }
 
-func ownAddresses() []netip.Addr {
-	var own []netip.Addr
-	addrs, _ := net.InterfaceAddrs() // with none, the guess is loopback
-	for _, addr := range addrs {
-		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-			own = append(own, prefix.Addr())
-		}
-	}
-	return own
+func checkLinkHost(ctx context.Context, cfg *Config) []Finding {
+	return doctor.LinkEntry(findEntry(ctx, cfg))
 }
 
-// likeliestAddress picks, of those that a wildcard covers, a public address
-// before a private one and IPv4 before IPv6. An invalid wildcard covers both families.
-func likeliestAddress(own []netip.Addr, wildcard netip.Addr) netip.Addr {
-	for _, private := range []bool{false, true} {
-		for _, is4 := range []bool{true, false} {
-			for _, ip := range own {
-				covered := !wildcard.IsValid() || wildcard.Is4() == is4
-				if covered && ip.IsGlobalUnicast() && ip.IsPrivate() == private && ip.Is4() == is4 {
-					return ip
-				}
-			}
-		}
+func publicHost(cfg *Config) (string, bool) {
+	if host := configuredHost(cfg); host != "" {
+		return host, false
 	}
-	if wildcard.Is6() {
-		return netip.IPv6Loopback()
-	}
-	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	return linkListeners(cfg).Local().String(), true
 }

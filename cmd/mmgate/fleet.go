@@ -51,6 +51,9 @@ func printFleet(cmd *cobra.Command, fleet api.Fleet) error {
 		}
 		if edge.Entry != nil && edge.Entry.Host != "" {
 			address = net.JoinHostPort(edge.Entry.Host, strconv.Itoa(edge.Entry.Port))
+			if edge.Entry.HostLearnt {
+				address += " (learnt)"
+			}
 		}
 		if edge.Alive {
 			state = "up"

@@ -25,6 +25,7 @@ for open connections, for drain_timeout at most; a second one ends the wait.`,
 		Args: cobra.NoArgs,
 	}
 	links := cmd.Flags().Bool("links", false, "print the links of the users in [users.secrets]; they hold the secrets")
+	local := cmd.Flags().Bool("local-links", false, "like --links, for a trial: ask no STUN server, and name a private address if need be")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		signals := catchSignals()
 		cfg, err := loadConfig(cmd)
@@ -33,13 +34,22 @@ for open connections, for drain_timeout at most; a second one ends the wait.`,
 		}
 		return serve(cfg, signals, cmd.ErrOrStderr(), func(g *gateway.Gateway) {
 			lines := g.Summary()
-			if *links {
+			switch {
+			case *local:
+				lines = append(lines, gateway.LocalLinks(cfg)...)
+			case *links && gateway.LinksMayWait(cfg):
+				defer func() { go printLinks(cmd.OutOrStdout(), cfg) }() // after "ready", which STUN must not delay
+			case *links:
 				lines = append(lines, gateway.Links(cfg)...)
 			}
 			report(cmd.OutOrStdout(), "", strings.Join(append(lines, "ready"), "\n"))
 		})
 	}
 	return cmd
+}
+
+func printLinks(out io.Writer, cfg *gateway.Config) {
+	report(out, "", strings.Join(gateway.Links(cfg), "\n"))
 }
 
 // signals holds what has arrived and not yet been acted on.

@@ -70,10 +70,15 @@ func (o linkOptions) choose(edges []api.EdgeLinks) ([]api.EdgeLinks, error) {
 			return nil, fmt.Errorf("this user has no link to an edge %q; mmgate fleet status lists the edges", o.edge)
 		}
 	}
-	if edges = slices.DeleteFunc(edges, func(e api.EdgeLinks) bool { return len(allLinks(e.Links)) == 0 }); len(edges) == 0 {
-		return nil, errors.New(`there is no link, since no listener has protocol = "mtproto"`)
+	wantsHost := slices.ContainsFunc(edges, func(e api.EdgeLinks) bool { return e.HostGuessed })
+	edges = slices.DeleteFunc(edges, func(e api.EdgeLinks) bool { return len(allLinks(e.Links)) == 0 })
+	switch {
+	case len(edges) > 0:
+		return edges, nil
+	case wantsHost: // the API's warning has said why
+		return nil, errors.New("there is no link that customers could use")
 	}
-	return edges, nil
+	return nil, errors.New(`there is no link, since no listener has protocol = "mtproto"`)
 }
 
 func (o linkOptions) links(edge api.EdgeLinks) []string {
@@ -102,7 +107,10 @@ func (o linkOptions) print(cmd *cobra.Command, edges []api.EdgeLinks) error {
 		}
 		report(&text, "", strings.Join(links, "\n"))
 	}
-	if slices.ContainsFunc(edges, func(e api.EdgeLinks) bool { return e.HostGuessed }) {
+	switch {
+	case slices.ContainsFunc(edges, func(e api.EdgeLinks) bool { return e.HostLearnt }):
+		report(cmd.ErrOrStderr(), "note: ", "the server's address was learnt by STUN; if clients use another, set mtproto.public_host")
+	case slices.ContainsFunc(edges, func(e api.EdgeLinks) bool { return e.HostGuessed }):
 		report(cmd.ErrOrStderr(), "note: ", "the server's address is a guess; if it is wrong, set mtproto.public_host")
 	}
 	_, err := io.WriteString(cmd.OutOrStdout(), text.String())

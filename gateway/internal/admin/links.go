@@ -2,25 +2,70 @@ package admin
 
 import (
 	"cmp"
+	"context"
+	"net/netip"
 	"slices"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/mtproto"
 )
 
-// Entry says how clients reach this gateway.
-type Entry = api.Entry
+// Entry says how clients reach this gateway. It may wait for STUN, until ctx ends.
+type Entry func(ctx context.Context) api.Entry
 
-// ownLinks returns a secret's links to this gateway.
-func (s *Server) ownLinks(secret mtproto.Secret) api.Links {
-	return links(s.settings.Load().Entry, secret)
+func (s *Server) entry(ctx context.Context) api.Entry {
+	if find := s.settings.Load().Entry; find != nil {
+		return find(ctx)
+	}
+	return api.Entry{Modes: []string{}}
 }
 
 // knownEntry never waits.
-func (s *Server) knownEntry() *api.Entry { return &s.settings.Load().Entry }
+func (s *Server) knownEntry() *api.Entry {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return new(s.entry(ended))
+}
 
-// warnOfLinkHost says where the links' host came from, if the operator has to check it.
-func (s *Server) warnOfLinkHost(*Request) {}
+// ownLinks returns a secret's links to this gateway.
+func (s *Server) ownLinks(secret mtproto.Secret) api.Links {
+	return links(s.entry(context.Background()), secret)
+}
+
+// warnOfLinkHost says why an answer has no links, or that their host was learnt.
+func (s *Server) warnOfLinkHost(r *Request) {
+	switch entry := s.entry(r.Context()); {
+	case entry.HostError != "":
+		r.Warnf("%s", NoLinks(entry))
+	case entry.HostLearnt:
+		r.Warnf("%s", LearntHost(entry))
+	}
+}
+
+// NoLinks explains an entry that has no host.
+func NoLinks(entry api.Entry) string {
+	return "no link can be made, since the public address is unknown: " + entry.HostError +
+		". Name it with mmgate init --host HOST, or set public_host under [mtproto]"
+}
+
+// LearntHost explains an entry whose host came from STUN.
+func LearntHost(entry api.Entry) string {
+	return "the address " + entry.Host + " was learnt by STUN; if clients reach this host by another, set public_host under [mtproto]"
+}
+
+// reachable rules out the private address that an edge of an older release may have guessed.
+func reachable(entry api.Entry) bool {
+	ip, err := netip.ParseAddr(entry.Host)
+	return !entry.HostGuessed || err == nil && hostaddr.IsPublic(ip)
+}
+
+func edgeLinks(edge string, alive bool, entry api.Entry, secret mtproto.Secret) api.EdgeLinks {
+	if !reachable(entry) {
+		entry.Modes = nil
+	}
+	return api.EdgeLinks{Edge: edge, Alive: alive, HostGuessed: entry.HostGuessed, HostLearnt: entry.HostLearnt, Links: links(entry, secret)}
+}
 
 func links(entry api.Entry, secret mtproto.Secret) api.Links {
 	url := func(mode mtproto.Mode, domain string) string {
@@ -47,8 +92,11 @@ func (s *Server) userLinks(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := s.settings.Load()
-	all := []api.EdgeLinks{{Edge: own.Edge, Alive: s.opts.Gateway != nil, HostGuessed: own.Entry.HostGuessed, Links: links(own.Entry, v.Secret)}}
+	own, entry := s.settings.Load(), s.entry(r.Context())
+	if entry.HostError != "" {
+		r.Warnf("%s", NoLinks(entry))
+	}
+	all := []api.EdgeLinks{edgeLinks(own.Edge, s.opts.Gateway != nil, entry, v.Secret)}
 	if own.Edge == "" {
 		return all, nil
 	}
@@ -61,9 +109,13 @@ func (s *Server) userLinks(r *Request) (any, error) {
 		r.Warnf("the other edges' links are missing: %v", err)
 	}
 	for _, edge := range edges {
-		if !edge.Self && edge.Entry != nil {
-			all = append(all, api.EdgeLinks{Edge: edge.Name, Alive: edge.Alive, HostGuessed: edge.Entry.HostGuessed, Links: links(*edge.Entry, v.Secret)})
+		if edge.Self || edge.Entry == nil {
+			continue
 		}
+		if !reachable(*edge.Entry) {
+			r.Warnf("there is no link to edge %q, since its public address is unknown; set its mtproto.public_host", edge.Name)
+		}
+		all = append(all, edgeLinks(edge.Name, edge.Alive, *edge.Entry, v.Secret))
 	}
 	return all, nil
 }
