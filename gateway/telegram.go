@@ -2,13 +2,16 @@ package gateway
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
 
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/ctr"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/cbc"
 	"mmgate/gateway/internal/telegram/middle"
 	"mmgate/gateway/internal/telegram/tagged"
 )
@@ -37,6 +40,9 @@ func newTelegramSide(loops []*relay.Loop, log *slog.Logger) *telegramSide {
 	t.links = middle.NewPool(t.carrier, log)
 	t.carrier.Finder = t.links
 	t.settings.Store(new(telegramSettings))
+	if err := errors.Join(ctr.SelfTestError(), cbc.SelfTestError()); err != nil {
+		log.Warn("a slower cipher is in use; please report this, with the CPU's model", "error", err)
+	}
 	return t
 }
 

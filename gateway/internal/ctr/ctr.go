@@ -13,7 +13,7 @@ import (
 
 const blockLen = 16
 
-// kernel is an implementation. A CPU can run every kernel up to best.
+// kernel is an implementation. A CPU can run every kernel up to supported.
 type kernel uint8
 
 const portable kernel = 0

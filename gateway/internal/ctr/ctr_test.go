@@ -20,7 +20,7 @@ func standard(key [32]byte, iv [16]byte) cipher.Stream {
 // check passes pieces of the given lengths through every kernel: in place, to another slice, or skipped.
 func check(t *testing.T, key [32]byte, iv [16]byte, lengths []int) {
 	t.Helper()
-	for k := range best + 1 {
+	for k := range supported + 1 {
 		s, oracle := New(key, iv), standard(key, iv)
 		for i, n := range lengths {
 			src, want := make([]byte, n), make([]byte, n)
@@ -84,7 +84,7 @@ func TestStaysInsideItsSlices(t *testing.T) {
 	if err := unix.Mprotect(usable, unix.PROT_READ|unix.PROT_WRITE); err != nil {
 		t.Fatal(err)
 	}
-	for k := range best + 1 {
+	for k := range supported + 1 {
 		for n := 1; n < 600; n++ {
 			there, back := New([32]byte{4}, [16]byte{}), New([32]byte{4}, [16]byte{})
 			there.xor(k, usable[:n], usable[page-n:])
@@ -97,7 +97,7 @@ func TestStaysInsideItsSlices(t *testing.T) {
 }
 
 func TestNoAllocs(t *testing.T) {
-	for k := portable + 1; k <= best; k++ {
+	for k := portable + 1; k <= supported; k++ {
 		allocs := testing.AllocsPerRun(100, func() {
 			var b [1000]byte
 			s := New([32]byte{5}, [16]byte{})
@@ -130,7 +130,7 @@ func BenchmarkXOR(b *testing.B) {
 				stream.XORKeyStream(data, data)
 			}
 		})
-		for k := range best + 1 {
+		for k := range supported + 1 {
 			b.Run(fmt.Sprintf("%d/kernel%d", n, k), func(b *testing.B) {
 				var s Stream
 				for b.SetBytes(int64(n)); b.Loop(); {

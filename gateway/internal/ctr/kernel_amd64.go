@@ -9,7 +9,8 @@ const (
 	vaes
 )
 
-var best = func() kernel {
+// supported is the last kernel that this CPU has the instructions for.
+var supported = func() kernel {
 	const hasVAES = 1 << 9 // package cpu reports it only beside AVX-512
 	switch {
 	case !cpu.X86.HasAES || !cpu.X86.HasSSE41:

@@ -6,7 +6,8 @@ import "golang.org/x/sys/cpu"
 
 const armv8 = portable + 1
 
-var best = func() kernel {
+// supported is the last kernel that this CPU has the instructions for.
+var supported = func() kernel {
 	if cpu.ARM64.HasAES {
 		return armv8
 	}

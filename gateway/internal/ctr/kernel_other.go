@@ -2,6 +2,6 @@
 
 package ctr
 
-const best = portable
+const supported = portable
 
 func (s *Stream) xor(_ kernel, dst, src []byte) { s.xorPortable(dst, src) }

@@ -4,7 +4,8 @@ package cbc
 
 import "golang.org/x/sys/cpu"
 
-var best = func() kernel {
+// supported is the last kernel that this CPU has the instructions for.
+var supported = func() kernel {
 	switch {
 	case !cpu.X86.HasAES || !cpu.X86.HasAVX:
 		return portable

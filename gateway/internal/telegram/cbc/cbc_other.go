@@ -2,7 +2,7 @@
 
 package cbc
 
-const best = portable
+const supported = portable
 
 const noKernel = "cbc: only the portable kernel is built"
 

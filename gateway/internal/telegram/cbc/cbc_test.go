@@ -25,7 +25,7 @@ func sample(src *rand.ChaCha8, blocks int) (key [32]byte, iv [16]byte, plain, se
 
 func TestDecryptMatchesStandardLibrary(t *testing.T) {
 	src := rand.NewChaCha8([32]byte{1})
-	for k := portable; k <= best; k++ {
+	for k := portable; k <= supported; k++ {
 		for blocks := range 70 {
 			key, iv, plain, b := sample(src, blocks)
 			d := Decrypter{newChain(k, key, iv, true)}
@@ -40,7 +40,7 @@ func TestDecryptMatchesStandardLibrary(t *testing.T) {
 
 func TestEncryptAllMatchesStandardLibrary(t *testing.T) {
 	src := rand.NewChaCha8([32]byte{2})
-	for k := portable; k <= best; k++ {
+	for k := portable; k <= supported; k++ {
 		for lanes := 1; lanes <= Lanes; lanes++ {
 			var jobs []Job
 			var got, want [][]byte
@@ -61,7 +61,7 @@ func TestEncryptAllMatchesStandardLibrary(t *testing.T) {
 }
 
 func BenchmarkDecrypt(b *testing.B) {
-	for k := portable; k <= best; k++ {
+	for k := portable; k <= supported; k++ {
 		b.Run(kernelNames[k], func(b *testing.B) {
 			d, buf := Decrypter{newChain(k, [32]byte{}, [16]byte{}, true)}, make([]byte, 64<<10)
 			b.SetBytes(int64(len(buf)))
