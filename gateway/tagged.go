@@ -36,6 +36,9 @@ func (s *session) Placed() { s.dropSetup() }
 
 // Done implements tagged.Owner.
 func (s *session) Done(why reason.Reason) {
+	if why != reason.None && s.why == reason.None { // a cut that came from elsewhere was noted there
+		s.lease.Account().Refuse(why, s.client.Addr(), "")
+	}
 	s.blame(why)
 	s.finish()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"testing"
 
 	"mmgate/test/internal/fakemiddle"
@@ -77,6 +78,9 @@ func TestAClientThatStopsReadingSuffersAlone(t *testing.T) {
 
 	lab.Check(t, slow.AskDownload(20<<20))
 	w.WaitRefused(1, "slow_client")
+	if why := w.Cmd("user", "why", "alice"); !strings.Contains(why, "read too slowly") {
+		t.Errorf("user why does not show the cut:\n%s", why)
+	}
 	testbed.WantCut(w.T, slow.Conn)
 	lab.Check(t, other.Download(1<<20))
 	w.WaitMetric(0, "mmgate_tagged_held_bytes")

@@ -30,6 +30,8 @@ type Options struct {
 	Skew    time.Duration // how far its clock is ahead
 	Lenient bool          // answer a nonce whatever its time and secret
 	CRC32   bool          // turn down CRC32C
+
+	CloseIdle time.Duration // close a link that has had no client for this long, pings or not
 }
 
 // A Visit is one client, as its first request describes it.
@@ -49,14 +51,16 @@ type Server struct {
 	*fake.Server
 	t testing.TB
 
-	mu      sync.Mutex
-	opts    Options
-	links   map[*link]bool
-	peak    int
-	visits  []*Visit
-	present int
-	pongs   int
-	thawed  chan struct{} // not nil while frozen
+	mu         sync.Mutex
+	opts       Options
+	links      map[*link]bool
+	peak       int
+	visits     []*Visit
+	present    int
+	pongs      int
+	opened     int
+	closedIdle int
+	thawed     chan struct{} // not nil while frozen
 }
 
 // New serves ln until the test ends.
@@ -95,6 +99,12 @@ func (s *Server) Set(o Options) { s.update(func() { s.opts = o }) }
 
 // Links returns how many links are past their handshake.
 func (s *Server) Links() int { return locked(s, func() int { return len(s.links) }) }
+
+// OpenedLinks returns how many links have passed their handshake so far.
+func (s *Server) OpenedLinks() int { return locked(s, func() int { return s.opened }) }
+
+// ClosedIdle returns how many links were closed for Options.CloseIdle.
+func (s *Server) ClosedIdle() int { return locked(s, func() int { return s.closedIdle }) }
 
 // PeakLinks returns the most that Links has been.
 func (s *Server) PeakLinks() int { return locked(s, func() int { return s.peak }) }

@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 	"net"
 	"net/netip"
+	"os"
+	"time"
 
 	"mmgate/test/internal/mt"
 )
@@ -37,16 +39,24 @@ var pingID = []byte("ping id.")
 
 func (s *Server) serve(conn net.Conn) {
 	l := &link{conn: conn, table: crc32.IEEETable, inSeq: -2, outSeq: -2, clients: map[uint64]*Visit{}}
-	if !l.open(locked(s, func() Options { return s.opts })) {
+	opts := locked(s, func() Options { return s.opts })
+	if !l.open(opts) {
 		return
 	}
-	s.update(func() { s.links[l], s.peak = true, max(s.peak, len(s.links)+1) })
+	s.update(func() { s.links[l], s.peak, s.opened = true, max(s.peak, len(s.links)+1), s.opened+1 })
 	defer s.update(func() {
 		delete(s.links, l)
 		s.present -= len(l.clients)
 	})
-	for {
+	for hadClients := true; ; {
+		if has := len(l.clients) > 0; opts.CloseIdle > 0 && has != hadClients {
+			hadClients = has
+			_ = conn.SetReadDeadline(map[bool]time.Time{false: time.Now().Add(opts.CloseIdle)}[has]) // a failure shows in recv
+		}
 		message, err := l.recv()
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			s.update(func() { s.closedIdle++ })
+		}
 		if thawed := locked(s, func() chan struct{} { return s.thawed }); thawed != nil {
 			<-thawed
 		}

@@ -24,15 +24,16 @@ type keeper struct {
 	waitUntil atomic.Int64 // since started
 
 	// guarded by pool.mu
-	servers   []netip.AddrPort // none: the DC is not wanted
-	suspects  map[netip.AddrPort]time.Time
-	links     [MaxLinks]*Link
-	fault     *Fault // why there is no link, if there is none
-	diedYoung bool
+	servers    []netip.AddrPort // none: the DC is not wanted
+	suspects   map[netip.AddrPort]time.Time
+	idleLimits idleLimits
+	links      [MaxLinks]*Link // those that take new clients; a retired one is the Carrier's alone
+	fault      *Fault          // why there is no link, if there is none
+	diedYoung  bool
 }
 
 func (p *Pool) startKeeper(dc int) *keeper {
-	k := &keeper{pool: p, dc: dc, wake: make(chan struct{}, 1), suspects: map[netip.AddrPort]time.Time{}}
+	k := &keeper{pool: p, dc: dc, wake: make(chan struct{}, 1), suspects: map[netip.AddrPort]time.Time{}, idleLimits: idleLimits{}}
 	p.running.Go(k.run)
 	return k
 }
@@ -46,6 +47,7 @@ func (k *keeper) setServers(servers []netip.AddrPort) {
 	}
 	k.servers = servers
 	maps.DeleteFunc(k.suspects, func(s netip.AddrPort, _ time.Time) bool { return !slices.Contains(servers, s) })
+	maps.DeleteFunc(k.idleLimits, func(s netip.AddrPort, _ idleLimit) bool { return !slices.Contains(servers, s) })
 	signal(k.wake)
 }
 
@@ -58,7 +60,7 @@ func (k *keeper) expectLink() {
 func (k *keeper) publish() {
 	var slots uint32
 	for i, l := range k.links {
-		if l != nil && !l.retired {
+		if l != nil {
 			slots |= 1 << i
 		}
 	}
@@ -116,44 +118,32 @@ func (k *keeper) plan() (p plan, needed bool) {
 	pool := k.pool
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
-	if k.servers == nil && k.links == [MaxLinks]*Link{} {
+	p.slots = k.prune()
+	if k.servers == nil {
 		delete(pool.keepers, k.dc)
 		return p, false
 	}
-	free, active := k.prune()
-	if k.servers != nil {
-		p.slots = free[:min(len(free), pool.opts.Links-active)]
-		p.dialer = pool.sources.dialer(pool.opts)
-		p.failing = k.fault != errStarting
-	}
+	p.dialer = pool.sources.dialer(pool.opts)
+	p.failing = k.fault != errStarting
 	p.diedYoung, k.diedYoung = k.diedYoung, false
 	return p, true
 }
 
-// prune retires the links that are not wanted. It returns the empty slots, and
-// the number of links that stay.
-func (k *keeper) prune() (free []int, active int) {
-	var unwanted []*Link
-	for i, l := range k.links {
-		switch {
-		case l == nil:
-			free = append(free, i)
-		case l.retired:
-		case active < k.pool.opts.Links && slices.Contains(k.servers, l.Server):
-			active++
-		default:
-			unwanted = append(unwanted, l)
+// prune retires the links that are not wanted, and returns the slots to dial: those that are
+// empty, and those whose link has been idle for too long.
+func (k *keeper) prune() (slots []int) {
+	for slot, l := range k.links {
+		wanted := k.servers != nil && slot < k.pool.opts.Links
+		if l != nil && (!wanted || !slices.Contains(k.servers, l.Server)) {
+			k.pool.carrier.Retire(l)
+			k.links[slot], l = nil, nil
+		}
+		if wanted && (l == nil || l.stale) {
+			slots = append(slots, slot)
 		}
 	}
-	if k.servers != nil && active == 0 && free == nil && unwanted != nil {
-		unwanted, active = unwanted[1:], 1 // with every slot taken, an unlisted server is better than none
-	}
-	for _, l := range unwanted {
-		l.retired = true
-		k.pool.carrier.Retire(l)
-	}
 	k.publish()
-	return free, active
+	return slots
 }
 
 // fill dials the plan's slots side by side, and reports whether all came up.

@@ -1,6 +1,7 @@
 package middle
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -21,7 +22,7 @@ type Link struct {
 	Crypto
 	FD     int
 	DC     int
-	Slot   int // below MaxLinks, and unique among the DC's links
+	Slot   int // below MaxLinks, and unique among the DC's links that take new clients
 	Server netip.AddrPort
 	Public netip.Addr // our address as the server sees it
 	NAT    bool       // Public is not the socket's own address
@@ -30,22 +31,38 @@ type Link struct {
 	// many clients that cut.
 	Ended func(err error, clients int)
 
-	born    time.Time
-	retired bool
+	// Idle asks for a replacement. The Carrier calls it once the link has had no clients for
+	// MaxIdle, and goes on using the link until it is retired. A MaxIdle of zero means never.
+	Idle    func()
+	MaxIdle time.Duration
+
+	born  time.Time
+	stale bool // Idle was called
 }
 
 func (k *keeper) ended(l *Link, err error, clients int) {
 	k.pool.mu.Lock()
 	defer k.pool.mu.Unlock()
-	k.links[l.Slot] = nil
+	if k.links[l.Slot] == l {
+		k.links[l.Slot] = nil
+	}
 	if err != nil && clients > 0 {
 		k.pool.log.Warn("a middle proxy link died, and its clients will reconnect",
 			"dc", l.DC, "server", l.Server.String(), "clients", clients, "error", err)
 	}
-	if err != nil && time.Since(l.born) < youth {
+	if closed, ok := errors.AsType[IdleCloseError](err); ok && closed.Idle >= minIdleClose {
+		k.idleLimits.learn(l.Server, closed.Idle)
+	} else if err != nil && time.Since(l.born) < youth {
 		k.suspects[l.Server], k.diedYoung = time.Now(), true
 	}
 	k.publish()
+	signal(k.wake)
+}
+
+func (k *keeper) replace(l *Link) {
+	k.pool.mu.Lock()
+	defer k.pool.mu.Unlock()
+	l.stale = true
 	signal(k.wake)
 }
 
@@ -80,6 +97,7 @@ func (k *keeper) open(d *dialer, slot int) error {
 	}
 	l := &Link{Crypto: conn.Crypto, DC: k.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, born: time.Now()}
 	l.Ended = func(err error, clients int) { k.ended(l, err, clients) }
+	l.Idle = func() { k.replace(l) }
 	if l.FD, err = telegram.Detach(conn.TCPConn); err != nil {
 		return fmt.Errorf("take over the link to %v: %w", server, err)
 	}
@@ -88,8 +106,12 @@ func (k *keeper) open(d *dialer, slot int) error {
 	for _, loser := range order[:slices.Index(order, server)] {
 		k.suspects[loser] = time.Now()
 	}
-	k.links[slot], k.fault = l, errStarting
+	l.MaxIdle = k.idleLimits.maxIdle(server)
 	pool.carrier.Adopt(l)
+	if old := k.links[slot]; old != nil {
+		pool.carrier.Retire(old) // after Adopt, so that the slot is never without a link
+	}
+	k.links[slot], k.fault = l, errStarting
 	k.publish()
 	pool.report()
 	return nil

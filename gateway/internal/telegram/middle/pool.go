@@ -68,7 +68,7 @@ type Pool struct {
 	since    time.Time
 	sources  sources
 	feeds    [kinds]*feed
-	keepers  map[int]*keeper // also for DCs that have left the list, while they have links
+	keepers  map[int]*keeper
 	logged   Cause
 }
 

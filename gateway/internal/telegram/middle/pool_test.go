@@ -134,26 +134,60 @@ func TestAReloadKeepsLinksAndRetiresTheSurplus(t *testing.T) {
 	}
 }
 
-// Retired links keep their slots for as long as they have clients.
-func TestListChangesNeverMakeMoreThanMaxLinksNorLeaveNone(t *testing.T) {
-	a, b, c := newServer(t, manners{}).addr, newServer(t, manners{}).addr, newServer(t, manners{}).addr
-	r := newRig(t, listing(2, a))
+// The rig never ends a retired link, as if its clients stayed.
+func TestRetiredLinksDoNotCount(t *testing.T) {
+	r := newRig(t, "")
 	r.opts.Links = MaxLinks
-	r.start().waitLinks(MaxLinks, a)
-	moveTo := func(s netip.AddrPort) {
+	for range 3 {
+		s := newServer(t, manners{}).addr
 		r.put(r.opts.List, listing(2, s))
-		r.start()
+		r.start().waitLinks(MaxLinks, s)
 	}
-	moveTo(b)
-	r.waitLinks(1, a)
-	for _, l := range r.held(false)[:3] {
+	retired := r.held(false)
+	for _, l := range retired {
 		r.end(l, nil, 0)
 	}
-	r.waitLinks(3, b)
-	moveTo(c)
-	r.waitLinks(1, b)
-	if n := len(r.held(false)); n != MaxLinks-1 || r.Find(2).Slots == 0 {
-		t.Errorf("%d links are retired, and the route is %+v", n, r.Find(2))
+	if got := r.Find(2); len(retired) != 2*MaxLinks || got.Slots != 1<<MaxLinks-1 {
+		t.Errorf("after %d retired links have ended, the route is %+v", len(retired), got)
+	}
+}
+
+func TestAnIdleLinkServesUntilItsReplacementIsUp(t *testing.T) {
+	s := newServer(t, manners{})
+	r := newRig(t, listing(2, s.addr)).start()
+	old := r.waitLinks(2, s.addr)[0]
+	s.manners.Store(&manners{hangsUp: true})
+	old.Idle()
+	eventually(t, "a dial fails", func() bool {
+		r.Pool.mu.Lock()
+		defer r.Pool.mu.Unlock()
+		return r.keepers[2].fault != errStarting
+	})
+	if got := r.Find(2); got.Slots != 0b11 || len(r.held(false)) > 0 {
+		t.Errorf("with no replacement, the route is %+v", got)
+	}
+	s.manners.Store(new(manners))
+	eventually(t, "the idle link is retired", func() bool { return slices.Equal(r.held(false), []*Link{old}) })
+	r.waitLinks(2, s.addr)
+	if log := r.logText(); strings.Contains(log, "WARN") {
+		t.Error(log)
+	}
+}
+
+func TestAServerThatClosesIdleLinksEarlyGetsThemReplacedEarlier(t *testing.T) {
+	const closesAfter = 3 * time.Second
+	s := newServer(t, manners{}).addr
+	r := newRig(t, listing(2, s)).start()
+	for _, l := range r.waitLinks(2, s) {
+		if l.MaxIdle <= closesAfter || l.MaxIdle > defaultMaxIdle {
+			t.Errorf("at first a link may be idle for %v", l.MaxIdle)
+		}
+		r.end(l, IdleCloseError{closesAfter}, 0)
+	}
+	for _, l := range r.waitLinks(2, s) {
+		if l.MaxIdle <= 0 || l.MaxIdle >= closesAfter {
+			t.Errorf("a replacement may be idle for %v", l.MaxIdle)
+		}
 	}
 }
 

@@ -6,7 +6,7 @@
 // so that a client that stops halfway holds up nobody.
 //
 // The protocol has no flow control for a single client. So a full link stops us
-// reading from its clients, and a client that lets too much pile up is cut.
+// reading from its clients, and memory.go bounds what waits for slow ones.
 package tagged
 
 import (
@@ -45,17 +45,20 @@ type Carrier struct {
 	share    atomic.Int64 // chunks that each loop's clients may hold
 	lastConn atomic.Uint64
 	missed   atomic.Uint64
-	pingGap  time.Duration
+
+	pingGap, pauseLimit time.Duration // tests change them
 }
 
 // New returns a carrier for the loops, which are in the order of their indexes.
 func New(loops []*relay.Loop) *Carrier {
-	c := &Carrier{pingGap: pingGap}
+	c := &Carrier{pingGap: pingGap, pauseLimit: pauseLimit}
 	for _, l := range loops {
-		c.hosts = append(c.hosts, &host{
+		h := &host{
 			carrier: c, loop: l, links: map[*middle.Link]*link{}, open: map[int][]*link{},
 			convoy: convoy{loop: l, wait: convoyWait, memory: bulkMemory, trip: 1},
-		})
+		}
+		h.memory.host = h
+		c.hosts = append(c.hosts, h)
 	}
 	c.lastConn.Store(rand.Uint64() >> 1) // only has to differ from another process's
 	c.SetMemory(DefaultMemory, middle.MaxLinks)
@@ -79,7 +82,7 @@ func (c *Carrier) Stats() (s Stats) {
 	s.Missed = c.missed.Load()
 	for _, h := range c.hosts {
 		s.Clients += int(h.clients.Load())
-		s.Held += h.held.Load() * chunkLen
+		s.Held += h.memory.held.Load() * chunkLen
 	}
 	return s
 }

@@ -74,8 +74,9 @@ type Client struct {
 	dirty         bool  // listed in host.dirty
 	downThrottled bool
 
-	held, holderAt int32 // see host.account
-	heldSince      time.Duration
+	holding
+	heldBack bool          // a read waits for the client to take its answers
+	nextRead time.Duration // while memory is short
 }
 
 // Cut ends the client soon, and its Owner then hears why. Any goroutine may call
@@ -176,8 +177,12 @@ func (c *Client) attach(l *link) {
 
 func (c *Client) detach() {
 	delete(c.link.clients, c.origin.Conn)
-	if c.link.retired && !c.link.closed {
-		c.host.loop.Again(c.link.fd)
+	switch l := c.link; {
+	case l.closed || len(l.clients) > 0:
+	case l.retired:
+		c.host.loop.Again(l.fd)
+	default:
+		l.becameIdle()
 	}
 	c.link = nil
 	c.host.clients.Add(-1)
@@ -209,8 +214,8 @@ func (c *Client) settle() {
 	case c.state == draining && c.out.len == 0:
 		c.end(c.why)
 	default:
-		c.host.account(c)
-		c.host.evict()
+		c.host.memory.account(c)
+		c.host.memory.enforce()
 	}
 }
 
@@ -278,7 +283,8 @@ func (c *Client) end(why reason.Reason) {
 		c.detach()
 	}
 	c.out.free()
-	h.account(c)
+	h.memory.account(c)
+	h.memory.resumeIfRoom()
 	h.loop.Cancel(&c.timer)
 	if orderly {
 		c.discardInput()

@@ -67,7 +67,6 @@ func (c *Client) write(b []byte) {
 
 // flush sends as much as the socket and the meter take.
 func (c *Client) flush() {
-	paused := c.out.chunks >= pauseChunks
 	for c.out.len > 0 && !c.full && !c.downThrottled {
 		limit := c.allow(false, int(c.out.len), &c.downThrottled)
 		if limit == 0 {
@@ -75,12 +74,14 @@ func (c *Client) flush() {
 		}
 		n, full, errno := c.out.send(c.fd, limit)
 		c.spend(false, n)
+		c.took(n)
 		if c.full = full; errno != 0 {
 			c.end(c.why)
 			return
 		}
 	}
-	if paused && c.out.chunks < pauseChunks {
+	if c.heldBack && !c.backlogged() {
+		c.heldBack = false
 		c.host.loop.Again(c.fd)
 	}
 }

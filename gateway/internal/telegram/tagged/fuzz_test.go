@@ -13,9 +13,11 @@ import (
 )
 
 // uploaded gives a client's stream to decode in pieces, and returns what that
-// queues on its link. The link is full, so it needs no loop.
+// queues on its link. The link is full, so its loop need not run.
 func uploaded(t *testing.T, framing mtproto.Framing, plain []byte, piece int) (frames []byte, err error) {
-	h := &host{convoy: convoy{loop: new(relay.Loop), trip: 1}}
+	loop := new(relay.Loop)
+	h := &host{loop: loop, convoy: convoy{loop: loop, trip: 1}}
+	h.memory.host = h
 	l := &link{Link: new(middle.Link), host: h, socket: socket{full: true}}
 	c := &Client{host: h, link: l, origin: rpc.Origin{Framing: framing}}
 	wire := make([]byte, len(plain))

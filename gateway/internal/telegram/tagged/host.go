@@ -15,19 +15,18 @@ import (
 const maxDirty = 64
 
 // A host is one loop's part of the Carrier. Only that loop touches it, except
-// for the two counters.
+// for the counters.
 type host struct {
 	carrier *Carrier
 	loop    *relay.Loop
 	clients atomic.Int64
-	held    atomic.Int64 // chunks of all holders
 
-	links   map[*middle.Link]*link
-	open    map[int][]*link // by DC, those that take new clients
-	plain   []*link         // with bytes still to encrypt
-	dirty   []*Client       // written to by the read in progress
-	holders []*Client       // with a part-received packet or unsent bytes
-	convoy  convoy
+	links  map[*middle.Link]*link
+	open   map[int][]*link // by DC, those that take new clients
+	plain  []*link         // with bytes still to encrypt
+	dirty  []*Client       // written to by the read in progress
+	memory memory
+	convoy convoy
 
 	frame [rpc.RequestHead]byte // room to build headers and trailers without allocating
 	input []byte
@@ -51,6 +50,7 @@ func (h *host) adopt(m *middle.Link) {
 		return
 	}
 	h.loop.Schedule(&l.timer, h.carrier.pingGap, l)
+	l.becameIdle()
 }
 
 func (h *host) retire(m *middle.Link) {
@@ -114,39 +114,4 @@ func (h *host) flushDirty() {
 	}
 	clear(h.dirty)
 	h.dirty = h.dirty[:0]
-}
-
-// account brings the count of c's chunks up to date.
-func (h *host) account(c *Client) {
-	held := c.packet.chunks + c.out.chunks
-	switch {
-	case held == c.held:
-		return
-	case c.held == 0:
-		c.holderAt, c.heldSince = int32(len(h.holders)), h.loop.Now()
-		h.holders = append(h.holders, c)
-	case held == 0:
-		last := len(h.holders) - 1
-		h.holders[c.holderAt], h.holders[last].holderAt = h.holders[last], c.holderAt
-		h.holders[last] = nil
-		h.holders = h.holders[:last]
-	}
-	h.held.Add(int64(held - c.held))
-	c.held = held
-}
-
-// evict cuts clients until the rest fit the loop's share of memory. It starts
-// with whoever has held the most for the longest, so that clients which stall on
-// purpose go before those that are merely in the middle of a packet.
-func (h *host) evict() {
-	for h.held.Load() > h.carrier.share.Load() {
-		var worst *Client
-		var most float64
-		for _, c := range h.holders {
-			if cost := float64(c.held) * float64(h.loop.Now()-c.heldSince+1); cost > most {
-				worst, most = c, cost
-			}
-		}
-		worst.end(reason.Memory)
-	}
 }

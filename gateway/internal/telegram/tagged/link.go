@@ -33,7 +33,9 @@ type link struct {
 	stalled []*Client     // waiting for congestion to end, or the convoy to leave
 	timer   relay.Timer   // for pings
 	pile    relay.Timer   // for pileUp
+	idle    relay.Timer   // for MaxIdle
 	heard   time.Duration // the last sign of life
+	used    time.Duration // when the last client left, or the link came
 	retired bool
 	closed  bool
 
@@ -56,7 +58,7 @@ func (l *link) Ready(_ int, ev relay.Events) {
 		l.heard = l.host.loop.Now() // the server has taken bytes
 	}
 	l.notice(ev)
-	if l.readable {
+	if l.mayRead() {
 		l.read()
 	}
 	if !l.closed && ev == 0 {
@@ -66,16 +68,21 @@ func (l *link) Ready(_ int, ev relay.Events) {
 	case l.closed:
 	case l.retired && len(l.clients) == 0 && l.out.len == 0:
 		l.end(nil, reason.None)
-	case l.readable || l.out.len > 0 && !l.full:
+	case l.mayRead() || l.out.len > 0 && !l.full:
 		l.host.loop.Again(l.fd)
 	}
 }
+
+func (l *link) mayRead() bool { return l.readable && !l.host.memory.paused }
 
 func (l *link) read() {
 	buf := l.host.buffer()
 	copy(buf, l.unread[:l.unreadLen])
 	n, ended, errno := l.recv(buf[l.unreadLen:])
 	switch {
+	case ended && len(l.clients) == 0:
+		l.end(middle.IdleCloseError{Idle: l.host.loop.Now() - l.used}, reason.LinkLost)
+		return
 	case errno != 0:
 		l.end(fmt.Errorf("read: %w", errno), reason.LinkLost)
 		return
@@ -118,6 +125,23 @@ func (l pileTimer) Expire() {
 	l.host.loop.Again(l.fd)
 }
 
+// becameIdle starts the wait after which a link without clients is replaced.
+func (l *link) becameIdle() {
+	l.used = l.host.loop.Now()
+	if l.MaxIdle > 0 {
+		l.host.loop.Schedule(&l.idle, l.MaxIdle, idleTimer{l})
+	}
+}
+
+// idleTimer ends that wait. It is not cancelled when a client comes.
+type idleTimer struct{ *link }
+
+func (l idleTimer) Expire() {
+	if len(l.clients) == 0 && !l.retired {
+		l.Idle()
+	}
+}
+
 // dispatch acts on the messages in b, and returns how much of b it has used.
 func (l *link) dispatch(b []byte) (used int, err error) {
 	for {
@@ -148,7 +172,12 @@ func (l *link) dispatch(b []byte) (used int, err error) {
 // Expire implements relay.Expirer.
 func (l *link) Expire() {
 	loop, gap := l.host.loop, l.host.carrier.pingGap
-	if l.read(); l.closed { // bytes below the low-water mark are a sign of life too
+	if l.host.memory.paused {
+		l.heard = loop.Now() // the silence is ours
+	} else {
+		l.read() // bytes below the low-water mark are a sign of life too
+	}
+	if l.closed {
 		return
 	}
 	silence := loop.Now() - l.heard
@@ -182,6 +211,7 @@ func (l *link) end(err error, why reason.Reason) {
 	h := l.host
 	h.loop.Cancel(&l.timer)
 	h.loop.Cancel(&l.pile)
+	h.loop.Cancel(&l.idle)
 	h.loop.Close(l.fd)
 	h.unlist(l)
 	h.convoy.drop(l)

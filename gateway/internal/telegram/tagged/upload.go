@@ -16,8 +16,10 @@ const smallRun = 1024
 // mayRead holds a client back while its link is congested, and while it does
 // not read the answers that it has already asked for.
 func (c *Client) mayRead() bool {
-	return c.state == carried && !c.upThrottled && c.out.chunks < pauseChunks && !c.linkBusy()
+	return c.state == carried && !c.upThrottled && !c.backlogged() && !c.linkBusy()
 }
+
+func (c *Client) backlogged() bool { return c.out.chunks >= c.host.memory.allowance() }
 
 func (c *Client) linkBusy() bool { return c.link.congested() || c.host.convoy.holds(c) }
 
@@ -28,6 +30,7 @@ func (c *Client) read() {
 		return
 	}
 	if !c.mayRead() {
+		c.heldBack = c.backlogged()
 		if c.linkBusy() && !c.stalled {
 			c.stalled, c.link.stalled = true, append(c.link.stalled, c)
 		}
@@ -42,7 +45,10 @@ func (c *Client) read() {
 	if !c.readable {
 		return
 	}
-	want := c.allow(true, clientRead, &c.upThrottled)
+	want := c.readSize()
+	if want > 0 {
+		want = c.allow(true, want, &c.upThrottled)
+	}
 	if want == 0 {
 		return
 	}
@@ -60,6 +66,20 @@ func (c *Client) read() {
 			loop.Again(c.fd)
 		}
 	}
+}
+
+// readSize says how much to read now. While memory is short, a client with unsent answers is read one
+// packet at a time, with a gap between, since each small request can bring an answer of 1 MiB.
+func (c *Client) readSize() int {
+	const lookAhead = 16 // reaches the next length, and never the end of a packet
+	if c.out.len == 0 || !c.host.memory.short() {
+		return clientRead
+	}
+	if wait := c.nextRead - c.host.loop.Now(); wait > 0 {
+		c.wake(wait)
+		return 0
+	}
+	return min(int(c.need+c.skip)+lookAhead, clientRead)
 }
 
 // allow asks the meter. Unless it returns 0, spend must follow.
@@ -157,13 +177,14 @@ func (c *Client) gathered(n int) {
 	if c.need -= int32(n); c.need > 0 {
 		return
 	}
+	c.nextRead = c.host.loop.Now() + requestGap
 	if rpc.Vet(c.packet.head.bytes[:]) {
 		c.known = true
 		c.host.convoy.submit(c)
 	} else {
 		c.packet.free()
 	}
-	c.host.account(c)
+	c.host.memory.account(c)
 }
 
 // discardInput empties the socket: closing one with unread bytes sends a reset,
