@@ -235,6 +235,7 @@ paths:
           schema: {type: array, items: {type: string, enum: [day, user, worker]}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000000}}
         - {name: fleet, in: query, description: Sum over all edges, schema: {type: boolean}}
+        - {name: idle, in: query, description: "With by=user alone: also list users who had no traffic", schema: {type: boolean}}
       responses:
         "200":
           description: A row for each group

@@ -41,7 +41,7 @@ var (
 	exportParams = []string{"format"}
 	importParams = []string{"overwrite", "dates", "encoding", "dry_run", "skip_unknown"}
 	importLists  = []string{"column", "skip_column"}
-	usageParams  = []string{"from", "to", "user", "limit", "fleet"}
+	usageParams  = []string{"from", "to", "user", "limit", "fleet", "idle"}
 )
 
 // publicRoutes are those of openapi.yaml.
