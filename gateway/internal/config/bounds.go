@@ -37,7 +37,7 @@ func checkBounds(path string, text []byte) error {
 		case !shallow:
 			message = fmt.Sprintf("nests more than %d deep, which no setting does; check that it is the right file", deepestValue)
 		case c.keys > mostKeys:
-			message = fmt.Sprintf("the file has more than %d keys; move users to the store with `mmgate user import`", mostKeys)
+			message = fmt.Sprintf("the file has more than %d keys; check that it is the right file", mostKeys)
 		default:
 			continue
 		}

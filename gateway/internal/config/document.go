@@ -7,6 +7,8 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -120,15 +122,27 @@ func (t *table) names() []string {
 	lines := make(map[string]int, len(t.values))
 	for key := range t.values {
 		lines[key] = t.at.key(key).line
+		if isGarbled(key) {
+			t.peek(key).fail(notUTF8)
+		}
 	}
 	return slices.SortedFunc(maps.Keys(lines), func(a, b string) int {
 		return cmp.Or(cmp.Compare(lines[a], lines[b]), cmp.Compare(a, b))
 	})
 }
 
+const notUTF8 = "is not UTF-8 text; save the file as UTF-8"
+
+// isGarbled reports whether ReadFile has replaced bytes of text. In a comment they do no harm.
+func isGarbled(text string) bool { return strings.ContainsRune(text, utf8.RuneError) }
+
 // read stores v in dst, and reports whether it was there and good.
 func read[T any](v value, dst *T, parse parser[T]) bool {
 	if v.raw == nil {
+		return false
+	}
+	if text, _ := v.raw.(string); isGarbled(text) {
+		v.fail(notUTF8)
 		return false
 	}
 	parsed, err := parse(v.raw)
@@ -161,15 +175,15 @@ func (d *document) rejectUnknownKeys() {
 			if slices.Contains(t.known, key) {
 				continue
 			}
-			if t.peek(key).fail("unknown key; %s", d.cureFor(t, key)); len(d.errs) > mostErrors {
+			if t.peek(key).fail("unknown key; %s", d.fixFor(t, key)); len(d.errs) > mostErrors {
 				return
 			}
 		}
 	}
 }
 
-// cureFor names the nearest key of the same table, or else the table that has this one.
-func (d *document) cureFor(t *table, key string) string {
+// fixFor names the nearest key of the same table, or else the table that has this one.
+func (d *document) fixFor(t *table, key string) string {
 	const typo = 2 // edits
 	guess, distance := nearest(key, t.known)
 	home := slices.IndexFunc(d.tables, func(other *table) bool { return slices.Contains(other.known, key) })

@@ -61,12 +61,9 @@ func Parse(path string, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the folder of %s: %w", path, err)
 	}
-	if err := checkBounds(path, data); err != nil {
+	values, err := decode(path, data)
+	if err != nil {
 		return nil, err
-	}
-	var values map[string]any
-	if err := toml.Unmarshal(data, &values); err != nil {
-		return nil, syntaxError(path, data, err)
 	}
 	doc := &document{name: path, dir: filepath.Dir(absolute)}
 	root := value{doc: doc, at: indexLines(data), line: 1, raw: values}.table()
@@ -85,24 +82,24 @@ func Parse(path string, data []byte) (*Config, error) {
 // syntaxError leaves out the decoder's excerpt of the file, which may hold a secret.
 func syntaxError(path string, data []byte, err error) error {
 	line, column := 1, 1
-	if decode, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, column = decode.Position()
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, column = syntax.Position()
 	}
 	cause := strings.TrimPrefix(err.Error(), "toml: ")
-	cure := `write key = "text", with straight quotes around every string, and close each quote and bracket`
+	fix := `write key = "text", with straight quotes around every string, and close each quote and bracket`
 	var text string
 	if lines := strings.SplitN(string(data), "\n", line+1); line <= len(lines) {
 		text = lines[line-1]
 	}
 	switch {
 	case strings.Contains(cause, "already"):
-		cure = "keep one of the two; a second listener starts with [[listen]]"
+		fix = "keep one of the two; a second listener starts with [[listen]]"
 	case strings.Contains(text, "\u00a0"):
-		cure = "the line has a no-break space, as text copied from a web page may; type a plain one"
+		fix = "the line has a no-break space, as text copied from a web page may; type a plain one"
 	case strings.Contains(strings.TrimSuffix(text, "\r"), "\r"):
-		cure = "the lines end in a bare CR; save the file with LF or CRLF"
+		fix = "the lines end in a bare CR; save the file with LF or CRLF"
 	}
-	return &Error{File: path, Line: line, Message: fmt.Sprintf("not valid TOML at column %d: %s; %s", column, quote(cause), cure)}
+	return &Error{File: path, Line: line, Message: fmt.Sprintf("not valid TOML at column %d: %s; %s", column, quote(cause), fix)}
 }
 
 func (c *Config) holdsSecrets() bool {

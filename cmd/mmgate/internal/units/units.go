@@ -1,21 +1,7 @@
 // Package units writes sizes, rates and times for people to read, and reads the period of a report.
 package units
 
-import (
-	"fmt"
-
-	"mmgate/gateway/api"
-)
-
-// The grammar lives in package api.
-var (
-	IsNone      = api.IsNone
-	ParseSize   = api.ParseSize
-	ParseRate   = api.ParseRate
-	ParseCount  = api.ParseCount
-	ParseSpan   = api.ParseSpan
-	ParseMoment = api.ParseMoment
-)
+import "fmt"
 
 // Size writes bytes with three digits and a decimal prefix, as in "1.50 GB".
 func Size(bytes int64) string { return scaled(float64(bytes), "B") }
