@@ -17,7 +17,9 @@ type Job struct {
 	done      func(Result)
 	ended     atomic.Bool // answered or cancelled
 
-	entry *list.Element // in its line while it waits; guarded by queue.mu
+	// Guarded by queue.mu.
+	entry   *list.Element // in its line, or in queue.demoted, while it waits
+	demoted bool
 
 	// Owned by the worker that holds the job.
 	tables *tables // nil before its first turn
@@ -32,12 +34,17 @@ var copies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 // Submit queues a copy of h for a scan of the whole table, and never blocks. Unless the job is
 // cancelled, done is called exactly once with Found, Stranger or Busy. It must not block, and runs on
 // any goroutine: a worker's, or that of this or a later Submit, when the queue is full.
-func (r *Resolver) Submit(h Handshake, done func(Result)) *Job {
+func (r *Resolver) Submit(h Handshake, done func(Result)) *Job { return r.submit(h, done, false) }
+
+// SubmitDemoted is Submit and Demote in one step, so that a full queue sheds no better job for it.
+func (r *Resolver) SubmitDemoted(h Handshake, done func(Result)) *Job { return r.submit(h, done, true) }
+
+func (r *Resolver) submit(h Handshake, done func(Result), demoted bool) *Job {
 	copied := copies.Get().(*bytes.Buffer)
 	copied.Reset()
 	copied.Write(h.Bytes)
 	h.Bytes = copied.Bytes()
-	job := &Job{queue: r.queue, handshake: h, copied: copied, done: done}
+	job := &Job{queue: r.queue, handshake: h, copied: copied, done: done, demoted: demoted}
 	_, job.prefix = placesOf(h.From)
 	r.queue.put(job)
 	return job
@@ -56,6 +63,21 @@ func (j *Job) Cancel() bool {
 	return true
 }
 
+// Demote puts the job behind all others, and makes it the first to be shed. It is for a client that
+// has closed its side: most of those have given up, but one may still be waiting for its answer.
+func (j *Job) Demote() {
+	q := j.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if j.demoted || j.entry == nil {
+		j.demoted = true
+		return
+	}
+	q.unlink(j)
+	j.demoted = true
+	q.link(j)
+}
+
 func (j *Job) answer(res Result) {
 	if !j.ended.Swap(true) {
 		j.done(res)
@@ -69,7 +91,8 @@ type line struct {
 	rank int           // in queue.longest
 }
 
-// queue serves prefixes in turn, one job each. When it is full the longest line loses its newest job.
+// queue serves prefixes in turn, one job each, and demoted jobs when no other waits. When it is full
+// the oldest demoted job goes, or else the longest line loses its newest.
 type queue struct {
 	closed atomic.Bool // set under mu
 
@@ -78,6 +101,7 @@ type queue struct {
 	lines   map[place]*line
 	turns   list.List // of *line
 	longest lineHeap
+	demoted list.List // of *Job, oldest first
 	len     int
 	limit   int
 	shed    uint64
@@ -122,17 +146,25 @@ func (q *queue) admit(job *Job) (loser *Job) {
 	if q.closed.Load() {
 		return job
 	}
-	own := q.link(job)
+	q.link(job)
 	if q.len <= q.limit {
 		return nil
 	}
-	heaviest := q.longest[0]
-	if own.jobs.Len() == heaviest.jobs.Len() {
-		heaviest = own
-	}
-	loser = heaviest.jobs.Back().Value.(*Job)
+	loser = q.firstToShed(job.prefix)
 	q.unlink(loser)
 	return loser
+}
+
+// firstToShed picks a job after one from the given prefix has overfilled the queue.
+func (q *queue) firstToShed(newest place) *Job {
+	if oldest := q.demoted.Front(); oldest != nil {
+		return oldest.Value.(*Job)
+	}
+	heaviest := q.longest[0]
+	if own := q.lines[newest]; own.jobs.Len() == heaviest.jobs.Len() {
+		heaviest = own
+	}
+	return heaviest.jobs.Back().Value.(*Job)
 }
 
 // take waits for the next job, and returns nil once the queue is closed.
@@ -145,9 +177,12 @@ func (q *queue) take() *Job {
 		}
 		q.filled.Wait()
 	}
-	l := q.turns.Front().Value.(*line)
-	q.turns.MoveToBack(l.turn)
-	job := l.jobs.Front().Value.(*Job)
+	jobs := &q.demoted
+	if turn := q.turns.Front(); turn != nil {
+		q.turns.MoveToBack(turn)
+		jobs = &turn.Value.(*line).jobs
+	}
+	job := jobs.Front().Value.(*Job)
 	q.unlink(job)
 	return job
 }
@@ -160,7 +195,12 @@ func (q *queue) close() {
 	q.filled.Broadcast()
 }
 
-func (q *queue) link(job *Job) *line {
+func (q *queue) link(job *Job) {
+	q.len++
+	if job.demoted {
+		job.enter(&q.demoted)
+		return
+	}
 	l := q.lines[job.prefix]
 	if l == nil {
 		l = new(line)
@@ -168,21 +208,29 @@ func (q *queue) link(job *Job) *line {
 		heap.Push(&q.longest, l)
 		q.lines[job.prefix] = l
 	}
-	if job.tables == nil {
-		job.entry = l.jobs.PushBack(job)
-	} else {
-		job.entry = l.jobs.PushFront(job)
-	}
+	job.enter(&l.jobs)
 	heap.Fix(&q.longest, l.rank)
-	q.len++
-	return l
+}
+
+// enter puts a new job at the back of jobs, and one whose turn ran out at the front.
+func (j *Job) enter(jobs *list.List) {
+	if j.tables == nil {
+		j.entry = jobs.PushBack(j)
+	} else {
+		j.entry = jobs.PushFront(j)
+	}
 }
 
 func (q *queue) unlink(job *Job) {
-	l := q.lines[job.prefix]
-	l.jobs.Remove(job.entry)
+	entry := job.entry
 	job.entry = nil
 	q.len--
+	if job.demoted {
+		q.demoted.Remove(entry)
+		return
+	}
+	l := q.lines[job.prefix]
+	l.jobs.Remove(entry)
 	if l.jobs.Len() > 0 {
 		heap.Fix(&q.longest, l.rank)
 		return

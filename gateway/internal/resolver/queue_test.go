@@ -159,3 +159,32 @@ func TestEveryJobEndsOnceWhileTheTableChanges(t *testing.T) {
 		t.Error("nobody was found")
 	}
 }
+
+func TestDemotedJobsGoLastAndAreShedFirst(t *testing.T) {
+	d := newDesk(t, 4)
+	from := netip.MustParseAddr("192.0.2.1")
+	d.submit("closed first", 1, from).Demote()
+	closed := d.submit("closed", 2, elsewhere)
+	d.submit("live", 3, from)
+	closed.Demote()
+	closed.Demote()
+	cancelled := d.submit("reset", 4, from)
+	cancelled.Demote()
+	cancelled.Cancel()
+	d.pending.Done()
+	d.submit("later", 5, from)
+	d.submit("latest", 6, from)
+	d.want(t, "closed first busy", "live found", "later found", "latest found", "closed found")
+}
+
+func TestAJobThatStartsOutDemotedDisplacesNobody(t *testing.T) {
+	d := newDesk(t, 2)
+	d.submit("first", 1, elsewhere)
+	d.submit("second", 2, elsewhere)
+	var verdict Verdict
+	d.SubmitDemoted(handshake(Opening, secret(3), netip.MustParseAddr("192.0.2.1")), func(res Result) { verdict = res.Verdict })
+	if verdict != Busy {
+		t.Errorf("the demoted job's verdict is %d", verdict)
+	}
+	d.want(t, "first found", "second found")
+}
