@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"net/netip"
-	"time"
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mtproto"
@@ -10,9 +9,6 @@ import (
 	"mmgate/gateway/internal/recrypt"
 	"mmgate/gateway/internal/relay"
 )
-
-// maskedIdle ends a stranger's connection that the mask site has not, whatever the listener allows its users.
-const maskedIdle = 5 * time.Minute
 
 // tlsRecords wraps what goes to a FakeTLS client.
 var tlsRecords = &relay.Framing{Prefix: [3]byte{0x17, 3, 3}}
@@ -23,10 +19,10 @@ func (s *session) bridge() {
 	plan := relay.Plan{
 		Client: relay.Side{FD: u.fd, Seen: u.seen},
 		Server: relay.Side{FD: u.server, Seen: u.heard},
-		Meter:  s, Idle: s.in.IdleTimeout, Owner: s,
+		Meter:  s, Idle: s.in.IdleTimeout, KeepAlive: s.in.Keepalive, Owner: s,
 	}
-	if u.site != nil && (plan.Idle == 0 || plan.Idle > maskedIdle) {
-		plan.Idle = maskedIdle
+	if u.site != nil {
+		s.planMasked(&plan)
 	}
 	if headerForm(u.dial.source) != proxyhdr.None {
 		plan.Client.Backlog = plan.Client.Backlog.Append(s.proxyHeader())

@@ -30,7 +30,11 @@ func (s *session) readHandshake() {
 		s.found(quick)
 		return
 	}
-	u.job = s.g.resolver.Submit(h, func(r resolver.Result) {
+	submit := s.g.resolver.Submit
+	if u.seen.Ending() {
+		submit = s.g.resolver.SubmitDemoted
+	}
+	u.job = submit(h, func(r resolver.Result) {
 		r.Tried += quick.Tried
 		s.resume(func() { s.found(r) })
 	})

@@ -9,6 +9,7 @@ import (
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/tally"
+	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/tagged"
 	"mmgate/gateway/internal/users"
 )
@@ -30,7 +31,8 @@ type session struct {
 	lease    users.Lease
 	throttle *gate.Throttle
 	backend  *balancer.Backend
-	story    *story // nil unless something logs this connection
+	dc       *telegram.Address // the DC address that was dialled, until it has answered
+	story    *story            // nil unless something logs this connection
 
 	why  reason.Reason // the first cause for which it was refused, masked or cut
 	over bool
@@ -75,9 +77,20 @@ func (s *session) end(why reason.Reason) {
 	default:
 		if s.setup != nil {
 			s.billSetup()
-			s.loop.Close(s.setup.fd)
+			s.closeClient(why)
 		}
 		s.finish()
+	}
+}
+
+// closeClient closes a socket that never got to the relay. When the failure is ours or a backend's, a
+// clean end would pass for the backend's empty answer.
+func (s *session) closeClient(why reason.Reason) {
+	switch why {
+	case reason.NoBackend, reason.Shutdown, reason.Panic:
+		s.loop.Reset(s.setup.fd)
+	default:
+		s.loop.Close(s.setup.fd)
 	}
 }
 
@@ -103,6 +116,8 @@ func (s *session) Ended(how relay.Outcome) {
 		s.blame(reason.BadProtocol)
 	case relay.Aborted:
 		s.blame(s.abortCause())
+	case relay.PeerLost:
+		s.blame(reason.PeerLost)
 	case relay.Finished, relay.Broken:
 	}
 	s.finish()
@@ -149,12 +164,46 @@ func (s *session) Allow(up bool, want int) (n int, wait time.Duration) {
 
 // Spend implements relay.Meter.
 func (s *session) Spend(up bool, n int) {
-	s.lease.Spend(up, n)
-	if n <= 0 {
-		return
+	s.noteAnswer(up, n)
+	s.charge(up, n)
+}
+
+// noteAnswer marks a DC's address as good when its first bytes are relayed.
+func (s *session) noteAnswer(up bool, n int) {
+	if s.dc != nil && !up && n > 0 {
+		s.dc.Answered()
+		s.dc = nil
 	}
+}
+
+// charge counts n bytes against the rates and the quota, and bills them at once.
+func (s *session) charge(up bool, n int) {
+	s.lease.Spend(up, n)
 	if s.throttle != nil {
 		s.throttle.Spend(up, n)
+	}
+	s.count(up, n)
+}
+
+// Hold implements relay.BillingMeter.
+func (s *session) Hold(up bool, n int) {
+	s.noteAnswer(up, n)
+	s.lease.Hold(up, n)
+	if s.throttle != nil {
+		s.throttle.Spend(up, n)
+	}
+}
+
+// Bill implements relay.BillingMeter.
+func (s *session) Bill(up bool, n int) {
+	s.lease.Bill(up, n)
+	s.count(up, n)
+}
+
+// count adds to the listener's, the backend's and the access log's counters.
+func (s *session) count(up bool, n int) {
+	if n <= 0 {
+		return
 	}
 	var sent, received uint64
 	if up {

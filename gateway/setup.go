@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mmgate/balancer"
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
@@ -119,11 +120,24 @@ func (s *session) Ready(fd int, ev relay.Events) {
 	switch u := s.setup; fd {
 	case u.fd:
 		u.seen |= ev
-		s.listen()
+		s.clientReady()
 	case u.server:
 		s.serverStirred(ev)
 	default:
 		s.dialEnded(fd, ev)
+	}
+}
+
+// clientReady acts on the client's events, which matter even in a stage that reads nothing.
+func (s *session) clientReady() {
+	switch u := s.setup; {
+	case u.seen.Failed() && s.in.Protocol == config.ProtocolMTProto:
+		// A plain TCP client's last bytes are still passed on, with the reset behind them.
+		s.end(reason.None)
+	case u.seen.Ending() && u.job != nil:
+		u.job.Demote()
+	default:
+		s.listen()
 	}
 }
 
@@ -132,14 +146,11 @@ func (s *session) listen() {
 	for u := s.setup; s.setup == u && u.stage != awaitOthers && u.seen.Readable(); {
 		b := s.loop.Scratch()[:setupRead]
 		n, errno := relay.Recv(u.fd, b)
-		if errno == unix.EAGAIN || n < len(b) && !u.seen.Ending() && n > 0 {
-			u.seen = 0
-		}
+		u.seen = u.seen.AfterRead(u.fd, n, len(b), errno)
 		switch {
 		case n > 0:
 			s.take(b[:n])
 		case errno == 0:
-			u.seen |= unix.EPOLLRDHUP
 			s.stall(reason.None)
 			return
 		case errno != unix.EAGAIN:
@@ -242,8 +253,8 @@ func (s *session) stall(why reason.Reason) {
 // billSetup counts the bytes that moved before there was a worker to bill them to.
 func (s *session) billSetup() {
 	u := s.setup
-	s.Spend(true, u.unbilledUp)
-	s.Spend(false, u.unbilledDown)
+	s.charge(true, u.unbilledUp)
+	s.charge(false, u.unbilledDown)
 	u.unbilledUp, u.unbilledDown = 0, 0
 }
 

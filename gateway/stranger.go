@@ -64,6 +64,11 @@ func (s *session) mask() {
 		s.end(reason.None)
 		return
 	}
+	if allowance := s.maskAllowance(site); allowance != nil && allowance.Overdrawn(s.loop.Now()) {
+		s.why = reason.None // the cause of the masking has been counted
+		s.end(reason.MaskedBytes)
+		return
+	}
 	s.g.tally.MaskedTotal.Add(1)
 	if s.g.tally.Masked.Load() >= int64(cfg.Limits.Masked) {
 		site.Failed() // the site may have begun to lead back to us

@@ -34,13 +34,13 @@ type flow struct {
 	framing *Framing
 	held    *Buffer     // read, and not yet written
 	spliced *kernelPipe // likewise; never both
+	out     SendQueue   // of the socket that it writes to
 
 	fd        int32
+	seen      Events // on fd, and not yet used up by reads
 	state     flowState
 	readLog   uint8
 	up        bool
-	readable  bool // fd may have something; an edge comes only once
-	ending    bool // fd's peer sends no more, so read on to the end
 	failed    bool // fd was reset: what it has queued can be read, but nothing written
 	blocked   bool // the receiver is full until its next edge
 	throttled bool // the meter said to wait for the timer
@@ -52,12 +52,18 @@ func (f *flow) init(s *Side, up bool) {
 }
 
 func (f *flow) notice(ev Events) {
-	f.readable = f.readable || ev.Readable()
-	f.ending = f.ending || ev.Ending()
+	f.seen |= ev
 	f.failed = f.failed || ev.Failed()
 }
 
 func (f *flow) holding() bool { return f.held != nil || f.spliced != nil }
+
+func (f *flow) heldLen() int {
+	if f.spliced != nil {
+		return f.spliced.queued
+	}
+	return len(f.held.Bytes())
+}
 
 func (f *flow) discard(l *Loop) {
 	f.held.Free()
@@ -72,7 +78,7 @@ func (p *Pipe) pump(f, to *flow) bool {
 			p.flush(f, to)
 			continue
 		}
-		if !f.readable || f.throttled || f.state != open {
+		if !f.seen.Readable() || f.throttled || f.state != open {
 			break
 		}
 		if turn >= readsPerTurn {
@@ -83,8 +89,10 @@ func (p *Pipe) pump(f, to *flow) bool {
 		if want == 0 {
 			break
 		}
-		if want >= spliceFrom && f.codec == nil && f.framing == nil && p.splice(f, to, want) {
-			continue
+		if f.maySplice(want) {
+			if done := p.splice(f, to, want); done {
+				continue
+			}
 		}
 		if !p.copy(f, to, want) {
 			return false
@@ -93,13 +101,13 @@ func (p *Pipe) pump(f, to *flow) bool {
 	return true
 }
 
+func (f *flow) maySplice(want int) bool {
+	return want >= spliceFrom && f.codec == nil && f.framing == nil && !f.seen.urgent()
+}
+
 // ration is how much f may read now.
 func (p *Pipe) ration(f *flow) int {
-	want := 1 << f.readLog
-	if p.meter == nil {
-		return want
-	}
-	n, wait := p.meter.Allow(f.up, want)
+	n, wait := p.meter.Allow(f.up, 1<<f.readLog)
 	if n == 0 {
 		f.throttled = true
 		p.wake(max(wait, time.Millisecond))
@@ -115,11 +123,9 @@ func (p *Pipe) copy(f, to *flow, want int) bool {
 	} else {
 		p.moved(f, len(b))
 	}
+	f.seen = f.seen.AfterRead(int(f.fd), n, want, errno)
 	if !f.got(n, want, errno) {
 		return true
-	}
-	if n < want && !f.ending {
-		f.readable = false // a short read emptied the socket, which saves the call that would say EAGAIN
 	}
 	if f.codec != nil {
 		var ok bool
@@ -154,7 +160,6 @@ func (f *flow) recode(b []byte) ([]byte, bool) {
 func (f *flow) got(n, want int, errno unix.Errno) bool {
 	switch {
 	case errno == unix.EAGAIN:
-		f.readable = false
 	case n == 0:
 		f.state, f.failed = ended, f.failed || errno != 0
 	case n == want:
@@ -180,8 +185,11 @@ func (p *Pipe) moved(f *flow, n int) {
 	if n > 0 {
 		p.active = p.loop.now
 	}
-	if p.meter != nil {
-		p.meter.Spend(f.up, n)
+	wasBulk := f.out.bulk
+	f.out.Add(p.meter, n, p.loop.now)
+	if f.out.bulk && !wasBulk {
+		limitReceiveBuffer(int(f.fd))
+		p.arm()
 	}
 }
 

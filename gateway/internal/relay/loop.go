@@ -13,21 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Events says what became possible on a descriptor. It is zero in a call that Again asked for.
-type Events uint32
-
-// Readable reports bytes, an end or an error. HUP can arrive with bytes still queued; only read 0 is the end.
-func (e Events) Readable() bool { return e&unix.EPOLLIN != 0 || e.Ending() }
-
-// Writable reports room to write, or an error that a write would return.
-func (e Events) Writable() bool { return e&(unix.EPOLLOUT|unix.EPOLLHUP|unix.EPOLLERR) != 0 }
-
-// Ending reports that the peer sends no more. No further edge comes, so a short read does not mean drained.
-func (e Events) Ending() bool { return e&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0 }
-
-// Failed reports a pending socket error, such as a reset or a refused dial.
-func (e Events) Failed() bool { return e&unix.EPOLLERR != 0 }
-
 // Aborter can be ended at any point, and more than once.
 type Aborter interface {
 	// Abort closes everything that the receiver holds: after a panic in it, or when the loop stops.
@@ -114,7 +99,7 @@ func (l *Loop) Scratch() []byte { return l.scratch }
 
 // Watch gives fd to the loop, edge-triggered for reading and writing. On failure the caller still closes it.
 func (l *Loop) Watch(fd int, h Handler) error {
-	return l.watch(fd, h, unix.EPOLLIN|unix.EPOLLOUT|unix.EPOLLRDHUP|unix.EPOLLET)
+	return l.watch(fd, h, unix.EPOLLIN|unix.EPOLLPRI|unix.EPOLLOUT|unix.EPOLLRDHUP|unix.EPOLLET)
 }
 
 // WatchLevel is Watch for listeners and datagram sockets: h is called for as long as there is something to read.
@@ -150,7 +135,7 @@ func (l *Loop) Close(fd int) {
 
 // Reset closes fd so that its peer sees a reset. Unsent bytes are dropped.
 func (l *Loop) Reset(fd int) {
-	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // else a plain close
+	resetOnClose(fd, true)
 	l.Close(fd)
 }
 

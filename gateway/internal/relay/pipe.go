@@ -1,18 +1,6 @@
 package relay
 
-import (
-	"time"
-
-	"golang.org/x/sys/unix"
-)
-
-// Meter rations and counts the bytes that cross the client's socket. Up is from the client.
-type Meter interface {
-	// Allow says how many of want bytes may move now. If none, the caller asks again after wait.
-	// It reserves them: Spend follows at once with what really moved, even if that is nothing.
-	Allow(up bool, want int) (n int, wait time.Duration)
-	Spend(up bool, n int)
-}
+import "time"
 
 // Codec rewrites one direction of a stream.
 type Codec interface {
@@ -30,6 +18,7 @@ const (
 	TimedOut                // nothing moved in either direction
 	Garbled                 // a codec refused its input
 	Aborted                 // by Abort
+	PeerLost                // one side stopped acknowledging
 )
 
 // Owner is told once that its pipe has closed both descriptors.
@@ -47,34 +36,45 @@ type Side struct {
 // Plan is what a pipe does.
 type Plan struct {
 	Client, Server Side
-	Meter          Meter         // nil: no limit
+	Meter          BillingMeter  // nil: no limit
 	Idle           time.Duration // zero: for ever
+	KeepAlive      time.Duration // see SendQueue.Init
 	Owner          Owner
 }
 
 const (
 	// Bytes that came before a reset get this long to reach the other side, which is then reset too.
-	lingerLimit = 10 * time.Second
-	lingerPoll  = 20 * time.Millisecond
+	// A client's get little time, since it holds a place under its limits until then.
+	serverLinger = 10 * time.Second
+	clientLinger = 250 * time.Millisecond
+	lingerPoll   = 20 * time.Millisecond
 )
 
 // Pipe relays between two sockets. While both peers keep reading, it holds no buffer.
 type Pipe struct {
 	loop     *Loop
 	owner    Owner // nil before Start and after the end
-	meter    Meter
+	meter    BillingMeter
 	up, down flow
 	timer    Timer
 	idle     time.Duration
 	active   time.Duration // when bytes last moved
 	giveUp   time.Duration // once a socket has failed: when lingering ends
+	armed    bool          // see arm
 }
 
 // Start takes both descriptors and backlogs. The owner may hear of the end before Start returns.
 func (p *Pipe) Start(l *Loop, plan *Plan) {
 	*p = Pipe{loop: l, owner: plan.Owner, meter: plan.Meter, idle: plan.Idle, active: l.now}
+	if p.meter == nil {
+		p.meter = unmetered{}
+	}
 	p.up.init(&plan.Client, true)
 	p.down.init(&plan.Server, false)
+	p.up.out.Init(plan.Server.FD, true, plan.KeepAlive)
+	p.down.out.Init(plan.Client.FD, false, plan.KeepAlive)
+	p.up.out.expectAck(l.now)   // of the backlog
+	p.down.out.expectAck(l.now) // of what was sent before the pipe
 	l.Rebind(plan.Client.FD, p)
 	l.Rebind(plan.Server.FD, p)
 	if p.idle > 0 {
@@ -89,8 +89,14 @@ func (p *Pipe) Running() bool { return p.owner != nil }
 // Active is the loop time at which bytes last moved.
 func (p *Pipe) Active() time.Duration { return p.active }
 
+// ClientFD is the client's socket, for reading its state while the pipe runs.
+func (p *Pipe) ClientFD() int { return int(p.up.fd) }
+
 // DropClientCodec passes the client's bytes on untouched from the next read. The codec itself may call it.
 func (p *Pipe) DropClientCodec() { p.up.codec = nil }
+
+// DropServerCodec is DropClientCodec for the server's bytes.
+func (p *Pipe) DropServerCodec() { p.down.codec = nil }
 
 // Ready implements Handler.
 func (p *Pipe) Ready(fd int, ev Events) {
@@ -116,36 +122,61 @@ func (p *Pipe) step() {
 	switch {
 	case p.up.failed || p.down.failed:
 		p.linger()
-	case p.up.state != open && p.down.state != open:
+	case p.up.state != open && p.down.state != open && p.bill():
 		p.end(Finished) // closing sends the FIN that is still owed
-	case p.up.state == ended:
-		p.up.state = closed
-		sendFIN(int(p.down.fd))
-	case p.down.state == ended:
-		p.down.state = closed
-		sendFIN(int(p.up.fd))
+	default:
+		p.passEnd(&p.up, &p.down)
+		p.passEnd(&p.down, &p.up)
+		p.awaitCheck(&p.up)
+		p.awaitCheck(&p.down)
+	}
+}
+
+// bill bills what has left both sockets, and reports whether that was everything.
+func (p *Pipe) bill() (all bool) {
+	up := p.up.out.Bill(p.meter, p.up.heldLen())
+	down := p.down.out.Bill(p.meter, p.down.heldLen())
+	return up && down
+}
+
+func (p *Pipe) passEnd(f, to *flow) {
+	if f.state == ended {
+		f.state = closed
+		sendFIN(int(to.fd))
+		f.out.expectAck(p.loop.now)
+	}
+}
+
+func (p *Pipe) awaitCheck(f *flow) {
+	if due := f.out.Due(); due != 0 {
+		p.wake(due - p.loop.now)
+	}
+}
+
+// arm makes the kernel reset both peers if this process is killed, where it would send them a clean
+// end. It costs four system calls, so it waits for a bulk transfer or the pipe's first timer.
+func (p *Pipe) arm() {
+	if !p.armed {
+		p.armed = true
+		resetOnClose(int(p.up.fd), true)
+		resetOnClose(int(p.down.fd), true)
 	}
 }
 
 // linger passes a reset on, after the bytes that came before it: closing with SO_LINGER 0 drops what is unsent.
 func (p *Pipe) linger() {
-	dead, alive := &p.up, &p.down
+	dead, alive, giveUp := &p.up, &p.down, p.active+clientLinger
 	if !dead.failed {
-		dead, alive = alive, dead
+		dead, alive, giveUp = alive, dead, p.loop.now+serverLinger
 	}
 	if p.giveUp == 0 {
-		p.giveUp = p.loop.now + lingerLimit
+		p.giveUp = giveUp
 	}
 	if alive.failed || p.loop.now >= p.giveUp || dead.state != open && unsent(int(alive.fd)) == 0 {
 		p.end(Broken)
 		return
 	}
 	p.loop.Schedule(&p.timer, lingerPoll, p)
-}
-
-func unsent(fd int) int {
-	n, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQNSD) // zero for a unix socket, which queues at the reader
-	return int(n)
 }
 
 // wake makes sure that Expire runs within the given time.
@@ -155,10 +186,18 @@ func (p *Pipe) wake(within time.Duration) {
 	}
 }
 
-// Expire implements Expirer. One timer serves the idle limit, the meter's waits and lingering.
+// Expire implements Expirer. One timer serves the idle limit, the meter's waits, the send queues and lingering.
 func (p *Pipe) Expire() {
+	p.arm()
 	if p.up.throttled || p.down.throttled {
 		p.up.throttled, p.down.throttled, p.active = false, false, p.loop.now
+		p.bill() // the meter may be waiting for the held bytes, at the end of a quota
+	}
+	serverLost := p.up.out.Check(p.meter, p.up.heldLen(), p.loop.now)
+	clientLost := p.down.out.Check(p.meter, p.down.heldLen(), p.loop.now)
+	if serverLost || clientLost {
+		p.end(PeerLost)
+		return
 	}
 	if p.idle > 0 {
 		left := p.active + p.idle - p.loop.now
@@ -171,6 +210,7 @@ func (p *Pipe) Expire() {
 	p.step()
 }
 
+// end closes both sockets. Only a stream that its sender has ended gets a clean end.
 func (p *Pipe) end(how Outcome) {
 	owner := p.owner
 	if owner == nil {
@@ -178,14 +218,13 @@ func (p *Pipe) end(how Outcome) {
 	}
 	p.owner = nil
 	p.loop.Cancel(&p.timer)
-	clean := how == Finished || how == TimedOut && !p.up.holding() && !p.down.holding()
+	p.bill()
 	for _, f := range [...]*flow{&p.up, &p.down} {
 		f.discard(p.loop)
-		if clean {
-			p.loop.Close(int(f.fd))
-		} else {
-			p.loop.Reset(int(f.fd))
+		if reset := how != Finished; reset != p.armed {
+			resetOnClose(int(f.fd), reset)
 		}
+		p.loop.Close(int(f.fd))
 	}
 	owner.Ended(how)
 }

@@ -146,7 +146,13 @@ func (a *allowance) Allow(_ bool, want int) (int, time.Duration) {
 }
 
 func (a *allowance) Spend(up bool, n int) {
-	a.left -= n
+	a.Hold(up, n)
+	a.Bill(up, n)
+}
+
+func (a *allowance) Hold(_ bool, n int) { a.left -= n }
+
+func (a *allowance) Bill(up bool, n int) {
 	if up {
 		a.up += n
 	} else {

@@ -3,7 +3,7 @@ package relay
 import "golang.org/x/sys/unix"
 
 // splice moves one read's worth through a kernel pipe, by reference to its pages.
-// False: no pipe is to be had, and nothing was read.
+// False: nothing was read, and the caller must copy instead.
 func (p *Pipe) splice(f, to *flow, want int) bool {
 	k := p.loop.pipes.get()
 	if k == nil {
@@ -11,6 +11,13 @@ func (p *Pipe) splice(f, to *flow, want int) bool {
 	}
 	// A short splice may only mean that the pipe ran out of slots, so the socket counts as readable until EAGAIN.
 	n, errno := splice(int(f.fd), k.write, want)
+	if n == 0 && errno == 0 { // splice says this at an urgent byte too, so only recv can confirm the end
+		p.loop.pipes.put(k)
+		return false
+	}
+	if errno == unix.EAGAIN {
+		f.seen = 0
+	}
 	k.queued = n
 	p.moved(f, n)
 	if !f.got(n, want, errno) {

@@ -1,0 +1,148 @@
+package relay
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// billAhead is how much is billed without asking the kernel whether it has left, since the queue
+	// was last seen empty. So small messages and short connections cost no system call.
+	billAhead = 32 << 10
+	// Other bytes are billed after billDelay, or when billBatch of them have gathered.
+	billDelay = 250 * time.Millisecond
+	billBatch = 4 << 20
+
+	// A peer is lost when it has acknowledged nothing for this many probe intervals. With the longest
+	// interval that is 90 s, and finding the start of the silence takes up to one interval more.
+	intervalsUntilLost = 6
+	maxProbeInterval   = 15 // seconds
+	// recheck is how often a queue is looked at while it is not empty.
+	recheck = 2 * time.Second
+	// One lost window probe must not end a connection, and before Linux 6.15 the next may be two minutes away.
+	probesUntilLost = 3
+)
+
+// SendQueue follows the bytes that are written to one socket until the peer has acknowledged them.
+// It bills them when they have left, keeps the kernel's backlog small, and notices a peer that is gone.
+//
+// TCP_USER_TIMEOUT would notice that too, but it also ends a live peer whose window stays closed.
+// Keep-alive probes are not sent while anything is queued.
+type SendQueue struct {
+	due         time.Duration // of the next Check; zero while nothing is outstanding
+	silentSince time.Duration // zero while the peer answers
+	fd          int32
+	unbilled    int32  // given to Hold, and not yet to Bill
+	billedAhead uint16 // at most billAhead
+	interval    uint8  // seconds
+	up          bool
+	bulk        bool // billAhead was passed, and the backlog is limited
+	probing     bool // the kernel has been told to retry at least once an interval
+}
+
+// Init starts on fd. up is the direction in which its bytes are metered. A keepAlive of under 15 s
+// shortens the wait for a silent peer, as it does for an idle one.
+func (q *SendQueue) Init(fd int, up bool, keepAlive time.Duration) {
+	*q = SendQueue{fd: int32(fd), up: up, interval: maxProbeInterval}
+	if keepAlive > 0 {
+		q.interval = uint8(min(max(keepAlive/time.Second, 1), maxProbeInterval))
+	}
+}
+
+// Add takes the place of m.Spend for n bytes that go to this socket. Those of earlier calls must
+// have been written to it. m may be nil.
+func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
+	if m == nil {
+		m = unmetered{}
+	}
+	if n == 0 {
+		m.Spend(q.up, 0)
+		return
+	}
+	if q.unbilled == 0 && int(q.billedAhead)+n <= billAhead {
+		q.billedAhead += uint16(n)
+		m.Spend(q.up, n)
+		q.expectAck(now)
+		return
+	}
+	if !q.bulk {
+		q.bulk = true
+		limitUnsent(int(q.fd))
+	}
+	if q.unbilled >= billBatch {
+		q.Bill(m, 0)
+	}
+	q.unbilled += int32(n)
+	m.Hold(q.up, n)
+	q.checkBy(now + billDelay)
+}
+
+// Due is the loop time at which Check wants to be called, or zero.
+func (q *SendQueue) Due() time.Duration { return q.due }
+
+// Bill bills what has left the socket by now, and reports whether that was everything. held is how
+// many of the added bytes the caller has yet to write. Call it before the socket is closed.
+func (q *SendQueue) Bill(m BillingMeter, held int) (all bool) {
+	if q.unbilled > 0 {
+		q.billAllBut(m, held+unsent(int(q.fd)))
+	}
+	return q.unbilled == 0
+}
+
+// Check bills as Bill does, and reports whether the peer is lost. Before Due it does nothing.
+func (q *SendQueue) Check(m BillingMeter, held int, now time.Duration) (lost bool) {
+	if q.due == 0 || now < q.due {
+		return false
+	}
+	info := tcpInfo(int(q.fd))
+	waiting := held + int(info.Notsent_bytes)
+	q.billAllBut(m, waiting)
+	if waiting == 0 && info.Unacked == 0 {
+		q.due, q.silentSince = 0, 0
+		return false
+	}
+	q.due = now + min(recheck, q.probeInterval())
+	if windowClosed := info.Unacked == 0; !q.probing && (windowClosed || info.Retransmits > 0) {
+		q.probing = true
+		limitBackoff(int(q.fd), q.probeInterval())
+	}
+	return q.peerLost(&info, now)
+}
+
+// peerLost times the silence from when a retransmission or a window probe was first seen unanswered.
+// The last acknowledgement may be much older, if the connection was idle.
+func (q *SendQueue) peerLost(info *unix.TCPInfo, now time.Duration) bool {
+	lastAck := now - time.Duration(info.Last_ack_recv)*time.Millisecond
+	switch {
+	case info.Retransmits == 0 && info.Probes == 0:
+		q.silentSince = 0
+		return false
+	case q.silentSince == 0 || lastAck > q.silentSince:
+		q.silentSince = now
+	}
+	return now-q.silentSince >= intervalsUntilLost*q.probeInterval() && (info.Retransmits > 0 || info.Probes >= probesUntilLost)
+}
+
+func (q *SendQueue) billAllBut(m BillingMeter, waiting int) {
+	if left := int(q.unbilled) - waiting; left > 0 {
+		q.unbilled -= int32(left)
+		if m != nil {
+			m.Bill(q.up, left)
+		}
+	}
+	if waiting == 0 {
+		q.billedAhead = 0
+	}
+}
+
+// expectAck notes that something was written.
+func (q *SendQueue) expectAck(now time.Duration) { q.checkBy(now + q.probeInterval()) }
+
+func (q *SendQueue) checkBy(when time.Duration) {
+	if q.due == 0 || when < q.due {
+		q.due = when
+	}
+}
+
+func (q *SendQueue) probeInterval() time.Duration { return time.Duration(q.interval) * time.Second }

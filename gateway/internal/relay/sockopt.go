@@ -1,0 +1,64 @@
+package relay
+
+import (
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The options here are best effort: a unix socket has no TCP options, and a dead socket reports
+// itself through epoll.
+
+const (
+	// maxUnsent bounds what waits in a socket for the peer's window. Bytes in flight do not count
+	// towards it, so it does not slow a long fat path.
+	maxUnsent = 192 << 10
+
+	// A sender within nearRTT gets a fixed receive buffer, which is enough for 2 Gbit/s at that
+	// distance. The kernel would grow it to megabytes, and fill them when the other side stops reading.
+	nearRTT = time.Millisecond
+	// The kernel doubles this. It is the default net.core.rmem_max of older kernels, which caps it.
+	nearReceiveBuffer = 208 << 10
+)
+
+func limitUnsent(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) }
+
+// limitReceiveBuffer leaves a far sender's buffer to the kernel, which fits it to the path.
+func limitReceiveBuffer(fd int) {
+	if time.Duration(tcpInfo(fd).Min_rtt)*time.Microsecond >= nearRTT {
+		return
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, nearReceiveBuffer)
+	// A fixed buffer also stops the window's clamp from growing past its first 64 KB.
+	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_WINDOW_CLAMP, 2*nearReceiveBuffer)
+}
+
+// limitBackoff bounds the time between retransmissions and between window probes, from Linux 6.15 on.
+func limitBackoff(fd int, most time.Duration) {
+	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_RTO_MAX_MS, int(most.Milliseconds()))
+}
+
+// resetOnClose chooses whether closing fd sends a reset and drops what is unsent.
+func resetOnClose(fd int, on bool) {
+	var linger unix.Linger
+	if on {
+		linger.Onoff = 1
+	}
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &linger)
+}
+
+// unsent is how many bytes have never been sent. A reset leaves the number as it was. It is zero
+// for a unix socket, which queues at the reader.
+func unsent(fd int) int {
+	var n int32
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQNSD, uintptr(unsafe.Pointer(&n)))
+	return int(n)
+}
+
+// tcpInfo is all zeros for a unix socket. Unlike unix.GetsockoptTCPInfo, it does not allocate.
+func tcpInfo(fd int) (info unix.TCPInfo) {
+	size := uint32(unsafe.Sizeof(info))
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return info
+}
