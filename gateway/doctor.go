@@ -147,6 +147,7 @@ func (x *examination) run(parent context.Context) []Finding {
 		doctor.Check{Name: "firewall", Run: x.checkFirewall},
 		doctor.Check{Name: "routing", Run: func(context.Context) []Finding { return x.routing.found }},
 		doctor.Check{Name: "backend", Run: x.checkBackends},
+		doctor.Check{Name: "bypass", Run: x.checkBypass},
 		doctor.Check{Name: "dc", Run: x.checkDCs},
 		doctor.Check{Name: "middle", Run: x.checkMiddle},
 		doctor.Check{Name: "nat", Run: x.checkLinks},

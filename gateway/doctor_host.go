@@ -147,7 +147,7 @@ func (x *examination) lendRouting() (s routingState, release func()) {
 	managed := x.cfg.Routing == config.RoutingAuto
 	if managed && !x.portsHeld {
 		if !s.ready {
-			s.found = []Finding{doctor.Skipped.Say("it cannot be installed without CAP_NET_ADMIN").Fix("mend the capabilities first")}
+			s.found = []Finding{doctor.Skipped.Say("it cannot be installed without CAP_NET_ADMIN").Fix("fix the capabilities first")}
 			return s, release
 		}
 		keeper := netsetup.NewKeeper(slog.New(slog.DiscardHandler))

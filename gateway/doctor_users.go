@@ -23,6 +23,7 @@ const maxShown = 10
 type roster struct {
 	files    []doctor.WorkerFile
 	warnings []string
+	refused  []string // the files' warnings that leave a user out
 	fileErr  error
 	storeErr error
 
@@ -44,7 +45,7 @@ func (x *examination) readRoster(ctx context.Context) *roster {
 		if len(f.Users) > 0 {
 			file.First = new(f.Users[0])
 		}
-		r.files = append(r.files, file)
+		r.files, r.refused = append(r.files, file), append(r.refused, f.Refused...)
 		return users.File{Users: f.Users, Warnings: f.Warnings}, nil
 	}
 	var listed []record.User
@@ -136,8 +137,13 @@ func (x *examination) checkUsers(context.Context) (found []Finding) {
 	if r.fileErr != nil {
 		found = doctor.Failure.Explain(r.fileErr.Error(), "correct the file, or take it out of users.files")
 	}
+	for _, refusal := range r.refused[:min(len(r.refused), maxShown)] {
+		found = append(found, doctor.Failure.Explain(refusal, "correct the file")...)
+	}
 	for _, warning := range r.warnings[:min(len(r.warnings), maxShown)] {
-		found = append(found, doctor.Warning.Explain(warning, "correct the file")...)
+		if !slices.Contains(r.refused, warning) {
+			found = append(found, doctor.Warning.Explain(warning, "correct the file")...)
+		}
 	}
 	if len(r.warnings) > maxShown {
 		found = append(found, doctor.Warning.Say("there are more warnings about the user files").Fix("`mmgate check` lists them"))

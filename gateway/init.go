@@ -7,19 +7,35 @@ import (
 	"mmgate/gateway/internal/config/starter"
 )
 
-// InitOptions are the choices that go into a first config.
-type InitOptions = starter.Options
+type (
+	// InitOptions are the choices that go into a first config.
+	InitOptions = starter.Options
+	// InitResult is a first config, the files that go with it, and what to tell the operator.
+	InitResult = starter.Result
+	// InitFile is one of those files.
+	InitFile = starter.File
+)
 
-// Init returns a first config, and notes for the operator. It stands in front of
-// the mtprotoproxy workers whose config.py files are named. With none, it has one
-// user and goes straight to Telegram.
-func Init(ctx context.Context, o InitOptions, workers []string) (toml []byte, notes []string, err error) {
-	if toml, notes, err = starter.Write(ctx, o, workers); err != nil {
-		return nil, notes, err
-	}
-	cfg, err := config.Parse(o.Path, toml)
+// The values of InitOptions.Mode that replace the workers. The zero value stands in front of them.
+const (
+	InitRekey  = starter.Rekey
+	InitDirect = starter.Direct
+)
+
+// SystemNginx is the value of InitOptions.Nginx that reads nginx's config only if there is one.
+const SystemNginx = starter.SystemNginx
+
+// Init plans a first config, and writes nothing. It takes over from the mtprotoproxy workers whose
+// config.py files are named. With none, it has one user and goes straight to Telegram.
+func Init(ctx context.Context, o InitOptions, workers []string) (*InitResult, error) {
+	r, err := starter.Plan(ctx, o, workers)
 	if err != nil {
-		return nil, notes, err
+		return nil, err
 	}
-	return toml, append(notes, hiddenFromService(cfg)...), nil
+	cfg, err := config.Parse(o.Path, r.Config)
+	if err != nil {
+		return nil, err
+	}
+	r.Warnings = append(r.Warnings, hiddenFromService(cfg)...)
+	return r, nil
 }

@@ -21,7 +21,7 @@ func hiddenFromService(cfg *Config) (warnings []string) {
 	if os.Geteuid() != 0 || service == nil || service.Uid == "0" {
 		return nil
 	}
-	paths := append([]string{cfg.Path, cfg.Fleet.CAFile}, cfg.Users.Files...)
+	paths := append([]string{cfg.Path, cfg.Fleet.CAFile, cfg.Users.Python}, cfg.Users.Files...)
 	for _, l := range cfg.Listeners {
 		paths = append(paths, l.AllowFile)
 	}

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,25 +25,46 @@ func newInitCommand() *cobra.Command {
 		Short: "Write a first config",
 		Long: `Write a commented config to ./mmgate.toml, or to the file named by -c, which must
 not exist. With no arguments it has one user and goes straight to Telegram. Given
-the config.py files of mtprotoproxy workers, it stands in front of those.`,
+the config.py files of mtprotoproxy workers, it stands in front of those.
+
+With --rekey or --direct it takes over from nginx and the workers, and prints the
+commands to switch and to go back. It changes none of their files, and starts nothing.`,
 		Example: `  mmgate init --domain example.org --listen :8443
-  mmgate init --listen :8989 config8080.py config8081.py`,
+  mmgate init -c /etc/mmgate/mmgate.toml --rekey config8080.py config8081.py`,
 	}
 	var o gateway.InitOptions
 	flags := cmd.Flags()
-	flags.StringVar(&o.Listen, "listen", ":443", "the `ADDRESS` or port that clients connect to")
+	flags.StringVar(&o.Listen, "listen", "", "the `ADDRESS` or port that clients connect to (default \":443\"; with --rekey or --direct, nginx's or a lone worker's)")
 	flags.StringVar(&o.StateDir, "state-dir", "", "state `DIR`, from the config's folder (default \"state\"; "+systemStateDir+" for a config in /etc)")
 	flags.StringVar(&o.Domain, "domain", "", "the `SITE` to pose as (default: the workers', or www.google.com)")
 	flags.StringVar(&o.Mask, "mask", "", "the `HOST:PORT` that answers strangers (default: the workers', or the domain)")
-	flags.StringVar(&o.Host, "host", "", "the `HOST` that goes into links (default: the workers', or this host's address)")
+	flags.StringVar(&o.Host, "host", "", "the `HOST` that goes into links (default: the workers', or this host's public address)")
+	flags.StringSliceVar(&o.STUN, "stun", nil, "the STUN servers, as `HOST:PORT`, that tell this host its public address; \"\" asks nobody")
 	flags.StringVar(&o.User, "user", "first", "`NAME` of the one user of a fresh config")
-	flags.StringVar(&o.Python, "python", "", "the `PATH` of a Python that may run config.py files which are programs")
+	rekey := flags.Bool("rekey", false, "also write workers that need not search for the user, and their systemd unit")
+	direct := flags.Bool("direct", false, "reach Telegram without workers, and keep their files as the list of users")
+	flags.StringVar(&o.Python, "python", "", "the `PATH` of the Python for files that are programs, and for --rekey (default: the workers')")
+	flags.StringVar(&o.Script, "worker", "", "the `PATH` of mtprotoproxy.py, for --rekey (default: the one that runs, or lies beside the files)")
+	flags.StringVar(&o.Nginx, "nginx", "", "the nginx.conf `FILE` whose port and access rules to take (default with --rekey or --direct: "+gateway.SystemNginx+")")
+	cmd.MarkFlagsMutuallyExclusive("rekey", "direct")
 	cmd.RunE = func(cmd *cobra.Command, workers []string) error {
+		for _, name := range []string{"rekey", "direct", "python", "nginx"} {
+			if len(workers) == 0 && flags.Changed(name) {
+				return usagef("--%s is for the workers' config.py files; name them", name)
+			}
+		}
 		switch {
 		case len(workers) > 0 && flags.Changed("user"):
 			return usagef("--user is for a fresh config; the workers' files bring their own users")
-		case len(workers) == 0 && o.Python != "":
-			return usagef("--python is for config.py files; name them")
+		case o.Script != "" && !*rekey:
+			return usagef("--worker is for --rekey")
+		case *rekey:
+			o.Mode = gateway.InitRekey
+		case *direct:
+			o.Mode = gateway.InitDirect
+		}
+		if (*rekey || *direct) && !flags.Changed("nginx") {
+			o.Nginx = gateway.SystemNginx
 		}
 		o.Path = cmp.Or(cmd.Flag("config").Value.String(), localConfig)
 		return initConfig(cmd, o, workers)
@@ -49,38 +72,75 @@ the config.py files of mtprotoproxy workers, it stands in front of those.`,
 	return cmd
 }
 
-func initConfig(cmd *cobra.Command, o gateway.InitOptions, workers []string) error {
-	if !strings.Contains(o.Listen, ":") && strings.Trim(o.Listen, "0123456789") == "" {
+func initConfig(cmd *cobra.Command, o gateway.InitOptions, workers []string) (err error) {
+	if o.Listen != "" && strings.Trim(o.Listen, "0123456789") == "" {
 		o.Listen = ":" + o.Listen
 	}
-	o.StateDir = cmp.Or(o.StateDir, stateDirFor(o.Path))
-	toml, notes, err := gateway.Init(cmd.Context(), o, workers)
-	warn(cmd, notes)
+	if o.Python != "" {
+		if o.Python, err = findProgram(o.Python); err != nil {
+			return fmt.Errorf("--python: %w", err)
+		}
+	}
+	o.StateDir, o.Service = cmp.Or(o.StateDir, stateDirFor(o.Path)), runByService(o.Path)
+	result, err := gateway.Init(cmd.Context(), o, workers)
 	if err != nil {
 		return err
 	}
-	if err := createFile(o.Path, toml); err != nil {
+	if err := createFiles(append([]gateway.InitFile{{Path: o.Path, Content: result.Config}}, result.Files...)); err != nil {
 		return err
 	}
 	cfg, err := gateway.Load(o.Path)
 	if err != nil {
 		return err
 	}
-	lines := append([]string{"Wrote " + o.Path + "."}, gateway.Links(cfg)...)
-	report(cmd.OutOrStdout(), "", strings.Join(append(lines, "To serve on "+o.Listen+": "+startCommand(o.Path)), "\n"))
-	return nil
+	warn(cmd, result.Warnings)
+	lines := slices.Concat(result.Notes, []string{"Wrote " + o.Path + "."}, gateway.Links(cfg))
+	if result.Steps == "" {
+		lines = append(lines, "To serve on "+cfg.Listeners[0].Addr.String()+": "+startCommand(o))
+	} else {
+		lines = append(lines, "Wrote "+listFiles(result.Files)+".")
+	}
+	report(cmd.OutOrStdout(), "", strings.Join(lines, "\n"))
+	if result.Steps != "" {
+		_, err = fmt.Fprint(cmd.OutOrStdout(), "\n", result.Steps)
+	}
+	return err
+}
+
+// findProgram returns a full path, which means the same in the config and in a unit as it did here.
+func findProgram(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(path)
+}
+
+// listFiles names files that share a folder.
+func listFiles(files []gateway.InitFile) string {
+	names := make([]string, len(files))
+	for i, f := range files {
+		names[i] = filepath.Base(f.Path)
+	}
+	return strings.Join(names, ", ") + " in " + filepath.Dir(files[0].Path)
+}
+
+// runByService reports whether the packaged service is installed, and runs this config.
+func runByService(config string) bool {
+	path, _ := filepath.Abs(config) // "" with an error
+	_, err := user.Lookup(serviceName)
+	return path == systemConfig && err == nil
 }
 
 // startCommand says how to serve with a config. Run by root, the gateway would make files that its service cannot open.
-func startCommand(config string) string {
-	_, noService := user.Lookup(serviceName)
+func startCommand(o gateway.InitOptions) string {
 	switch {
-	case config == localConfig:
-		return "mmgate run"
-	case config == systemConfig && noService == nil:
+	case o.Service:
 		return "systemctl enable --now " + serviceName
+	case o.Path == localConfig:
+		return "mmgate run"
 	}
-	return "mmgate run -c " + config
+	return "mmgate run -c " + o.Path
 }
 
 func stateDirFor(config string) string {
@@ -88,6 +148,19 @@ func stateDirFor(config string) string {
 		return systemStateDir
 	}
 	return "state"
+}
+
+// createFiles writes all of the files, or none.
+func createFiles(files []gateway.InitFile) error {
+	for i, f := range files {
+		if err := createFile(f.Path, f.Content); err != nil {
+			for _, written := range files[:i] {
+				_ = os.Remove(written.Path) // or it would block the next try
+			}
+			return err
+		}
+	}
+	return nil
 }
 
 // createFile writes a new file that holds secrets. Its group can read it only
@@ -102,7 +175,7 @@ func createFile(path string, content []byte) error {
 	}
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s exists, and its secrets would be lost; move it away, or name another file with -c", path)
+		return fmt.Errorf("%s exists, and what it holds would be lost; move it away, or name a config in another folder with -c", path)
 	} else if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ systemctl daemon-reload || true
 # A restart would drop every client. If the new binary cannot take over, the old
 # one still serves, which is no reason to leave dpkg with a broken package.
 if systemctl is-active --quiet mmgate.service && ! /usr/bin/mmgate upgrade -c $config; then
-	echo "mmgate: the old release still serves. Mend the fault above, then run: mmgate upgrade" >&2
+	echo "mmgate: the old release still serves. Fix the fault above, then run: mmgate upgrade" >&2
 fi
 
 if systemctl is-active --quiet 'mmgate-mmproxy@*.service'; then

@@ -6,10 +6,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
 	"mmgate/balancer"
+	"mmgate/gateway/internal/localnet"
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/netsetup"
@@ -58,6 +60,10 @@ func (e *Exam) resolve(ctx context.Context, at upstream.Endpoint) (targets []bal
 	ctx, cancel := e.step(ctx)
 	defer cancel()
 	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", at.Host)
+	// A name such as localhost may have an address in a family that is off. That is a fault only if it has no other.
+	if slices.ContainsFunc(ips, localnet.HasFamily) {
+		ips = slices.DeleteFunc(ips, func(ip netip.Addr) bool { return !localnet.HasFamily(ip) })
+	}
 	for _, ip := range ips {
 		targets = append(targets, balancer.Target{Addr: netip.AddrPortFrom(ip.Unmap(), at.Port)})
 	}
@@ -92,7 +98,9 @@ func (e *Exam) tryTarget(ctx context.Context, b Backend, target balancer.Target)
 
 func (e *Exam) unreachable(b Backend, target balancer.Target, err error) Finding {
 	f := Failure.Say("%v", err)
-	switch {
+	switch ip := target.Addr.Addr(); {
+	case ip.Is6() && !localnet.HasIPv6():
+		return f.Fix("IPv6 is off on this host, so take this address out of pool.%s", b.Pool)
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, os.ErrNotExist):
 		f = f.Fix("start the backend, or correct its address in pool.%s", b.Pool)
 	case target.Path != "":
@@ -136,7 +144,7 @@ func (b Borrowing) dialer(to netip.AddrPort, udp bool) transparent.Dialer {
 // Borrow dials from a client's address a server that is known to answer our own.
 func (e *Exam) Borrow(ctx context.Context, b Borrowing, to netip.AddrPort) Finding {
 	if !b.Ready {
-		return Skipped.Say("it takes connections, but one from a client's address was not tried").Fix("mend the capabilities and the routing first")
+		return Skipped.Say("it takes connections, but one from a client's address was not tried").Fix("fix the capabilities and the routing first")
 	}
 	ctx, cancel := e.step(ctx)
 	defer cancel()

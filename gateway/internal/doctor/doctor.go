@@ -1,4 +1,4 @@
-// Package doctor tries the parts of a client's path one by one, and says how to mend each that fails.
+// Package doctor tries the parts of a client's path one by one, and says how to fix each that fails.
 //
 // A check takes a small description of one part and returns findings. It leaves nothing behind, and
 // no finding holds a secret.
@@ -117,7 +117,7 @@ func await(late context.Context, result <-chan []Finding) []Finding {
 }
 
 func unfinished() Finding {
-	return Failure.Say("the check did not end in time").Fix("mend the other failures, look for a disk or a resolver that hangs, or raise --timeout")
+	return Failure.Say("the check did not end in time").Fix("fix the other failures, look for a disk or a resolver that hangs, or raise --timeout")
 }
 
 // guarded keeps a bug in a check from ending the gateway that runs it.

@@ -14,6 +14,9 @@ import (
 	"strings"
 )
 
+// ErrNoServers is the cause when a configuration is sound, but has nothing to import.
+var ErrNoServers = errors.New("has no stream server to import")
+
 // Import reads the nginx configuration at path and returns a config that is
 // known to load, and a note for each directive that it does not honour in full.
 func Import(path, stateDir string) (toml []byte, notes []string, err error) {
@@ -79,7 +82,7 @@ func (c *converter) convert(top []*directive, stateDir string) ([]byte, []string
 		c.convertServer(server, scope{own: server.block, outer: stream})
 	}
 	if len(c.errs) == 0 && len(c.listeners) == 0 {
-		c.errs = append(c.errs, c.path+": has no stream server to import; name the nginx.conf that holds the stream block")
+		return nil, c.notes, fmt.Errorf("%s: %w; name the nginx.conf that holds the stream block", c.path, ErrNoServers)
 	}
 	var toml []byte
 	if len(c.errs) == 0 {

@@ -5,70 +5,73 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/config/draft"
+	"mmgate/gateway/internal/localnet"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users/pyconfig"
 	"mmgate/gateway/internal/users/record"
 )
 
+// maxRefusalsShown bounds an error that lists users.
+const maxRefusalsShown = 20
+
 // worker is one config.py.
 type worker struct {
 	pyconfig.Worker
-	path  string
-	users []record.User
+	path     string
+	users    []record.User
+	settings []pyconfig.Setting
 }
 
-func readWorkers(ctx context.Context, o Options, paths []string) (workers []worker, notes []string, err error) {
+// readWorkers also returns the Python that the gateway needs to read the files, or "".
+func readWorkers(ctx context.Context, o Options, paths []string, listening []localnet.Listener, r *Result) (workers []worker, python string, err error) {
+	python = o.Python
 	for _, path := range paths {
-		file, err := pyconfig.Reader{Python: o.Python}.Read(ctx, path)
+		file, err := pyconfig.Reader{Python: python}.Read(ctx, path)
 		if errors.Is(err, pyconfig.ErrProgram) {
-			return nil, nil, fmt.Errorf("%w\nTo let it run, now and whenever it changes, add --python /usr/bin/python3", err)
-		} else if err != nil {
-			return nil, nil, err
+			if python, err = findPython(path, listening); err != nil {
+				return nil, "", fmt.Errorf("%s is a program, and %w", path, err)
+			}
+			r.note("%s is a program. It is run with %s, now and whenever it changes; --python names another interpreter.", path, python)
+			file, err = pyconfig.Reader{Python: python}.Read(ctx, path)
 		}
-		workers = append(workers, worker{file.Worker, path, file.Users})
-		notes = slices.Concat(notes, file.Warnings, file.Worker.Faults)
+		if err != nil {
+			return nil, "", err
+		}
+		if refused := file.Refused; len(refused) > 0 {
+			return nil, "", fmt.Errorf("some users would be locked out by the move:\n%s", strings.Join(refused[:min(len(refused), maxRefusalsShown)], "\n"))
+		}
+		workers = append(workers, worker{file.Worker, path, file.Users, file.Settings()})
+		r.Warnings = slices.Concat(r.Warnings, file.Warnings, file.Worker.Faults)
 	}
-	return workers, notes, nil
+	warnOfSharedLimits(workers, r)
+	return workers, python, nil
 }
 
-func writeFront(ctx context.Context, d *draft.Draft, o Options, paths []string) (notes []string, err error) {
-	workers, notes, err := readWorkers(ctx, o, paths)
-	if err != nil {
-		return nil, err
+// warnOfSharedLimits names a limit that was bearable only because each worker counted alone.
+func warnOfSharedLimits(workers []worker, r *Result) {
+	const perDevice = 8
+	if len(workers) < 2 {
+		return
 	}
-	m, differences, err := sharedDisguise(workers)
-	if err != nil {
-		return nil, err
-	}
-	writeListener(d, o, "workers")
-	if err := writePool(d, workers); err != nil {
-		return nil, err
-	}
-	writeMTProto(d, o, m)
-
-	files := make([]string, len(workers))
-	for i, w := range workers {
-		if files[i], err = pathFrom(filepath.Dir(o.Path), w.path); err != nil {
-			return nil, err
+	for _, u := range workers[0].users {
+		if limit, set := u.MaxConns.Get(); set && 0 < limit && limit < perDevice {
+			r.warn("%s: USER_MAX_TCP_CONNS of user %q is %d, which now counts over all workers, and one device opens up to %d connections; raise each limit under %[4]d",
+				workers[0].path, u.Name, limit, perDevice)
+			return
 		}
 	}
-	d.Blank()
-	d.Table("users")
-	d.Comment("Read and watched, with their limits. Bots may go on rewriting them.")
-	d.Set("files", draft.List(files), "")
-	if o.Python != "" {
-		d.Set("python", draft.Value(o.Python), "runs the files that are programs")
-	}
-	return slices.Concat(notes, differences, missingUsers(workers)), nil
 }
 
-func writePool(d *draft.Draft, workers []worker) error {
+// writePool takes the secret of rekeyed workers, or nil.
+func writePool(d *draft.Draft, workers []worker, rekey *mtproto.Secret) error {
 	var backends []string
 	owners := map[string]string{}
 	for _, w := range workers {
@@ -94,20 +97,34 @@ func writePool(d *draft.Draft, workers []worker) error {
 	} else {
 		d.Set("source", draft.Value(config.SourceTransparent), "workers see the client's address; needs CAP_NET_ADMIN")
 	}
-	d.Comment("Workers whose one user has this secret need not search. Give them files of their own:",
-		"those under [users] are the gateway's list of users. from-workers.md has the steps.",
-		`rekey = "`+mtproto.NewSecret().Hex()+`"`)
+	if rekey != nil {
+		d.Set("rekey", draft.Value(rekey.Hex()), "the one secret in "+workersDir+"/config*.py")
+	}
 	return nil
+}
+
+// hosts returns the addresses that the worker listens on, less those of a family that this host lacks.
+func (w worker) hosts() []string {
+	return slices.DeleteFunc([]string{w.ListenIPv4, w.ListenIPv6}, func(host string) bool {
+		ip, err := netip.ParseAddr(host)
+		return host == "" || err == nil && !localnet.HasFamily(ip)
+	})
+}
+
+// listensOutside reports whether the worker listens on more than loopback.
+func (w worker) listensOutside() bool {
+	return slices.ContainsFunc(w.hosts(), func(host string) bool {
+		ip, _ := netip.ParseAddr(host) // a name is no loopback address
+		return !ip.IsLoopback() && host != "localhost"
+	})
 }
 
 // backends returns where to dial a worker. A client's own address can be
 // borrowed only within its family, so that takes an address of each.
 func (w worker) backends() ([]string, error) {
 	var addrs []string
-	for _, host := range []string{w.ListenIPv4, w.ListenIPv6} {
+	for _, host := range w.hosts() {
 		switch host {
-		case "":
-			continue
 		case "0.0.0.0":
 			host = "127.0.0.1"
 		case "::":
@@ -126,46 +143,32 @@ func (w worker) backends() ([]string, error) {
 	return nil, errors.New(`listens on no address; set LISTEN_ADDR_IPV4 = "127.0.0.1", or give LISTEN_UNIX_SOCK a full path and set PROXY_PROTOCOL = True`)
 }
 
-// sharedDisguise keeps every link working that worked at every worker.
-func sharedDisguise(workers []worker) (m disguise, notes []string, err error) {
-	first := workers[0]
-	modes := first.Modes
-	for _, w := range workers {
-		if w.Modes != first.Modes {
-			notes = append(notes, fmt.Sprintf("%s and %s differ in MODES; only the modes that every worker has are served", first.path, w.path))
-		}
-		modes &= w.Modes
-		if !slices.Contains(m.domains, w.TLSDomain) {
-			m.domains = append(m.domains, w.TLSDomain)
-		}
-	}
-	if m.modes = modes.Names(); len(m.modes) == 0 {
-		return m, nil, errors.New("no mode is on in every worker; make their MODES agree")
-	}
-	if !first.Mask {
-		m.mask = new("")
-	} else if first.MaskHost != first.TLSDomain || first.MaskPort != 443 {
-		m.mask = new(net.JoinHostPort(first.MaskHost, strconv.Itoa(first.MaskPort)))
-	}
-	m.host = first.MyDomain
-	return m, notes, nil
-}
-
-// missingUsers names the workers that would turn away a client whom the gateway lets in.
-func missingUsers(workers []worker) (notes []string) {
+// adviseFront says what is left to do, and to gain, with the workers as they are.
+func adviseFront(workers []worker, r *Result) {
 	everyone := map[mtproto.Secret]bool{}
 	counts := make([]int, len(workers))
+	var open []string
 	for i, w := range workers {
 		own := map[mtproto.Secret]bool{}
 		for _, user := range w.users {
 			everyone[user.Secret], own[user.Secret] = true, true
 		}
 		counts[i] = len(own)
+		if w.listensOutside() {
+			open = append(open, w.path)
+		}
 	}
 	for i, w := range workers {
 		if missing := len(everyone) - counts[i]; missing > 0 {
-			notes = append(notes, fmt.Sprintf("%s lacks %d of the %d users, and any user may be sent to any worker; give every file the same USERS, or set rekey", w.path, missing, len(everyone)))
+			r.warn("%s lacks %d of the %d users, and any user may be sent to any worker; give every file the same USERS, or use --rekey", w.path, missing, len(everyone))
 		}
 	}
-	return notes
+	if len(open) > 0 {
+		r.warn("customers can go round the gateway and its limits to the workers of %s, and `mmgate doctor` fails until they are closed; "+
+			"set %s there and restart them, or use --rekey or --direct, which close them", strings.Join(open, ", "), pyconfig.LoopbackAdvice(localnet.HasIPv6()))
+	}
+	// The figures are those of docs/performance.md.
+	r.note("The workers still search their users (%d now) for each connection. With 2,500 users, a connection costs about 77 ms of CPU this way.", len(everyone))
+	r.note("  init --rekey   writes workers that need not search: about 2 ms, or 40 times less.")
+	r.note("  init --direct  needs no workers: under 1 ms, or 100 times less.")
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"mmgate/gateway/api"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -98,9 +100,16 @@ func limitFor(limits *dict, key value, name string) (entry, bool) {
 	return entry{}, false
 }
 
+// placeholderYear matches what bots write to block a user, and for "never".
+var placeholderYear = regexp.MustCompile(`/(1970|2999|3000|9999)\s*$`)
+
 func (s *scope) applyLimit(u *record.User, key string, e entry) error {
 	if key == expiryKey {
 		text, _ := e.value.(string)
+		if err := api.CheckDate(text); err != nil && !placeholderYear.MatchString(text) {
+			cause, _, _ := strings.Cut(err.Error(), "; ")
+			return fmt.Errorf(`cannot be right: %s; write day/month/year of the Gregorian calendar, like "31/12/2030", or remove the entry for never`, cause)
+		}
 		day, err := time.ParseInLocation("2/1/2006", strings.TrimSpace(text), time.Local)
 		if err != nil {
 			return errors.New(`is not a date; write day/month/year in quotes, like "31/12/2030"`)

@@ -6,6 +6,7 @@
 package pyconfig
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -87,7 +88,20 @@ func readFile(path string) ([]byte, error) {
 	if n != len(source)-1 {
 		return nil, fmt.Errorf("%s: changed while it was read; write a new file and rename it into place", path)
 	}
+	if plainlyTooLong(source) {
+		return nil, fmt.Errorf("%s: more than %d names, values and signs; split the users over several files", path, maxTokens)
+	}
 	return source[:n], nil
+}
+
+// plainlyTooLong sees in milliseconds what the lexer would find after seconds and a gigabyte: each
+// separator, and each line, stands for two tokens at least.
+func plainlyTooLong(source []byte) bool {
+	separators := 0
+	for _, c := range []byte(",:;=+*") {
+		separators += bytes.Count(source, []byte{c})
+	}
+	return 2*max(separators, bytes.Count(source, []byte{'\n'})) > maxTokens
 }
 
 // fault is an error at a line of a file. The lexer, the parser and the

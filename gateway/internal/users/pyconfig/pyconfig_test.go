@@ -132,6 +132,7 @@ func TestOneBadValueRefusesOneUser(t *testing.T) {
 		"USER_MAX_TCP_CONNS = {'bad': False}", "USER_MAX_TCP_CONNS = {'bad': [2]}",
 		"USER_EXPIRATIONS = {'bad': '12/31/2030'}", "USER_EXPIRATIONS = {'bad': 1/2/2030}", "USER_EXPIRATIONS = {'bad': ''}",
 		"USERS['bad'] = '0' * 32", "USERS['bad'] = '0' * 31 + '1'", "USERS['bad'] = '1'", "USERS['bad'] = 'dd' + '0123456789ABCDEF' * 2",
+		"USER_EXPIRATIONS = {'bad': '11/10/1405'}", "USER_EXPIRATIONS = {'bad': '1/1/2573'}", "USER_EXPIRATIONS = {'bad': '1/1/0030'}",
 		"USER_DATA_QUOTA = {'Bad': 5}", "USER_EXPIRATIONS = {'bad ': '1/1/2030'}",
 		`USERS['bad\ud800'] = USERS.pop('bad')`, "USERS['bad' * 100] = USERS.pop('bad')",
 	} {
@@ -146,13 +147,29 @@ func TestOneBadValueRefusesOneUser(t *testing.T) {
 func TestLimitsAtTheEnds(t *testing.T) {
 	f := mustParse(t, `USERS = {"zero": "$A", "minus": "$A", "huge": "$A"}
 USER_DATA_QUOTA = {"zero": 0, "minus": -1, "huge": 10**30, "stranger": "x"}
-USER_EXPIRATIONS = {"huge": "1/1/0001"}`)
+USER_EXPIRATIONS = {"huge": "1/1/1970"}`)
 	if f.Users[0].Quota != record.LimitOf(0) || f.Users[1].Quota != record.LimitOf(0) ||
 		f.Users[2].Quota != record.LimitOf(math.MaxInt64) || !f.Users[2].Expired(time.Now()) {
 		t.Errorf("%+v", f.Users)
 	}
 	if len(f.Warnings) != 2 || !strings.Contains(f.Warnings[0], "blocks the user") {
 		t.Errorf("%q", f.Warnings)
+	}
+}
+
+func TestExpiryYears(t *testing.T) {
+	f := mustParse(t, `USERS = {"never": "$A", "jalali": "$B", "yearFirst": "$B"}
+USER_EXPIRATIONS = {"never": "31/12/9999", "jalali": "31/6/1405", "yearFirst": "1405/10/11"}`)
+	if len(f.Users) != 1 || f.Users[0].Expired(time.Now()) || strings.Count(strings.Join(f.Refused, ""), "Solar Hijri") != 2 {
+		t.Errorf("%+v, %q", f.Users, f.Refused)
+	}
+}
+
+// The first line would stop the parser, so the size is judged before anything is parsed or run.
+func TestAFileWithTooManyValuesIsRefusedUnparsed(t *testing.T) {
+	path := writeConfig(t, "?\nX = ["+strings.Repeat("1,", maxTokens/2+1)+"]")
+	if _, err := (Reader{Python: "/nonexistent"}).Read(t.Context(), path); err == nil || !strings.Contains(err.Error(), "split the users") {
+		t.Error(err)
 	}
 }
 

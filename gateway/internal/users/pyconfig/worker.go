@@ -147,3 +147,12 @@ func (c *settings) socks5() string {
 	}
 	return u.String()
 }
+
+// LoopbackAdvice returns the settings that keep a worker on loopback. Told to listen on ::1 on a
+// host without IPv6, a worker would not start.
+func LoopbackAdvice(hasIPv6 bool) string {
+	if hasIPv6 {
+		return `LISTEN_ADDR_IPV4 = "127.0.0.1" and LISTEN_ADDR_IPV6 = "::1"`
+	}
+	return `LISTEN_ADDR_IPV4 = "127.0.0.1" and LISTEN_ADDR_IPV6 = None`
+}
