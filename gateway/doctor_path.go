@@ -116,11 +116,11 @@ func (x *examination) checkMiddle(ctx context.Context) []Finding {
 	return doctor.Middle(ctx, s.middle, live)
 }
 
-func (x *examination) checkLinks(context.Context) []Finding {
+func (x *examination) checkLinks(ctx context.Context) []Finding {
 	if !x.cfg.ServesMTProto() {
 		return nil
 	}
-	return doctor.LinkHost(publicHost(x.cfg))
+	return checkLinkHost(ctx, x.cfg)
 }
 
 func (x *examination) checkMasks(ctx context.Context) []Finding {
@@ -143,7 +143,7 @@ func (x *examination) checkClock(context.Context) []Finding {
 		return nil
 	}
 	var window *mtproto.Window
-	if m := &x.cfg.MTProto; m.Modes.TLS {
+	if m := &x.cfg.MTProto; m.Modes.TLS && !m.IgnoreTimeSkew {
 		window = &mtproto.Window{Ahead: m.ClockAhead, Behind: m.ClockBehind}
 	}
 	return x.Clock(window, x.carriesTag())

@@ -34,7 +34,8 @@ func putFile(t *testing.T, path, text string) {
 
 func TestBadUsageExits2(t *testing.T) {
 	t.Chdir(t.TempDir())
-	for _, line := range []string{"", "frob", "check --frob", "check extra", "import", "init --python /bin/python3", "init --user a w.py"} {
+	for _, line := range []string{"", "frob", "check --frob", "check extra", "import", "init --python /bin/python3", "init --user a w.py",
+		"init --rekey", "init --direct", "init --rekey --direct w.py", "init --direct --worker x.py w.py"} {
 		_, stderr := mmgate(t, exitUsage, line)
 		wantMatch(t, stderr, `(?m)^mmgate: .+\n(.*\n)*See 'mmgate.* --help'`)
 	}
@@ -78,7 +79,7 @@ func TestInitWritesNothingThatWouldNotLoad(t *testing.T) {
 func TestCheckReadsTheUserFiles(t *testing.T) {
 	t.Chdir(t.TempDir())
 	putFile(t, "w.py", `USERS = {"a": "00112233445566778899aabbccddeeff", "b": "ff112233445566778899aabbccddeeff"}`)
-	mmgate(t, exitDone, "init -c etc/gate.toml w.py")
+	mmgate(t, exitDone, "init --stun= -c etc/gate.toml w.py")
 	stdout, _ := mmgate(t, exitDone, "check -c etc/gate.toml")
 	wantMatch(t, stdout, "pools: 1, users listed: 2")
 
@@ -107,4 +108,19 @@ func TestImportPrintsNothingIfAGuardWouldBeLost(t *testing.T) {
 	putFile(t, "nginx.conf", "stream { server { listen 1; proxy_pass a:1;\n js_access check; } }")
 	stdout, stderr := mmgate(t, exitFailed, "import nginx.conf")
 	wantMatch(t, stdout+stderr, `^mmgate: nginx.conf:2: js_access: may guard access`)
+}
+
+func TestInitWritesAllOfAMoveOrNothing(t *testing.T) {
+	t.Chdir(t.TempDir())
+	putFile(t, "w.py", `USERS = {"a": "00112233445566778899aabbccddeeff"}`)
+	if err := os.Mkdir("workers", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	putFile(t, "workers/steps.txt", "mine")
+	_, stderr := mmgate(t, exitFailed, "init --stun= --nginx= --listen 8989 --direct w.py")
+	wantMatch(t, stderr, "steps.txt exists")
+	left, _ := os.ReadDir("workers")
+	if _, err := os.Stat(localConfig); err == nil || len(left) != 1 {
+		t.Errorf("the config or some of %v were left behind", left)
+	}
 }

@@ -96,7 +96,7 @@ func (r *rig) initialised(files map[string]string, args ...string) (*lab.Gateway
 		gateway.Write(name, text)
 	}
 	site := fake.NewSite(r.T, r.Edge.Listen("127.0.0.1:4443"))
-	return gateway, gateway.Cmd(append([]string{"init", "--listen", "8443", "--mask", site.Addr()}, args...)...)
+	return gateway, gateway.Cmd(append([]string{"init", "--stun=", "--listen", "8443", "--mask", site.Addr()}, args...)...)
 }
 
 func TestLinkFromInitWorks(t *testing.T) {

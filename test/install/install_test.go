@@ -65,7 +65,7 @@ func runsTheMainJob(t *testing.T, prefix, version string) {
 	g.Binary = prefix + "/bin/mmgate"
 	lab.Check(t, os.Remove(filepath.Join(g.Dir, "mmgate.toml")))
 	lab.WantText(t, g.Cmd("version"), "mmgate "+version+" ")
-	g.Cmd("init", e.configPy)
+	g.Cmd("init", "--stun=", e.configPy)
 	g.Start()
 	e.mainJob(t)
 }

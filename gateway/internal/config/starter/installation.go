@@ -143,15 +143,15 @@ func onPathOf(p procfs.Proc, name string) string {
 // trusted reports whether only root, we and the owner of config can change what is at path. Any user
 // of this host can start a process that looks like a worker, and must not choose what root runs.
 func trusted(path, config string) bool {
-	var owner unix.Stat_t
+	var owner, root unix.Stat_t // in a user namespace, the owner of / is not 0
 	target, err := filepath.EvalSymlinks(path)
-	if err != nil || !filepath.IsAbs(path) || unix.Stat(config, &owner) != nil {
+	if err != nil || !filepath.IsAbs(path) || unix.Stat(config, &owner) != nil || unix.Stat("/", &root) != nil {
 		return false
 	}
 	for _, start := range []string{path, target} {
 		for at := start; at != "/"; at = filepath.Dir(at) {
 			var info unix.Stat_t
-			if unix.Lstat(at, &info) != nil || !slices.Contains([]uint32{0, uint32(os.Geteuid()), owner.Uid}, info.Uid) {
+			if unix.Lstat(at, &info) != nil || !slices.Contains([]uint32{0, root.Uid, uint32(os.Geteuid()), owner.Uid}, info.Uid) {
 				return false
 			}
 			isLink, sticky := info.Mode&unix.S_IFMT == unix.S_IFLNK, info.Mode&unix.S_ISVTX != 0
