@@ -27,7 +27,7 @@ func newBackendCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "backend", Short: "Show and drain backends"}
 	drain := newBackendChangeCommand("drain", "Send a backend no new clients; those it has stay")
 	drain.Example = "  mmgate backend drain 127.0.0.1:8080 --wait 10m && systemctl restart worker@8080"
-	drain.Flags().Duration("wait", 0, "wait up to this `LENGTH` for its last client to leave, and fail if one stays")
+	drain.Flags().Var(new(api.Duration), "wait", "wait up to this `LENGTH` for its last client to leave, and fail if one stays")
 	cmd.AddCommand(newBackendListCommand(), drain, newBackendChangeCommand("resume", "Send a drained backend clients again"))
 	return cmd
 }

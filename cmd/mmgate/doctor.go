@@ -15,6 +15,7 @@ import (
 
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway"
+	"mmgate/gateway/api"
 )
 
 var _ = register(newDoctorCommand)
@@ -31,7 +32,8 @@ does. It leaves nothing changed, bills nobody and prints no secret.`,
 	}
 	var o gateway.DoctorOptions
 	asJSON := jsonFlag(cmd)
-	cmd.Flags().DurationVar(&o.Timeout, "timeout", 5*time.Second, "how long each dial and each exchange may take")
+	o.Timeout = 5 * time.Second
+	cmd.Flags().Var((*api.Duration)(&o.Timeout), "timeout", "how long each dial and each exchange may take")
 	cmd.Flags().StringVar(&o.User, "user", "", "try workers without rekey in full as user `NAME`, for whom they count a few hundred bytes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if o.Timeout <= 0 || o.Timeout > time.Hour {

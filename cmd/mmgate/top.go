@@ -27,7 +27,8 @@ workers and the busiest users. Into a pipe or a file it prints plain lines.`,
 		Args: cobra.NoArgs,
 	}
 	var opts top.Options
-	cmd.Flags().DurationVarP(&opts.Interval, "interval", "i", time.Second, "the `LENGTH` of a row")
+	opts.Interval = time.Second
+	cmd.Flags().VarP((*api.Duration)(&opts.Interval), "interval", "i", "the `LENGTH` of a row")
 	cmd.Flags().IntVarP(&opts.Count, "count", "n", 0, "stop after `N` rows")
 	cmd.Flags().BoolVar(&opts.Fleet, "fleet", false, "add up all edges of the fleet")
 	asJSON := jsonFlag(cmd)

@@ -90,7 +90,12 @@ func (d *Duration) Set(text string) error {
 	return err
 }
 
-func (d *Duration) String() string { return time.Duration(*d).String() }
+func (d *Duration) String() string {
+	if *d == 0 {
+		return "0" // which a command's help leaves out as a default
+	}
+	return time.Duration(*d).String()
+}
 
 // Type names the value in a command's help.
 func (*Duration) Type() string { return "duration" }
