@@ -194,6 +194,9 @@ func hash(u *record.User) uint64 {
 	for _, n := range [...]int64{u.Expires, u.RateUp, u.RateDown, bound(u.MaxConns), bound(u.MaxAddrs), bound(u.Quota)} {
 		b = binary.AppendVarint(b, n)
 	}
+	if u.Note != "" { // so that a user with no note hashes as in the first release
+		b = append(binary.AppendVarint(b, int64(len(u.Note))), u.Note...)
+	}
 	h := fnv.New64a()
 	_, _ = h.Write(append(b, u.Name...)) // never fails
 	return h.Sum64()

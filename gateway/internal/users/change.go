@@ -2,35 +2,58 @@ package users
 
 import (
 	"context"
+	"iter"
+	"slices"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users/record"
-	"mmgate/gateway/internal/users/store"
 )
 
 // Every change is on the disk, and in a fleet in Redis, before it returns. Its
-// errors are of type *Error. ifMatch is a Revision that must still hold, or "".
+// refusals are of type *Error. ifMatch is a Revision that must still hold, or "".
+// A context from WithReceipt makes it happen once.
 
 // Create adds a user with an unused quota. A zero secret is replaced by a random one.
 func (d *Directory) Create(ctx context.Context, u record.User, ifMatch string) (View, error) {
 	if u.Secret == (mtproto.Secret{}) {
 		u.Secret = mtproto.NewSecret()
 	}
-	err := d.change(ctx, ifMatch, func(p *plan) error {
-		a := d.byName[u.Name]
-		if a != nil && a.user.Load() != nil {
-			return refuse(ErrExists, "user %q exists, in %s", u.Name, describe(a.user.Load()))
+	_, err := d.change(ctx, ifMatch, func(p *plan) error {
+		if made, err := p.madeInFleet(u.Name); made != nil {
+			p.finishReset(u.Name, made)
+			return err
 		}
-		if a != nil && len(a.totals) > 0 {
-			p.reset = a
+		if old := p.current(u.Name); old != nil {
+			return refuse(ErrExists, "user %q exists, in %s", u.Name, describe(old))
 		}
-		return p.put(u, nil)
+		return p.add(Entry{User: u})
 	})
 	return d.viewAfter(u.Name, err)
 }
 
-// Patch is a change to one user. Its parts happen together or not at all.
+// add plans a new user, who inherits no used quota from an earlier user of the name.
+func (p *plan) add(e Entry) error {
+	if err := p.put(e.User, nil); err != nil {
+		return err
+	}
+	row := p.rows[len(p.rows)-1]
+	if e.Used > 0 || !e.Since.IsZero() {
+		p.quotas = append(p.quotas, quotaChange{user: &row, since: e.sinceMicros(p.now), used: e.Used, afresh: true})
+	} else if a := p.dir.byName[e.Name]; a != nil && a.hasUsage() {
+		p.resetQuota(&row)
+	}
+	return nil
+}
+
+// finishReset starts the quota afresh as of a change that reached the fleet, unless that was done.
+func (p *plan) finishReset(name string, made *rowReceipt) {
+	if u := p.current(name); u != nil && made.Reset != 0 {
+		p.quotas = append(p.quotas, quotaChange{user: u, since: made.Reset})
+	}
+}
+
+// Patch is a change to a user. Its parts happen together or not at all.
 type Patch struct {
 	IfMatch string
 
@@ -47,103 +70,104 @@ type Patch struct {
 
 // Patch changes a user: their settings, secret, expiry or used quota.
 func (d *Directory) Patch(ctx context.Context, name string, patch Patch) (View, error) {
-	fresh := mtproto.NewSecret()
-	err := d.change(ctx, patch.IfMatch, func(p *plan) error {
-		old, err := p.find(name)
-		if err != nil {
-			return err
-		}
-		if patch.ResetQuota {
-			p.reset = d.byName[name]
-		}
-		u := old.User
-		if patch.Edit != nil {
-			if err := patch.Edit(&u); err != nil {
-				return refuse(ErrInvalid, "user %q: %w", name, err)
-			}
-		}
-		if u.Name != name {
-			return refuse(ErrInvalid, "user %q: a name cannot be changed; remove the user and add them again with the same secret", name)
-		}
-		if u.Secret == (mtproto.Secret{}) && u.Secret != old.Secret {
-			u.Secret = fresh
-		}
-		if patch.Extend != 0 {
-			u.Expires = max(u.Expires, p.now.Unix()) + int64(patch.Extend/time.Second)
-		}
-		if u == old.User {
-			return nil
-		}
-		return p.put(u, old)
-	})
+	_, err := d.change(ctx, patch.IfMatch, func(p *plan) error { return p.patch(name, patch) })
 	return d.viewAfter(name, err)
+}
+
+func (p *plan) patch(name string, patch Patch) error {
+	if made, err := p.madeInFleet(name); made != nil {
+		p.finishReset(name, made)
+		return err
+	}
+	old, err := p.find(name)
+	if err != nil {
+		return err
+	}
+	next := *old
+	u := &next.User
+	if patch.Edit != nil {
+		if err := patch.Edit(u); err != nil {
+			return refuse(ErrInvalid, "user %q: %w", name, err)
+		}
+	}
+	if u.Name != name {
+		return refuse(ErrInvalid, "user %q: a name cannot be changed; remove the user and add them again with the same secret", name)
+	}
+	if u.Secret == (mtproto.Secret{}) && u.Secret != old.Secret {
+		u.Secret = mtproto.NewSecret()
+	}
+	if patch.Extend != 0 {
+		u.Expires = max(u.Expires, p.now.Unix()) + int64(patch.Extend/time.Second)
+	}
+	if patch.ResetQuota {
+		p.resetQuota(&next)
+	}
+	if *u == old.User {
+		return nil
+	}
+	return p.put(*u, old)
 }
 
 // Delete removes a user and cuts their connections. Their history stays.
 func (d *Directory) Delete(ctx context.Context, name, ifMatch string) error {
-	return d.change(ctx, ifMatch, func(p *plan) error {
-		old, err := p.find(name)
+	_, err := d.change(ctx, ifMatch, func(p *plan) error { return p.remove(name) })
+	return err
+}
+
+func (p *plan) remove(name string) error {
+	if made, err := p.madeInFleet(name); made != nil {
+		return err
+	}
+	old, err := p.find(name)
+	if err != nil {
+		return err
+	}
+	if err := changeable(old); err != nil {
+		return err
+	}
+	p.rows = append(p.rows, p.stamp(tombstone(name, old.Layer)))
+	return nil
+}
+
+// Picker chooses users from all, which come in no order. Its error refuses the
+// change. It may run more than once, and must not call the Directory.
+type Picker func(all iter.Seq[View]) (names []string, err error)
+
+// PatchMany changes all the users that pick chooses, or none, and returns how many it chose.
+func (d *Directory) PatchMany(ctx context.Context, pick Picker, patch Patch) (int, error) {
+	return d.changeMany(ctx, pick, patch.IfMatch, func(p *plan, name string) error { return p.patch(name, patch) })
+}
+
+// DeleteMany removes all the users that pick chooses, or none, and returns how many.
+func (d *Directory) DeleteMany(ctx context.Context, pick Picker, ifMatch string) (int, error) {
+	return d.changeMany(ctx, pick, ifMatch, (*plan).remove)
+}
+
+func (d *Directory) changeMany(ctx context.Context, pick Picker, ifMatch string, each func(*plan, string) error) (int, error) {
+	counts, err := d.change(ctx, ifMatch, func(p *plan) error {
+		names, err := pick(p.views)
 		if err != nil {
 			return err
 		}
-		if err := changeable(old); err != nil {
-			return err
-		}
-		p.rows = append(p.rows, p.stamp(tombstone(name, old.Layer)))
-		return nil
-	})
-}
-
-// Imported counts what Import did.
-type Imported struct {
-	Added, Updated, Unchanged int
-}
-
-// Import adds many users, or none if one is refused. A user who exists with other
-// settings is refused unless overwrite is set. A zero secret keeps the user's
-// own, or draws one. Usage is left as it is.
-func (d *Directory) Import(ctx context.Context, users []record.User, overwrite bool, ifMatch string) (n Imported, err error) {
-	err = d.change(ctx, ifMatch, func(p *plan) error {
-		n = Imported{}
-		seen := make(map[string]bool, len(users))
-		for _, u := range users {
-			if seen[u.Name] {
-				return refuse(ErrInvalid, "user %q is listed twice", u.Name)
-			}
-			seen[u.Name] = true
-			if err := p.importOne(u, overwrite, &n); err != nil {
+		// In the table's order, the rows dirty each page once.
+		names = slices.Compact(slices.Sorted(slices.Values(names)))
+		for _, name := range names {
+			if err := each(p, name); err != nil {
 				return err
 			}
 		}
+		p.counts.Updated = len(names)
 		return nil
 	})
-	if err != nil {
-		return Imported{}, err
-	}
-	return n, nil
+	return counts.Updated, err
 }
 
-func (p *plan) importOne(u record.User, overwrite bool, n *Imported) error {
-	old := p.current(u.Name)
-	if old == nil {
-		if u.Secret == (mtproto.Secret{}) {
-			u.Secret = mtproto.NewSecret()
+func (p *plan) views(yield func(View) bool) {
+	for _, a := range p.dir.byName {
+		if v, ok := a.view(p.now); ok && !yield(v) {
+			return
 		}
-		n.Added++
-		return p.put(u, nil)
 	}
-	if u.Source = old.Source; u.Secret == (mtproto.Secret{}) {
-		u.Secret = old.Secret
-	}
-	switch {
-	case u == old.User:
-		n.Unchanged++
-		return nil
-	case !overwrite && old.Layer != store.Listed:
-		return refuse(ErrExists, "user %q exists with other settings, so nothing was imported; ask to overwrite, or leave that user out", u.Name)
-	}
-	n.Updated++
-	return p.put(u, old)
 }
 
 func (d *Directory) viewAfter(name string, err error) (View, error) {

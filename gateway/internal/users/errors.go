@@ -15,6 +15,7 @@ var (
 	ErrRevision  = errors.New("the users have changed since that revision")
 	ErrInvalid   = errors.New("invalid user")
 	ErrFileOwned = errors.New("a file owns the user")
+	ErrKeyReused = errors.New("the idempotency key was used for another request")
 	ErrFleet     = errors.New("the fleet cannot be reached")
 	ErrStore     = errors.New("the store is failing")
 )

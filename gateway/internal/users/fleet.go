@@ -52,17 +52,52 @@ func (d *Directory) changeFleet(ctx context.Context, draft func() (*plan, error)
 		return err
 	}
 	shared := slices.DeleteFunc(slices.Clone(p.rows), func(u store.User) bool { return u.Layer != store.Shared })
-	for rows := range slices.Chunk(shared, proposalSize) {
-		if mark, err = d.fleet.Propose(ctx, mark, rows); errors.Is(err, ErrStale) {
-			return err
-		} else if err != nil {
-			return refuse(ErrFleet, "the fleet's Redis did not confirm the change; look whether it was made once mmgate fleet status works: %w", err)
-		}
+	if err := d.propose(ctx, mark, shared); err != nil {
+		return err
 	}
-	if len(p.rows) == 0 && p.reset == nil {
+	if len(p.rows) == 0 && len(p.quotas) == 0 && p.receipt == nil {
 		return nil
 	}
 	return d.carryOut(func() (*plan, error) { return p, nil })
+}
+
+// propose sends rows to the fleet in steps. It returns ErrStale only while none
+// has been taken, since planning again after that would extend some users twice.
+func (d *Directory) propose(ctx context.Context, mark int64, rows []store.User) error {
+	bases := d.sharedVersions(rows)
+	for sent := 0; sent < len(rows); {
+		step := rows[sent:min(sent+proposalSize, len(rows))]
+		next, err := d.fleet.Propose(ctx, mark, step)
+		switch {
+		case err == nil:
+			sent += len(step)
+		case errors.Is(err, ErrStale) && sent == 0:
+			return err
+		case errors.Is(err, ErrStale):
+			next, err = d.fleet.CatchUp(ctx)
+			if !slices.Equal(d.sharedVersions(rows[sent:]), bases[sent:]) {
+				return refuse(ErrFleet, "another edge changed some of the same users meanwhile, so only the %d before %q were changed", sent, rows[sent].Name)
+			}
+		}
+		if err != nil {
+			return refuse(ErrFleet, "the fleet's Redis did not confirm the change; look whether it was made once mmgate fleet status works: %w", err)
+		}
+		mark = next
+	}
+	return nil
+}
+
+// sharedVersions returns the version of the fleet's present record for each row's name.
+func (d *Directory) sharedVersions(rows []store.User) []int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	versions := make([]int64, len(rows))
+	for i := range rows {
+		if a := d.byName[rows[i].Name]; a != nil && a.layers[store.Shared] != nil {
+			versions[i] = a.layers[store.Shared].Version
+		}
+	}
+	return versions
 }
 
 func (d *Directory) draftNow(draft func() (*plan, error)) (*plan, error) {
@@ -79,7 +114,7 @@ func (d *Directory) draftNow(draft func() (*plan, error)) (*plan, error) {
 func (d *Directory) Join(ctx context.Context) error {
 	for d.unjoined.Swap(false) {
 		var joined int
-		err := d.change(ctx, "", func(p *plan) error {
+		_, err := d.change(ctx, "", func(p *plan) error {
 			if p.layer != store.Shared {
 				return nil
 			}

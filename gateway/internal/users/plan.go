@@ -3,6 +3,7 @@ package users
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
@@ -17,8 +18,13 @@ type plan struct {
 	layer   store.Layer // where new users go
 	rows    []store.User
 	secrets map[mtproto.Secret]string // those in rows, with their holders
-	reset   *Account                  // whose quota starts afresh
-	joined  []*Account                // whose usage becomes the fleet's
+	freed   map[mtproto.Secret]bool   // those that the plan takes from their holders
+	quotas  []quotaChange
+	joined  []*Account // whose usage becomes the fleet's
+
+	receipt *Receipt // may be nil
+	dryRun  bool
+	counts  Imported // what a change of many users did, which a receipt keeps
 }
 
 func (p *plan) current(name string) *store.User {
@@ -63,7 +69,7 @@ func (p *plan) put(u record.User, old *store.User) error {
 		return refuse(ErrInvalid, "user %q: %w", u.Name, err)
 	}
 	holder := p.secrets[u.Secret]
-	if a := p.dir.secrets.find(u.Secret); a != nil && (old == nil || old.Secret != u.Secret) {
+	if a := p.dir.secrets.find(u.Secret); a != nil && !p.freed[u.Secret] && (old == nil || old.Secret != u.Secret) {
 		holder = a.name
 	}
 	if holder != "" {
@@ -84,25 +90,54 @@ func (p *plan) stamp(row store.User) store.User {
 	return row
 }
 
-// change makes the change that fill plans. fill runs under mu, with memory up to date.
-func (d *Directory) change(ctx context.Context, ifMatch string, fill func(*plan) error) error {
+// change makes the change that fill plans, and returns the plan's counts. fill
+// runs under mu, with memory up to date. In a fleet it may run more than once.
+func (d *Directory) change(ctx context.Context, ifMatch string, fill func(*plan) error) (Imported, error) {
 	d.changing.Lock()
 	defer d.changing.Unlock()
-	draft := func(layer store.Layer) (*plan, error) {
-		if now := d.Revision(); ifMatch != "" && ifMatch != now {
-			return nil, refuse(ErrRevision, "the users have changed since revision %q; read them again at %q", ifMatch, now)
+	var p *plan
+	draft := func() (*plan, error) {
+		p = &plan{dir: d, now: d.now(), layer: store.Own, secrets: map[mtproto.Secret]string{}, receipt: receiptOf(ctx)}
+		if d.fleet != nil {
+			p.layer = store.Shared
 		}
-		p := &plan{dir: d, now: d.now(), layer: layer, secrets: map[mtproto.Secret]string{}}
-		return p, fill(p)
+		return p, p.draft(ctx, ifMatch, fill)
 	}
-	if d.fleet == nil {
-		return d.carryOut(func() (*plan, error) { return draft(store.Own) })
-	}
-	for {
-		if err := d.changeFleet(ctx, func() (*plan, error) { return draft(store.Shared) }); !errors.Is(err, ErrStale) {
-			return err
+	err := ErrStale
+	for errors.Is(err, ErrStale) {
+		if d.fleet == nil {
+			err = d.carryOut(draft)
+		} else {
+			err = d.changeFleet(ctx, draft)
 		}
 	}
+	if err != nil && !errors.Is(err, errNothingToWrite) {
+		return Imported{}, err
+	}
+	return p.counts, nil
+}
+
+// errNothingToWrite ends a dry run or a repeated request, which both succeed.
+var errNothingToWrite = errors.New("nothing to write")
+
+func (p *plan) draft(ctx context.Context, ifMatch string, fill func(*plan) error) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("nothing was changed: %w", err)
+	}
+	if err := p.checkReceipt(); err != nil {
+		return err
+	}
+	if now := p.dir.Revision(); ifMatch != "" && ifMatch != now {
+		return refuse(ErrRevision, "the users have changed since revision %q; read them again at %q", ifMatch, now)
+	}
+	if err := fill(p); err != nil {
+		return err
+	}
+	if p.dryRun {
+		return errNothingToWrite
+	}
+	p.signRows()
+	return nil
 }
 
 // carryOut writes the plan that draft returns in one transaction, and then applies it.
@@ -124,6 +159,7 @@ func (d *Directory) carryOut(draft func() (*plan, error)) error {
 		for i := range totals {
 			tx.PutTotals(&totals[i])
 		}
+		p.keepReceipt(tx)
 		return nil
 	})
 	if err != nil {
@@ -148,16 +184,10 @@ func (d *Directory) superseded(row *store.User) bool {
 
 // totals returns the rows of usage that the plan rewrites.
 func (p *plan) totals(origin string) (rows []store.Totals) {
-	if a := p.reset; a != nil {
-		since := p.now.UnixMicro()
-		for i := range a.totals {
-			since = max(since, a.totals[i].Since+1)
+	for _, q := range p.quotas {
+		if row := q.row(p.dir.account(q.user.Name), origin, p.now); row != nil {
+			rows = append(rows, *row)
 		}
-		row := a.nextTotals(origin, since)
-		if a.user.Load() == nil { // being created
-			row.Tag = tagOf(&p.rows[0])
-		}
-		rows = append(rows, *row)
 	}
 	for _, a := range p.joined {
 		for _, row := range a.totals {

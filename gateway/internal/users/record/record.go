@@ -11,8 +11,11 @@ import (
 	"mmgate/gateway/internal/mtproto"
 )
 
-// MaxNameLen is the longest name, in bytes.
-const MaxNameLen = 256
+// The longest name and the longest note, in bytes.
+const (
+	MaxNameLen = 256
+	MaxNoteLen = 1024
+)
 
 // User is one customer. The zero value of every setting means "no limit".
 // Users are comparable.
@@ -28,6 +31,7 @@ type User struct {
 	RateUp   int64  // bytes a second from the client, over all connections
 	RateDown int64  // bytes a second to the client
 	AdTag    AdTag  // zero for the gateway's own
+	Note     string // the operator's free text; whoever prints it escapes it
 	Source   string // the file that owns the user; "" for the store
 }
 
@@ -48,6 +52,10 @@ func (u *User) Validate() error {
 		return fmt.Errorf("unknown quota period %d", u.Period)
 	case u.Expires > maxExpiry:
 		return errors.New("the expiry is past the year 9999; leave it out for no expiry")
+	case len(u.Note) > MaxNoteLen:
+		return fmt.Errorf("the note has %d bytes; the most is %d", len(u.Note), MaxNoteLen)
+	case !utf8.ValidString(u.Note):
+		return errors.New("the note is not valid UTF-8")
 	}
 	return nil
 }

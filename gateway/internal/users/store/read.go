@@ -126,7 +126,7 @@ func queryInto[T any](ctx context.Context, all []T, tx *sql.Tx, scan func(*sql.R
 	for rows.Next() {
 		all = append(all, *new(T))
 		if err := scan(rows, &all[len(all)-1]); err != nil {
-			return nil, fmt.Errorf("%w: %w", err, ErrDamaged)
+			return nil, err
 		}
 	}
 	return all, rows.Err()
@@ -153,6 +153,7 @@ func scanUser(rows *sql.Rows, u *User) (err error) {
 			*limit = record.LimitOf(v.limits[i].Int64)
 		}
 	}
+	u.takeNote()
 	u.AdTag, err = record.ParseAdTag(v.tag)
 	return err
 }

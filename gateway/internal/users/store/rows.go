@@ -25,7 +25,7 @@ type User struct {
 	Deleted  bool   // a tombstone, so that the removal reaches other processes and edges
 	Restored bool   // was Listed in a backup, and gives way for good to a file that lists the same user
 	Version  int64  // in the Shared layer the higher version wins
-	Extra    string // a JSON object of settings that only a later release knows
+	Extra    string // a JSON object of what has no column, but for the note; see extra.go
 }
 
 // Traffic is an amount of use. Up is from the client.

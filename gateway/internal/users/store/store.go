@@ -35,6 +35,9 @@ const (
 //go:embed schema.sql
 var schema string
 
+//go:embed additions.sql
+var additions string
+
 // Store is an open store. Its methods may be called from any goroutine.
 type Store struct {
 	path   string
@@ -86,8 +89,8 @@ func (s *Store) open() (err error) {
 		return err
 	}
 	s.writer.SetMaxOpenConns(1)
-	// Connect now, since descriptors may have run out by the first write.
-	_, err = s.writer.ExecContext(context.Background(), "SELECT rev FROM meta")
+	// This also connects now, since descriptors may have run out by the first write.
+	_, err = s.writer.ExecContext(context.Background(), additions)
 	return err
 }
 
@@ -112,7 +115,7 @@ func create(path string) error {
 		return err
 	}
 	defer removeWithLogs(temp)
-	if err := execute(temp, "BEGIN;"+schema+"COMMIT; PRAGMA journal_mode = WAL"); err != nil {
+	if err := execute(temp, "BEGIN;"+schema+additions+"COMMIT; PRAGMA journal_mode = WAL"); err != nil {
 		return err
 	}
 	if err := os.Link(temp, path); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -99,7 +99,7 @@ func (t *Tx) Changes(after int64) (*Changes, error) {
 func (t *Tx) PutUser(u *User) {
 	t.exec("REPLACE INTO users ("+userColumns+") VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
 		t.nextRev(), u.Name, int64(u.Layer), u.Version, u.Deleted, u.Restored, u.Secret[:], u.Disabled, int64(u.Period), u.Expires,
-		nullable(u.MaxConns), nullable(u.MaxAddrs), nullable(u.Quota), u.RateUp, u.RateDown, u.AdTag.String(), u.Source, u.Extra)
+		nullable(u.MaxConns), nullable(u.MaxAddrs), nullable(u.Quota), u.RateUp, u.RateDown, u.AdTag.String(), u.Source, u.extraColumn())
 }
 
 func nullable(l record.Limit) any {
