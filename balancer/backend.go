@@ -13,15 +13,16 @@ type Backend struct {
 	id     int // unique among the pool's present backends
 
 	// The pool's lock guards these.
-	settings Settings
-	credit   int // for rotate
-	rank     int // during a Pick
-	drained  bool
-	down     bool      // the verdict of an active check
-	failedAt time.Time // the latest failure
-	triedAt  time.Time // that, or the start of the latest trial after it
-	total    uint64
-	failures uint64
+	settings  Settings
+	credit    int // for rotate
+	rank      int // during a Pick
+	drained   bool
+	suspected int       // failures that may not be its fault
+	down      bool      // the verdict of an active check
+	failedAt  time.Time // the latest failure
+	triedAt   time.Time // that, or the start of the latest trial after it
+	total     uint64
+	failures  uint64
 
 	fails  atomic.Int64 // towards MaxFails; written under the lock
 	active atomic.Int64 // raised under the lock
@@ -72,6 +73,14 @@ func (b *Backend) Failed() (out bool) {
 	b.failedAt = time.Now()
 	b.triedAt = b.failedAt
 	return !was && b.failing()
+}
+
+// SetSuspected sets how many failures are still being looked into. Meanwhile
+// Pick takes them for real, but Status does not.
+func (b *Backend) SetSuspected(failures int) {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	b.suspected = failures
 }
 
 // Succeeded records that a client got through, and reports whether that brought
@@ -127,6 +136,9 @@ func (b *Backend) failing() bool {
 }
 
 func (b *Backend) looksDead() bool {
+	if limit := b.settings.MaxFails; b.suspected > 0 && limit > 0 && int(b.fails.Load())+b.suspected >= limit {
+		return true
+	}
 	return b.down || b.failing() && time.Since(b.triedAt) <= b.settings.FailTimeout
 }
 

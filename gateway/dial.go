@@ -12,6 +12,7 @@ import (
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/upstream"
 	"mmgate/netsetup"
 	"mmgate/transparent"
 )
@@ -30,6 +31,7 @@ type dialing struct {
 	racing   [maxRacing]attempt
 	count    int
 	err      error // the latest failure
+	borrowed bool  // the latest attempt came from the client's address
 }
 
 type attempt struct {
@@ -53,7 +55,7 @@ func (s *session) dialNext() {
 	d := &s.setup.dial
 	for before := d.count; d.count == before && d.count < maxRacing && len(d.addrs) > 0; d.addrs = d.addrs[1:] {
 		fd, err := s.dialTCP(d.addrs[0])
-		if outOfResources(err) && s.place.crowd == nil && s.evictStranger(reason.TooManyConns) {
+		if (upstream.Failure{Err: err}).OutOfResources() && s.place.crowd == nil && s.evictStranger(reason.TooManyConns) {
 			fd, err = s.dialTCP(d.addrs[0])
 		}
 		s.join(fd, d.addrs[0], err)
@@ -87,7 +89,13 @@ func (s *session) join(fd int, addr netip.AddrPort, err error) {
 
 func (s *session) dialTCP(to netip.AddrPort) (int, error) {
 	var dialer transparent.Dialer
-	if s.setup.dial.source == config.SourceTransparent && !s.setup.anonymous {
+	d := &s.setup.dial
+	d.borrowed = d.source == config.SourceTransparent && !s.setup.anonymous
+	if d.borrowed && upstream.IsLocalClient(s.client.Addr(), to.Addr()) {
+		d.borrowed = false
+		s.g.tally.OwnAddress.Add(1)
+	}
+	if d.borrowed {
 		dialer = transparent.Dialer{From: s.client, Mark: netsetup.SocketMark(s.in.era.cfg.Mark, to.Addr(), false)}
 	}
 	// A rekeyed worker gets nothing before the client has answered our ServerHello.
@@ -101,6 +109,7 @@ func (s *session) dialTCP(to netip.AddrPort) (int, error) {
 	if errors.Is(err, transparent.ErrFamily) && s.in.Protocol == config.ProtocolMTProto {
 		s.g.tally.OwnAddress.Add(1)
 		s.g.log.Warn("a backend sees the gateway's address in place of a client's", "backend", to, "error", err)
+		d.borrowed = false
 		fd, _, err = transparent.Dialer{}.TCP(to)
 	}
 	return fd, err
@@ -145,15 +154,4 @@ func (s *session) abandonDials() {
 	}
 	d.count = 0
 	s.loop.Cancel(&s.setup.timer)
-}
-
-// outOfResources reports a failure that is ours, and that no other backend would mend.
-func outOfResources(err error) bool {
-	return err != nil && (errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) ||
-		errors.Is(err, unix.ENOBUFS) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOSPC))
-}
-
-// aboutTheClient reports a failure that says nothing of the backend's health.
-func aboutTheClient(err error) bool {
-	return errors.Is(err, transparent.ErrFamily) || errors.Is(err, transparent.ErrSource)
 }

@@ -11,6 +11,7 @@ import (
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/upstream"
 )
 
 // outsideDialTimeout is for destinations that have no pool to set one: DCs, mask sites, and those of headers.
@@ -45,7 +46,7 @@ func (s *session) startRoute(r *route) {
 	}
 	u.request = balancer.Request{
 		Client: s.client.Addr(), User: s.userName(),
-		PreferFamily: r.settings.Source == config.SourceTransparent && !u.anonymous, OnlyFamily: s.in.HeaderOnly,
+		PreferFamily: r.settings.Source == config.SourceTransparent && !u.anonymous, OnlyFamily: s.in.era.cfg.MMProxy != nil,
 	}
 	s.nextBackend()
 }
@@ -183,18 +184,22 @@ func (s *session) serverStirred(ev relay.Events) {
 func (s *session) dialFailed(err error) {
 	u := s.setup
 	u.failure = err
+	failure := upstream.Failure{Err: err}
+	if u.dial.borrowed {
+		failure.From = s.client.Addr()
+	}
 	switch {
-	case outOfResources(err):
+	case failure.OutOfResources():
 		s.traceFailure("failed to establish upstream connection", err)
 		s.end(reason.TooManyConns)
 	case s.backend != nil:
-		if !aboutTheClient(err) {
-			u.route.pool.Failed(s.backend, err)
-		}
+		u.route.pool.DialFailed(s.backend, failure)
 		s.releaseBackend()
 		s.nextBackend()
 	case u.site != nil:
-		u.site.Failed()
+		if !failure.Local() {
+			u.site.Failed()
+		}
 		s.traceFailure("failed to reach the mask site", err)
 		s.end(reason.None)
 	case u.route != nil:

@@ -1,17 +1,15 @@
 package gateway
 
 import (
-	"errors"
 	"hash/maphash"
 	"net/netip"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"mmgate/balancer"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/relay/datagram"
+	"mmgate/gateway/internal/upstream"
 	"mmgate/netsetup"
 	"mmgate/transparent"
 )
@@ -44,9 +42,23 @@ func (w udpWay) source() config.Source {
 	return w.route.settings.Source
 }
 
-// borrows reports whether the backend sees o's client as its peer.
-func (w udpWay) borrows(o datagram.Origin) bool {
+// transparent reports whether the backend is meant to see o's client as its peer.
+func (w udpWay) transparent(o datagram.Origin) bool {
 	return w.source() == config.SourceTransparent && !isAnonymous(o)
+}
+
+// borrows reports whether it can.
+func (w udpWay) borrows(o datagram.Origin) bool {
+	return w.transparent(o) && !upstream.IsLocalClient(o.Client.Addr(), w.target(o).Addr())
+}
+
+// failed tells the pool that o's client did not get through to w's backend.
+func (w udpWay) failed(o datagram.Origin, err error) {
+	failure := upstream.Failure{Err: err, UDP: true}
+	if w.borrows(o) {
+		failure.From = o.Client.Addr()
+	}
+	w.route.pool.DialFailed(w.backend, failure)
 }
 
 // leave gives back what w holds.
@@ -95,7 +107,7 @@ func (p *udpPolicy) dial(o datagram.Origin) (way udpWay, fd int, err error) {
 func (p *udpPolicy) dialPools(o datagram.Origin, search udpSearch) (way udpWay, fd int, err error) {
 	err = errNoBackend
 	for r := p.in.to; r != nil; r = r.fallback {
-		ownFamily := p.in.HeaderOnly || udpWay{route: r}.borrows(o) && !search.otherFamily
+		ownFamily := p.in.era.cfg.MMProxy != nil || udpWay{route: r}.transparent(o) && !search.otherFamily
 		request := balancer.Request{Client: o.Client.Addr(), OnlyFamily: ownFamily}
 		for b := search.pick(r, &request); b != nil; b = search.pick(r, &request) {
 			if b == search.except {
@@ -109,9 +121,7 @@ func (p *udpPolicy) dialPools(o datagram.Origin, search udpSearch) (way udpWay, 
 			if err == nil || outOfSockets(err) {
 				return way, fd, err
 			}
-			if !aboutTheClient(err) && !errors.Is(err, unix.EINVAL) { // EINVAL: a client on loopback, and a backend elsewhere
-				r.pool.Failed(b, err)
-			}
+			udpWay{route: r, backend: b}.failed(o, err)
 		}
 	}
 	return udpWay{}, -1, err
@@ -128,6 +138,8 @@ func (p *udpPolicy) connect(way udpWay, o datagram.Origin, from netip.AddrPort) 
 		if way.claim = p.sources.claim(dialer.From, to); way.claim == 0 {
 			dialer.From, displaced = netip.AddrPortFrom(dialer.From.Addr(), 0), true
 		}
+	} else if way.transparent(o) {
+		p.g.tally.OwnAddress.Add(1)
 	}
 	fd, moved, err := dialer.UDP(to)
 	if err != nil {
@@ -159,8 +171,7 @@ func (p *udpPolicy) routeOver(way udpWay, fd int, o datagram.Origin) datagram.Ro
 	return route
 }
 
-// outOfSockets is outOfResources, or EAGAIN: every port of ip_local_port_range is taken.
-func outOfSockets(err error) bool { return outOfResources(err) || errors.Is(err, unix.EAGAIN) }
+func outOfSockets(err error) bool { return upstream.Failure{Err: err, UDP: true}.OutOfResources() }
 
 // sourceSet knows which clients' ports are in use towards which backends. The kernel would let a
 // second socket have the same two addresses, and give it the first one's replies.

@@ -68,7 +68,7 @@ func (f *udpFlow) Unreachable(_ int, o datagram.Origin) (datagram.Route, bool) {
 		return datagram.Route{}, false
 	}
 	f.taken, f.unrefused = false, 0
-	f.way.route.pool.Failed(f.way.backend, errDatagramRefused)
+	f.way.failed(o, errDatagramRefused)
 	crossed := f.way.target(o).Addr().Is4() != o.Client.Addr().Is4()
 	way, fd, err := f.dialPools(o, udpSearch{otherFamily: crossed, except: f.way.backend})
 	if err != nil {

@@ -8,7 +8,9 @@ import (
 
 	"mmgate/gateway/api"
 	"mmgate/test/internal/fake"
+	"mmgate/test/internal/fakemiddle"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
 	"mmgate/test/internal/testbed"
 )
 
@@ -160,5 +162,20 @@ func TestAFleetGivesOnlyLinksThatCanWork(t *testing.T) {
 	})
 	if strings.Contains(links, "port=443") || !strings.Contains(b.Cmd("fleet", "status"), lab.Edge4+":444 (learnt)") {
 		t.Errorf("links:\n%s\nstatus:\n%s", links, b.Cmd("fleet", "status"))
+	}
+}
+
+func TestTheLearntAddressServesTheTag(t *testing.T) {
+	b, _ := onACloud(t, "10.0.0.0/24")
+	middle := fakemiddle.New(t, b.Client.Listen(lab.Client4+":8888"), fakemiddle.Options{})
+	b.Write("list.conf", middle.List(2))
+	b.Write("secret", fakemiddle.Secret)
+	b.Run(testbed.Config{
+		Top: askSTUN, Users: testbed.Secrets("alice"),
+		Telegram: fmt.Sprintf("ad_tag = %q\nmiddle_config = \"list.conf\"\nmiddle_secret = \"secret\"", mt.Secret("tag")),
+	}.String())
+	b.WaitMetric(1, "mmgate_ad_tag_on")
+	if conn := b.Connect(testbed.Direct, "alice"); middle.Find(conn.LocalAddr()) == nil {
+		t.Error("the client went direct")
 	}
 }

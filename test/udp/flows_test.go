@@ -74,6 +74,7 @@ func TestRefusedFlowMovesOn(t *testing.T) {
 			client.send(public4, "lost")
 			gw.WaitMetric(1, "mmgate_backend_connections", `backend="127.0.0.1:9000"`)
 			client.as(client.addr(), "", "ping", s.backend)
+			gw.WaitLog("backend is down")
 			newcomer.as(newcomer.addr(), "", "ping", s.backend)
 			gw.WaitMetric(0, "mmgate_backend_connections", `backend="127.0.0.1:9"`)
 		})

@@ -2,9 +2,11 @@
 package hostaddr
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -13,35 +15,58 @@ import (
 // maxAge bounds both how stale the list is and how often strangers can make us ask the kernel.
 const maxAge = 100 * time.Millisecond
 
-var cache struct {
-	sync.Mutex
-	addrs []netip.Addr
-	read  time.Time
+// A snapshot never changes.
+type snapshot struct {
+	addrs   []netip.Addr
+	subnets []netip.Prefix
+	read    time.Time
+}
+
+var (
+	latest  atomic.Pointer[snapshot]
+	reading sync.Mutex
+)
+
+func current() *snapshot {
+	if s := latest.Load(); s != nil && time.Since(s.read) < maxAge {
+		return s
+	}
+	reading.Lock()
+	defer reading.Unlock()
+	old := cmp.Or(latest.Load(), new(snapshot))
+	if time.Since(old.read) < maxAge {
+		return old
+	}
+	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	s := &snapshot{read: time.Now()}
+	for _, entry := range list {
+		ip, _ := netip.AddrFromSlice(entry.IP) // the kernel gives 4 or 16 bytes
+		bits, _ := entry.Mask.Size()
+		s.addrs, s.subnets = append(s.addrs, ip.Unmap()), append(s.subnets, netip.PrefixFrom(ip.Unmap(), bits))
+	}
+	if err != nil { // as when descriptors run out; the last list is the best that we have
+		s.addrs, s.subnets = old.addrs, old.subnets
+	}
+	latest.Store(s)
+	return s
 }
 
 // Own returns the addresses that this host's interfaces have now. The caller must not change the slice.
-func Own() []netip.Addr {
-	cache.Lock()
-	defer cache.Unlock()
-	if time.Since(cache.read) < maxAge {
-		return cache.addrs
-	}
-	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
-	cache.read = time.Now()
-	if err != nil { // as when descriptors run out; the last list is the best that we have
-		return cache.addrs
-	}
-	cache.addrs = make([]netip.Addr, len(list))
-	for i, entry := range list {
-		ip, _ := netip.AddrFromSlice(entry.IP) // the kernel gives 4 or 16 bytes
-		cache.addrs[i] = ip.Unmap()
-	}
-	return cache.addrs
-}
+func Own() []netip.Addr { return current().addrs }
 
 // IsOwn reports whether ip is a loopback address or that of an interface.
 func IsOwn(ip netip.Addr) bool {
 	return ip.IsLoopback() || slices.Contains(Own(), ip.WithZone(""))
+}
+
+// OnOneLink reports whether two hosts are in one of this host's subnets, and so reach each other directly.
+func OnOneLink(a, b netip.Addr) bool {
+	return slices.ContainsFunc(current().subnets, func(p netip.Prefix) bool { return hasHost(p, a) && hasHost(p, b) })
+}
+
+func hasHost(subnet netip.Prefix, ip netip.Addr) bool {
+	broadcast := ip.Is4() && subnet.Bits() < 31 && !subnet.Contains(ip.Next())
+	return subnet.Contains(ip) && !broadcast
 }
 
 var (

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"mmgate/balancer"
 )
@@ -14,15 +15,15 @@ import (
 // Pool is one running pool. It keeps its identity across reloads.
 //
 // After each Pick or PickAnyway that returns a backend, dial its Target, report
-// Succeeded or Failed (neither, if the fault is the client's or our own), and
-// Release the backend when the connection ends.
+// Succeeded or DialFailed, and Release the backend when the connection ends.
 type Pool struct {
 	set      *Set
 	name     string
 	log      *slog.Logger
 	balancer balancer.Pool
+	timeouts atomic.Int64 // the members' timedOut together, so that a success rarely takes the lock
 
-	mu           sync.Mutex // a loop takes it only in Failed
+	mu           sync.Mutex // a loop takes it only around failures
 	spec         *Spec
 	hosts        hosts
 	members      map[*balancer.Backend]*member
@@ -37,6 +38,7 @@ type member struct {
 	probeError error    // nil after a good probe
 	check      Check
 	stopProbes context.CancelFunc
+	doubts
 }
 
 func newPool(s *Set, name string) *Pool {
@@ -60,18 +62,21 @@ func (p *Pool) Take(t balancer.Target) *balancer.Backend { return p.balancer.Tak
 
 // Succeeded records that a client got through to b.
 func (p *Pool) Succeeded(b *balancer.Backend) {
+	p.forgetTimeouts(b)
+	p.succeeded(b)
+}
+
+func (p *Pool) succeeded(b *balancer.Backend) {
 	if b.Succeeded() {
 		p.log.Info("backend is up", "backend", b.Target().String())
 	}
 }
 
-// Failed records that a client did not get through to b. It does not release b.
-func (p *Pool) Failed(b *balancer.Backend, err error) {
-	p.mu.Lock()
+// failed counts a failure against b. The caller holds the lock.
+func (p *Pool) failed(b *balancer.Backend, err error) {
 	if m := p.members[b]; m != nil {
 		m.dialError = err
 	}
-	p.mu.Unlock()
 	if b.Failed() {
 		p.log.Warn("backend is down", "backend", b.Target().String(), "found_by", "clients", "error", err)
 	}
@@ -143,6 +148,7 @@ func (p *Pool) rebuild() {
 		p.setCheck(b, m)
 	}
 	for _, m := range gone {
+		p.timeouts.Add(-int64(len(m.timedOut)))
 		m.stopProbes()
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"mmgate/balancer"
@@ -89,7 +88,7 @@ func (p *Pool) keepProbing(ctx context.Context, b *balancer.Backend, check Check
 	defer tick.Stop()
 	for {
 		err := Probe(ctx, b.Target(), check, p.secretFor(b.Target(), check))
-		if !ourFault(err) {
+		if !(Failure{Err: err}).Local() {
 			p.unlessStopped(ctx, func() { p.judge(b, check, err) })
 		}
 		select {
@@ -111,13 +110,6 @@ func (p *Pool) secretFor(worker balancer.Target, check Check) *mtproto.Secret {
 		}
 	}
 	return nil
-}
-
-// ourFault reports whether a probe failed for want of something on our side,
-// which says nothing about the backend.
-func ourFault(err error) bool {
-	return slices.ContainsFunc([]error{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM},
-		func(lack error) bool { return errors.Is(err, lack) })
 }
 
 // judge records the result of a probe. The caller holds the lock.

@@ -174,7 +174,7 @@ func TestOurOwnLackIsNoVerdict(t *testing.T) {
 	dialError := func(errno syscall.Errno) error {
 		return &net.OpError{Op: "dial", Err: os.NewSyscallError("socket", errno)}
 	}
-	if !ourFault(dialError(syscall.EMFILE)) || ourFault(dialError(syscall.ECONNREFUSED)) {
+	if !(Failure{Err: dialError(syscall.EMFILE)}).Local() || (Failure{Err: dialError(syscall.ECONNREFUSED)}).Local() {
 		t.Error("running out of descriptors is our fault, and a refusal is not")
 	}
 }

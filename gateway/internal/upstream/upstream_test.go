@@ -129,7 +129,7 @@ func TestReloadKeepsWhatSurvives(t *testing.T) {
 	p, q := s.Pool("p"), s.Pool("q")
 	open, failed := p.Pick(&balancer.Request{}), p.Pick(&balancer.Request{})
 	open.AddBytes(5, 7)
-	p.Failed(failed, errors.New("refused"))
+	p.DialFailed(failed, Failure{Err: errors.New("refused")})
 	failed.Release()
 	if _, err := s.Drain("", "192.0.2.1:1", true); err != nil {
 		t.Fatal(err)

@@ -1,0 +1,194 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"mmgate/balancer"
+	"mmgate/transparent"
+)
+
+// This file decides, for TCP and UDP alike, which failures count against a backend.
+//
+// A dial from a client's address can fail because of that address alone: the backend's host has banned
+// it, or routes its replies elsewhere. So such a failure counts only once a control dial, from our own
+// address, has failed too.
+
+const (
+	controlTimeoutTCP = 1500 * time.Millisecond // allows one lost SYN
+	controlTimeoutUDP = 4 * time.Second         // ARP takes 3 s to give up on a host
+
+	confirmedFor = time.Second      // after a failed control dial, failures need no other
+	excusedFor   = 10 * time.Second // after a good one, those of the same clients are ignored
+	maxExcused   = 64               // clients for each backend
+
+	// misroutedAfter is how many different clients must time out, with no success between them, to show
+	// that a backend on another host sends no client's replies back through us.
+	misroutedAfter = 3
+)
+
+// A Failure is a dial that did not work, or a datagram that drew an ICMP error.
+type Failure struct {
+	Err  error
+	From netip.Addr // the client's address, if the dial borrowed it
+	UDP  bool
+}
+
+// OutOfResources reports a failure that is ours, and that would recur with any other backend.
+func (f Failure) OutOfResources() bool {
+	return isAny(f.Err, syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.ENOSPC) ||
+		f.UDP && errors.Is(f.Err, syscall.EAGAIN) // every port of ip_local_port_range is taken
+}
+
+// Local reports a failure that arose in this host or from the client's address, and so says nothing
+// about the destination.
+func (f Failure) Local() bool {
+	return f.OutOfResources() || isAny(f.Err,
+		transparent.ErrFamily, transparent.ErrSource,
+		syscall.EINVAL,                            // a source that cannot leave this host
+		syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, // no free port
+		syscall.EPERM, // no capability, or our own firewall
+	)
+}
+
+func isAny(err error, targets ...error) bool {
+	return err != nil && slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// doubts is what is known about one backend's failures with borrowed addresses.
+type doubts struct {
+	pending   int       // failures that wait for the control dial
+	waiting   []Failure // the first maxExcused of them
+	suspected int       // how many of them the balancer has been told of
+
+	confirmed time.Time                // when a control dial last failed
+	excused   map[netip.Addr]time.Time // until when
+	timedOut  []netip.Addr             // excused clients that got no answer, since the last success
+}
+
+// DialFailed holds a failure against b if it is b's fault. It neither blocks nor releases b.
+func (p *Pool) DialFailed(b *balancer.Backend, f Failure) {
+	if f.Local() {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m, now := p.members[b], time.Now()
+	switch {
+	case m == nil || !f.From.IsValid() || now.Sub(m.confirmed) < confirmedFor || len(m.timedOut) >= misroutedAfter:
+		p.failed(b, f.Err)
+	case now.After(m.excused[f.From]):
+		p.doubt(b, m, f)
+	}
+}
+
+// doubt puts a failure off until the backend's one control dial ends. The caller holds the lock.
+func (p *Pool) doubt(b *balancer.Backend, m *member, f Failure) {
+	if len(m.waiting) < maxExcused {
+		m.waiting = append(m.waiting, f)
+	}
+	if !f.UDP { // a healthy backend settles this within a round trip; in UDP it may just stay silent
+		m.suspected++
+		b.SetSuspected(m.suspected)
+	}
+	m.pending++
+	if m.pending == 1 {
+		go func() { p.settle(b, m, controlDial(p.set.ctx, b.Target().Addr, f.UDP)) }()
+	}
+}
+
+// settle counts or excuses the failures that waited for a control dial.
+func (p *Pool) settle(b *balancer.Backend, m *member, control Failure) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.members[b] != m: // a reload has removed it
+	case control.Err == nil:
+		p.excuse(b, m)
+	case !control.Local():
+		m.confirmed = time.Now()
+		for range m.pending {
+			p.failed(b, m.waiting[0].Err)
+		}
+	}
+	m.pending, m.waiting, m.suspected = 0, nil, 0
+	b.SetSuspected(0)
+}
+
+var errMisrouted = errors.New("it answers the gateway's own address but not clients' addresses; route its replies through this host")
+
+func (p *Pool) excuse(b *balancer.Backend, m *member) {
+	now := time.Now()
+	if m.excused == nil {
+		m.excused = map[netip.Addr]time.Time{}
+	}
+	maps.DeleteFunc(m.excused, func(_ netip.Addr, until time.Time) bool { return now.After(until) })
+	for _, f := range m.waiting {
+		if len(m.excused) < maxExcused {
+			m.excused[f.From] = now.Add(excusedFor)
+		}
+		// The way back from loopback is our own routing, and not the backend's.
+		unanswered := errors.Is(f.Err, syscall.ETIMEDOUT) && !b.Target().Addr.Addr().IsLoopback()
+		if unanswered && !slices.Contains(m.timedOut, f.From) {
+			m.timedOut = append(m.timedOut, f.From)
+			p.timeouts.Add(1)
+		}
+	}
+	if len(m.timedOut) >= misroutedAfter {
+		p.failed(b, errMisrouted)
+		return
+	}
+	f := m.waiting[0]
+	p.log.Warn("a backend fails a client's address but not the gateway's; check its firewall and its route to that client",
+		"backend", b.Target().String(), "client", f.From, "error", f.Err)
+	if !f.UDP { // the client may have had the backend's one trial
+		p.succeeded(b)
+	}
+}
+
+// forgetTimeouts records that b's replies to some client do come back.
+func (p *Pool) forgetTimeouts(b *balancer.Backend) {
+	if p.timeouts.Load() == 0 {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if m := p.members[b]; m != nil {
+		p.timeouts.Add(-int64(len(m.timedOut)))
+		m.timedOut = nil
+	}
+}
+
+// controlDial tries a backend from our own address. In UDP it sends an empty datagram, and only an
+// ICMP error is a failure.
+func controlDial(ctx context.Context, to netip.AddrPort, udp bool) Failure {
+	if !udp {
+		return Failure{Err: Probe(ctx, balancer.Target{Addr: to}, Check{Timeout: controlTimeoutTCP}, nil)}
+	}
+	return Failure{Err: probeUDP(to), UDP: true}
+}
+
+func probeUDP(to netip.AddrPort) error {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(controlTimeoutUDP)); err != nil {
+		return err
+	}
+	if _, err := conn.Write(nil); err != nil {
+		return err
+	}
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	return nil
+}
