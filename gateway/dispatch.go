@@ -131,10 +131,11 @@ func (s *session) dialDC() {
 func (s *session) dialThrough(socks *telegram.SOCKS5, dc telegram.Route) {
 	ctx, cancel := context.WithTimeout(context.Background(), outsideDialTimeout)
 	defer cancel()
-	fd, err := socks.Dial(ctx, dc)
+	fd, addr, err := socks.Connect(ctx, dc)
 	s.loop.PostFor(s, func() {
 		switch {
 		case !s.over:
+			s.dc = dc.Connected(addr)
 			s.setup.dial = dialing{source: config.SourceGateway, deadline: s.loop.Now() + outsideDialTimeout}
 			s.join(fd, netip.AddrPort{}, err)
 			s.dialNext()
@@ -154,7 +155,7 @@ func (s *session) connected(fd int, addr netip.AddrPort, ev relay.Events) {
 	case s.backend != nil:
 		u.route.pool.Succeeded(s.backend)
 	case u.route != nil && addr.IsValid():
-		u.dc.Worked(addr)
+		s.dc = u.dc.Connected(addr)
 	}
 	if s.rekeySecret() != nil && !u.opened {
 		s.answerHello()
