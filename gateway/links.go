@@ -156,10 +156,3 @@ func linkListeners(cfg *Config) (listening publicip.Listening) {
 func checkLinkHost(ctx context.Context, cfg *Config) []Finding {
 	return doctor.LinkEntry(findEntry(ctx, cfg))
 }
-
-func publicHost(cfg *Config) (string, bool) {
-	if host := configuredHost(cfg); host != "" {
-		return host, false
-	}
-	return linkListeners(cfg).Local().String(), true
-}

@@ -61,7 +61,7 @@ func TestInitFrontsFourWorkersWithAllTheirUsers(t *testing.T) {
 	}
 	r.Configure("")
 	r.Edge.Sh("rm " + r.Dir + "/mmgate.toml")
-	all, args := r.workers(4, secrets...), []string{"init", "--listen", ":443", "--mask", siteAddr}
+	all, args := r.workers(4, secrets...), []string{"init", "--stun=", "--listen", ":443", "--mask", siteAddr}
 	for i := range all {
 		args = append(args, r.Write(fmt.Sprintf("config%d.py", 8080+i),
 			fmt.Sprintf("PORT = %d\nLISTEN_ADDR_IPV4 = '127.0.0.1'\nLISTEN_ADDR_IPV6 = None\nTLS_DOMAIN = %q\nUSERS = {\n%s}\n", 8080+i, mt.Domain, table)))
