@@ -2,10 +2,12 @@ package gateway
 
 import (
 	"errors"
+	"log/slog"
 	"net/netip"
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/gate"
+	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/reason"
 )
@@ -15,10 +17,11 @@ var errHeaderCut = errors.New("the sender stopped before the end of its header")
 // greet finds out the client's address.
 func (s *session) greet() {
 	switch {
-	case s.in.proxies.Contains(s.client.Addr()):
+	case s.in.trusts(s.client.Addr()):
 		s.startWaiting()
 		s.loop.Schedule(&s.setup.timer, s.in.HandshakeTimeout, s)
 	case s.in.HeaderOnly:
+		s.in.warnOfSender(s.g.log.Logger, s.client.Addr())
 		s.traceFailure("connection origin not in allowed subnets", nil)
 		s.end(reason.UntrustedSender)
 	default:
@@ -91,9 +94,31 @@ func (s *session) enter() {
 	}
 }
 
+// trusts reports whether sender must name its client in a header, and is believed.
+func (in *entrance) trusts(sender netip.Addr) bool {
+	return in.proxies.Contains(sender) || in.OwnSenders && hostaddr.IsOwn(sender)
+}
+
+// warnOfSender tells of the first sender that go-mmproxy would have served and we refuse. Scanners
+// would fill the log with any more.
+func (in *entrance) warnOfSender(log *slog.Logger, sender netip.Addr) {
+	if !in.OwnSenders {
+		return
+	}
+	in.warnUntrusted.Do(func() {
+		log.Warn("refused a sender outside this host and the private networks; if it is your load balancer, list it in a file for -allowed-subnets",
+			"sender", sender.String())
+	})
+}
+
+// denies reports whether the access lists keep a client out.
+func (in *entrance) denies(client netip.Addr) bool {
+	return in.allowed != nil && !in.allowed.Contains(client)
+}
+
 // admit holds a client's address against the access lists and the limits for each address.
 func (in *entrance) admit(client netip.Addr) (slot gate.Slot, why reason.Reason) {
-	if in.allowed != nil && !in.allowed.Contains(client) {
+	if in.denies(client) {
 		return slot, reason.Denied
 	}
 	slot, verdict := in.limiter.Admit(client, gate.Limits{Conns: in.MaxConnsPerIP, Rate: in.MaxRatePerIP})

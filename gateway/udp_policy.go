@@ -22,21 +22,27 @@ type udpPolicy struct {
 }
 
 func (p *udpPolicy) Proxied(sender netip.Addr) bool {
-	return p.in.HeaderOnly || p.in.proxies.Contains(sender)
+	return p.in.HeaderOnly || p.in.trusts(sender)
 }
 
 func (p *udpPolicy) Parse(data []byte, path datagram.Path, last datagram.Origin) (o datagram.Origin, n int, why reason.Reason) {
-	if p.in.HeaderOnly && !p.in.proxies.Contains(path.Sender.Addr()) {
+	if p.in.HeaderOnly && !p.in.trusts(path.Sender.Addr()) {
+		p.in.warnOfSender(p.g.log.Logger, path.Sender.Addr())
 		return o, 0, reason.UntrustedSender
 	}
 	// A PROXY header may stand before the first datagram alone. What follows is the client's own, and
 	// may begin like anything. Only the sender's own form can mean that it has reused its port.
-	before := formOf(last)
-	if (before == proxyhdr.V1 || before == proxyhdr.V2) && proxyhdr.FormOf(data) != before {
-		return last, 0, reason.None
-	}
+	before, form := formOf(last), proxyhdr.FormOf(data)
+	mayBePayload := before == proxyhdr.V1 || before == proxyhdr.V2
 	h, n, err := proxyhdr.ParseDatagram(data)
+	// Even a header that passes as payload may be believed by the backend. Spectrum's signature is
+	// too short for that rule, since ordinary payloads spell it by chance.
+	byChance := mayBePayload && form == proxyhdr.Spectrum
 	switch {
+	case err == nil && !h.Local() && !byChance && p.in.denies(h.Source.Addr()):
+		return o, 0, reason.Denied
+	case mayBePayload && form != before:
+		return last, 0, reason.None
 	case err != nil && before == proxyhdr.V1: // "PROXY " is ordinary text
 		return last, 0, reason.None
 	case err != nil:

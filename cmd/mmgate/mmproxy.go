@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"mmgate/gateway"
+	"mmgate/gateway/api"
 )
 
 // mmproxyFlagSet returns go-mmproxy's flags with its defaults, and ours beside
@@ -23,14 +24,15 @@ func mmproxyFlagSet(f *gateway.MMProxyFlags) *flag.FlagSet {
 	set.StringVar(&f.Protocol, "p", "tcp", "`protocol`: tcp or udp")
 	set.IntVar(&f.Mark, "mark", 0, "SO_MARK of the connections to the targets")
 	set.IntVar(&f.Verbosity, "v", 0, "1 logs each connection's errors, 2 its every step")
-	set.StringVar(&f.AllowedSubnets, "allowed-subnets", "", "`file` of the subnets that may connect, one a line (default: everyone)")
+	set.StringVar(&f.AllowedSubnets, "allowed-subnets", "", "`file` of the subnets that may connect, one a line (default: this host and private networks)")
 	set.IntVar(&f.Listeners, "listeners", 1, "accepted, and has no effect: there is a socket for each core")
 	set.IntVar(&f.CloseAfter, "close-after", 60, "idle `seconds` after which a UDP flow ends")
 	set.StringVar(&f.Routing, "routing", "auto", "`mode`: auto installs the rules and routes that replies need, off leaves them to you")
 	set.BoolVar(&f.DynamicDestination, "dynamic-destination", false, "go to the PROXY header's destination, if -allowed-destinations lists it")
 	set.StringVar(&f.AllowedDestinations, "allowed-destinations", "", "`list` of subnets with optional ports, such as 127.0.0.1:22,10.0.0.0/8:8000-8099")
 	set.BoolVar(&f.ListenTransparent, "listen-transparent", false, "accept connections that TPROXY diverts here")
-	set.DurationVar(&f.DrainTimeout, "drain-timeout", 5*time.Second, "how long open connections get after SIGTERM")
+	f.DrainTimeout = 5 * time.Second
+	set.Var((*api.Duration)(&f.DrainTimeout), "drain-timeout", "how long open connections get after SIGTERM, as a `duration`")
 	return set
 }
 

@@ -30,6 +30,14 @@ type MMProxyFlags struct {
 	DrainTimeout time.Duration // -drain-timeout
 }
 
+// privateSenders are believed when there is no -allowed-subnets. go-mmproxy believes everyone, which
+// lets anyone on the internet claim any address.
+var privateSenders = []netip.Prefix{
+	netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"),
+	netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("172.16.0.0/12"), netip.MustParsePrefix("192.168.0.0/16"),
+	netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("fc00::/7"),
+}
+
 // Config builds the configuration that behaves as go-mmproxy does with these
 // flags: one listener, one pool, no store.
 func (f MMProxyFlags) Config() (*Config, error) {
@@ -94,11 +102,10 @@ func (f MMProxyFlags) listener() (Listener, error) {
 		l.Addr.IP = addr.Addr()
 	}
 
-	l.ProxyProtocol = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
-	if f.AllowedSubnets != "" {
-		if l.ProxyProtocol, err = ReadSubnets(f.AllowedSubnets); err != nil {
-			return l, fmt.Errorf("-allowed-subnets: %w", err)
-		}
+	if f.AllowedSubnets == "" {
+		l.ProxyProtocol, l.OwnSenders = privateSenders, true
+	} else if l.ProxyProtocol, err = ReadSubnets(f.AllowedSubnets); err != nil {
+		return l, fmt.Errorf("-allowed-subnets: %w", err)
 	}
 	l.AllowedDestinations, err = f.destinations()
 	return l, err
