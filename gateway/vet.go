@@ -1,27 +1,25 @@
 package gateway
 
 import (
-	"fmt"
+	"hash/maphash"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/replay"
+	"mmgate/gateway/internal/skew"
 )
 
 // vet checks the mode, the clock and the freshness of a handshake that fits a user's secret.
 func (s *session) vet() (entry replay.Entry, why reason.Reason, detail string) {
 	u, era, now := s.setup, s.in.era, time.Now()
+	var stamp uint32
 	if u.hello {
 		hello, _ := s.clientHello()
-		stamp, _ := hello.Verify(u.secret)
-		until := now
-		switch clock, skew := era.window.Check(stamp, now); clock {
-		case mtproto.OnTime:
-			until = era.window.Closes(stamp)
-		case mtproto.Skewed:
-			why, detail = reason.Clock, describeSkew(skew)
-		case mtproto.Uptime:
+		stamp, _ = hello.Verify(u.secret)
+		clock, until := s.g.clientClock.Check(stamp, era.window, now)
+		if clock == mtproto.Skewed && !era.cfg.MTProto.IgnoreTimeSkew { // the second window may yet open on it
+			until = now.Add(era.window.Behind)
 		}
 		entry = replay.NewEntry(u.secret, hello.Nonce(), until)
 	} else {
@@ -38,16 +36,44 @@ func (s *session) vet() (entry replay.Entry, why reason.Reason, detail string) {
 	case replay.Full:
 		return entry, reason.ReplayFull, ""
 	default:
-		return entry, why, detail
 	}
+	if u.hello {
+		why, detail = s.checkClock(stamp, now)
+	}
+	return entry, why, detail
 }
 
-func describeSkew(skew time.Duration) string {
-	if skew < 0 {
-		return fmt.Sprintf("the device's clock is %v behind", -skew.Round(time.Second))
+// checkClock judges the time in a hello that is no replay, after counting it as a vote on the host's clock.
+func (s *session) checkClock(stamp uint32, now time.Time) (why reason.Reason, detail string) {
+	era, clock := s.in.era, &s.g.clientClock
+	hostIsWrong := clock.Vote(s.voter(), stamp, era.window, now)
+	if hostIsWrong {
+		ahead, _ := clock.Skew(now)
+		s.g.log.Warn("this host's clock looks wrong: users agree on another time, and are let in by that too",
+			"clock", skew.Describe(ahead), "fix", "timedatectl set-ntp true")
 	}
-	return fmt.Sprintf("the device's clock is %v ahead", skew.Round(time.Second))
+	if verdict, _ := clock.Check(stamp, era.window, now); verdict != mtproto.Skewed || era.cfg.MTProto.IgnoreTimeSkew {
+		return reason.None, ""
+	}
+	_, ahead := era.window.Check(stamp, now)
+	return reason.Clock, "the device's clock is " + skew.Describe(ahead) + "; if the device is right, set this host's"
 }
+
+// voter is the user. Where too few exist to make a quorum, many people share a secret, and each
+// client network has a vote.
+func (s *session) voter() uint64 {
+	if s.g.users.Len() >= skew.Quorum {
+		return maphash.Bytes(voterSeed, s.setup.secret[:])
+	}
+	ip, bits := s.client.Addr(), 48
+	if ip.Is4() {
+		bits = 24
+	}
+	network, _ := ip.Prefix(bits) // both lengths fit their family
+	return maphash.Comparable(voterSeed, network)
+}
+
+var voterSeed = maphash.MakeSeed()
 
 // rememberOpening keeps an onlooker from lifting an opening out of its records, which do not hide
 // it, and replaying it bare.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/skew"
 )
 
 const (
@@ -33,6 +34,16 @@ func (e *Exam) noteTime(of string, telegram bool, asked, theirs time.Time) {
 	}
 }
 
+// UsersClock reports what a running gateway has learnt about the host's clock from its FakeTLS users.
+func UsersClock(users *skew.Tracker) []Finding {
+	ahead, wrong := users.Skew(time.Now())
+	if !wrong {
+		return nil
+	}
+	return []Finding{Failure.Say("this host's clock is %s, by the time on which its users agree; they are let in, but expiry and quotas follow the host",
+		skew.Describe(ahead)).Fix(setClock)}
+}
+
 // Clock judges this host's clock by what the other checks have heard, so it comes after them.
 // window is that of FakeTLS clients, if they are served; tagged says that middle proxies are used.
 func (e *Exam) Clock(window *mtproto.Window, tagged bool) []Finding {
@@ -53,7 +64,7 @@ func (e *Exam) Clock(window *mtproto.Window, tagged bool) []Finding {
 	f := Warning.Say("it is %v %s that of %s", r.ahead.Abs().Round(time.Second), side, r.of).Fix(setClock)
 	switch {
 	case window != nil && (r.ahead > window.Behind || -r.ahead > window.Ahead):
-		f.Status, f.Detail = Failure, f.Detail+", so FakeTLS clients with the right time are refused"
+		f.Status, f.Detail = Failure, f.Detail+", so FakeTLS clients with the right time are refused until several have agreed on it"
 	case tagged:
 		f.Status, f.Detail = Failure, f.Detail+", and the middle proxies allow "+middleSkew.String()
 	}

@@ -144,6 +144,14 @@ func (t *Tracker) Skew(now time.Time) (ahead time.Duration, wrong bool) {
 	return now.Sub(a.at(now)).Round(time.Second), true
 }
 
+// Describe puts an offset into words, such as "15m0s ahead".
+func Describe(ahead time.Duration) string {
+	if ahead < 0 {
+		return (-ahead).Round(time.Second).String() + " behind"
+	}
+	return ahead.Round(time.Second).String() + " ahead"
+}
+
 var skewSeconds = prometheus.NewDesc("mmgate_clock_skew_seconds",
 	"How far this host's clock is ahead of the time on which most FakeTLS users agree; 0 while they are inside its window.", nil, nil)
 
