@@ -13,7 +13,8 @@ func (s *session) answerHello() {
 	site := s.g.masks.Site(s.siteName())
 	reply := s.replier.Append(s.loop.Scratch()[:0], site, hello, u.secret)
 	// A new socket's buffer holds more than the largest reply, so a short write means a dead client.
-	if sent, _ := relay.Send(u.fd, reply); sent < len(reply) {
+	rest := sendReplyHead(u.fd, reply)
+	if sent, _ := relay.Send(u.fd, rest); sent < len(rest) {
 		s.end(reason.None)
 		return
 	}
@@ -21,7 +22,7 @@ func (s *session) answerHello() {
 	u.answered = true
 	wire := u.input
 	defer wire.Free()
-	rest := wire.Bytes()[n:]
+	rest = wire.Bytes()[n:]
 	payload, err := u.records.Strip(rest)
 	u.input = (*relay.Buffer)(nil).Append(rest[:payload])
 	if err != nil {
