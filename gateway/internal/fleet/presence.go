@@ -17,6 +17,9 @@ const (
 	deadAfter = 15 * time.Second
 
 	describeEvery = time.Second
+
+	// messageLife is how long messages are sent again while rounds fail. A late one would cut the wrong connections.
+	messageLife = 5 * time.Second
 )
 
 // bulletin is what one process tells the others of its connections.
@@ -25,6 +28,8 @@ type bulletin struct {
 	Whole  bool         `json:"whole,omitzero"` // it replaces all that the member has said
 	Asks   bool         `json:"asks,omitzero"`  // every other member should send a whole one
 	Users  []users.News `json:"users,omitempty"`
+
+	Messages []users.Message `json:"messages,omitempty"`
 }
 
 // presence is the exchange of bulletins. It is guarded by Fleet.turn.
@@ -35,6 +40,9 @@ type presence struct {
 
 	told        int64 // how many bulletins there had been at the last round; -1 if unknown
 	whole, asks bool  // for the next bulletin
+
+	messages   []users.Message // that no round has delivered yet
+	messagesAt time.Time       // when the oldest was taken
 
 	heard       map[string]bool // members whose connections may be counted here
 	evicted     map[string]bool
@@ -55,8 +63,13 @@ func (p *presence) fill(req *request, opts *Options) {
 		return
 	}
 	req.Member, req.Dead, req.Told = p.member, deadAfter.Milliseconds(), p.told
-	b := bulletin{Member: p.member, Whole: p.whole, Asks: p.asks, Users: p.dir.TakeNews(p.whole)}
-	if b.Whole || b.Asks || len(b.Users) > 0 {
+	if len(p.messages) == 0 || time.Since(p.messagesAt) > messageLife {
+		p.messages, p.messagesAt = nil, time.Now()
+	}
+	// Messages are taken first and heard last, so that none overtakes the news that came before it.
+	p.messages = append(p.messages, p.dir.TakeMessages()...)
+	b := bulletin{Member: p.member, Whole: p.whole, Asks: p.asks, Users: p.dir.TakeNews(p.whole), Messages: p.messages}
+	if b.Whole || b.Asks || len(b.Users) > 0 || len(b.Messages) > 0 {
 		req.News = string(marshal(b))
 	}
 	p.whole, p.asks = false, false
@@ -96,7 +109,7 @@ func (p *presence) hear(a *answer) {
 	if p.member == "" {
 		return
 	}
-	p.told, p.heardAt = a.told, time.Now()
+	p.told, p.heardAt, p.messages = a.told, time.Now(), nil
 	p.whole, p.asks = a.absent, a.missed
 	for _, text := range a.heard {
 		var b bulletin
@@ -110,6 +123,7 @@ func (p *presence) hear(a *answer) {
 		p.whole = p.whole || b.Asks
 		p.heard[b.Member] = true
 		p.dir.Hear(b.Member, b.Member < p.member, b.Whole, b.Users)
+		p.dir.Deliver(b.Member, b.Messages)
 	}
 	p.forgetAllBut(a.members)
 }

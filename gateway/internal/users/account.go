@@ -9,6 +9,7 @@ import (
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -34,7 +35,8 @@ type Account struct {
 	totals []store.Totals
 	peers  []peer
 
-	live     *live // nil while there is no connection and nothing to flush
+	waitlist *waitlist // nil unless the user's connections are being checked
+	live     *live     // nil while there is no connection and nothing to flush
 	refusals []Refusal
 }
 
@@ -71,25 +73,37 @@ func (a *Account) Admit(l *Lease, client netip.Addr, secret mtproto.Secret, cutt
 	now := a.dir.now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	why := a.refusal(client, secret, now)
+	a.conclude(l, client, cutter, why, now)
+	return why
+}
 
+// refusal says what keeps a connection out, if anything. The caller holds mu.
+func (a *Account) refusal(client netip.Addr, secret mtproto.Secret, now time.Time) reason.Reason {
 	u := a.user.Load()
-	why := a.standing(u, now)
-	if why == reason.None && u.Secret != secret {
-		why = reason.SecretChanged
-	}
-	if why == reason.None {
-		why = a.room(u, client)
-	}
-	if why != reason.None {
-		a.remember(now, why, client, "")
+	if why := a.standing(u, now); why != reason.None {
 		return why
 	}
-	if a.live == nil {
-		a.goLive(now)
+	if u.Secret != secret {
+		return reason.SecretChanged
 	}
-	*l = Lease{live: a.live, cutter: cutter, client: client.As16()}
-	a.live.link(l)
-	return reason.None
+	return a.room(u, client)
+}
+
+// conclude lets a connection in if why is None, and otherwise remembers the refusal. The caller holds mu.
+func (a *Account) conclude(l *Lease, client netip.Addr, cutter Cutter, why reason.Reason, now time.Time) {
+	if why == reason.None {
+		if a.live == nil {
+			a.goLive(now)
+		}
+		*l = Lease{live: a.live, cutter: cutter, client: client.As16()}
+		a.live.link(l)
+	} else {
+		a.remember(now, why, client, "")
+	}
+	if why != reason.SecretChanged {
+		a.noteNetwork(client, now)
+	}
 }
 
 // standing says what keeps the user out altogether. The caller holds mu.
@@ -113,15 +127,36 @@ func (a *Account) room(u *store.User, client netip.Addr) reason.Reason {
 	if most, ok := u.MaxConns.Get(); ok && int64(a.conns()) >= most {
 		return reason.UserConns
 	}
-	most, ok := u.MaxAddrs.Get()
-	if !ok || a.live != nil && a.live.addrs[client.As16()] > 0 {
-		return reason.None
-	}
-	addrs := a.addrs()
-	if int64(len(addrs)) >= most && !slices.Contains(addrs, client) {
+	if a.addressesFull(u, client) {
 		return reason.UserAddresses
 	}
 	return reason.None
+}
+
+// addressesFull reports whether client would be one address too many. The caller holds mu.
+func (a *Account) addressesFull(u *store.User, client netip.Addr) bool {
+	most, ok := u.MaxAddrs.Get()
+	if !ok {
+		return false
+	}
+	address := presence.AddressOf(client)
+	if a.live != nil && a.live.addrs[address].conns > 0 {
+		return false
+	}
+	addrs := a.addrs()
+	return int64(len(addrs)) >= most && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return presence.AddressOf(addr) == address })
+}
+
+// leases yields the user's connections in this process, newest first. The caller holds mu.
+func (a *Account) leases(yield func(*Lease) bool) {
+	if a.live == nil {
+		return
+	}
+	for l := a.live.newest; l != nil; l = l.next {
+		if !yield(l) {
+			return
+		}
+	}
 }
 
 // conns counts the user's connections here and elsewhere. The caller holds mu.
@@ -135,7 +170,8 @@ func (a *Account) conns() (n int) {
 	return n
 }
 
-// addrs returns the user's distinct addresses here and elsewhere, in order. The caller holds mu.
+// addrs returns the user's distinct addresses here and elsewhere, in order, with one for each IPv6 /64.
+// The caller holds mu.
 func (a *Account) addrs() []netip.Addr {
 	var all []netip.Addr
 	if a.live != nil {
@@ -145,7 +181,7 @@ func (a *Account) addrs() []netip.Addr {
 		all = append(all, p.addrs...)
 	}
 	slices.SortFunc(all, netip.Addr.Compare)
-	return slices.Compact(all)
+	return slices.CompactFunc(all, func(a, b netip.Addr) bool { return presence.AddressOf(a) == presence.AddressOf(b) })
 }
 
 // Refuse remembers that one of the user's connections was refused or cut, for `user why`.

@@ -24,6 +24,12 @@ type box struct {
 	following bool // a newer process serves, and its sources decide the listed users
 
 	peered map[*Account]struct{} // the accounts that have peers
+
+	readTo int64 // the store's revision up to which messages have been read
+
+	// These have locks of their own, which are leaves.
+	toBox, toFleet outbox
+	sightings      sightings
 }
 
 // peer is what one user has open in another process or at another edge.
@@ -58,6 +64,7 @@ func (d *Directory) enter() (err error) {
 	if d.box.self.ID, err = d.store.Enter(id); err != nil {
 		return err
 	}
+	d.box.readTo = d.cursor
 	d.tendBox()
 	unaware := func(p store.Process) bool { return p.Sees < d.box.self.ID }
 	for deadline := time.Now().Add(greetWait); d.StoreError() == nil && slices.ContainsFunc(d.box.others, unaware); {
@@ -122,6 +129,7 @@ func (d *Directory) tendBox() {
 		d.setRationing()
 		b.greeting = b.written.ID != 0
 	}
+	d.exchangeMessages()
 	if len(b.others) > 0 && !b.greeting {
 		b.self.Sees = b.others[len(b.others)-1].ID
 	}
@@ -135,6 +143,7 @@ func (d *Directory) tendBox() {
 		}
 		if alone = alone && len(b.others) == 0; alone {
 			tx.DropProcess(b.self.ID) // for its presence, which would go stale
+			tx.DropMessages()
 		}
 		tx.PutProcess(b.self)
 		return nil
@@ -222,4 +231,5 @@ func (d *Directory) peersChanged(a *Account, now time.Time) {
 	if u := a.user.Load(); u != nil {
 		a.trim(u, now)
 	}
+	a.wakeWaiters()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -23,6 +24,7 @@ const quotaRetry = 5 * time.Millisecond
 // released Lease allows everything and counts nothing.
 type Lease struct {
 	live     *live
+	waitsAt  *Account // set in place of live while the connection waits for a place
 	bill     *bill
 	turns    [2]turn
 	reserved [2]int32 // quota set aside by Allow until Spend
@@ -32,6 +34,7 @@ type Lease struct {
 	prev, next *Lease
 	cutter     Cutter // nil once cut
 	client     [16]byte
+	halfClosed bool // and silent, as the latest round found
 }
 
 // bill counts one user's traffic through one worker.
@@ -124,8 +127,14 @@ func (l *Lease) count(dir, n int) {
 		lv.ring()
 	}
 	lv.enqueue(dirty)
-	if lv.pace[dir].rate.Load() != 0 && lv.account.dir.sharing.Load() {
+	if lv.pace[dir].rate.Load() == 0 {
+		return
+	}
+	if lv.account.dir.sharing.Load() {
 		lv.enqueue(urgent) // see shareRate
+	}
+	if lv.spread.Load() {
+		lv.enqueue(news)
 	}
 }
 
@@ -165,6 +174,11 @@ func (l *Lease) billTo(worker string) {
 
 // Release ends the lease. It may be called again, and on a lease that was never admitted.
 func (l *Lease) Release() {
+	if a := l.waitsAt; a != nil {
+		a.mu.Lock()
+		a.stopWaiting(l)
+		a.mu.Unlock()
+	}
 	lv := l.live
 	if lv == nil {
 		return
@@ -184,6 +198,9 @@ func (l *Lease) Release() {
 }
 
 func (l *Lease) addr() netip.Addr { return netip.AddrFrom16(l.client).Unmap() }
+
+// address is what the client counts as under an address limit.
+func (l *Lease) address() netip.Addr { return presence.AddressOf(l.addr()) }
 
 // cut ends the connection, unless that was done. The caller holds the account's lock.
 func (l *Lease) cut(why reason.Reason, now time.Time) {

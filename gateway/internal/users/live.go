@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -15,7 +16,9 @@ type live struct {
 	account *Account
 	metered atomic.Bool   // there is a quota or a rate
 	queued  atomic.Uint32 // a bit for each queue that holds it
+	spread  atomic.Bool   // the user has connections at other edges too
 	pace    [2]pace
+	told    [2]int64 // the other edges have heard of this many bytes
 
 	// Quota is measured along spent, which only grows. See quota.go.
 	spent    atomic.Int64
@@ -30,12 +33,21 @@ type live struct {
 
 	newest *Lease // the list runs to older ones
 	conns  int
-	addrs  map[[16]byte]int32 // connections by client; only for a user with an address limit
+	addrs  map[netip.Addr]addressUse // by presence.AddressOf; only for a user with an address limit
 	bills  []*bill
+
+	nextProbe time.Duration // see probeInterval
+	lastSeen  visit         // spares noteNetwork its work for a client that comes again
 
 	flushing bool // out of its queue, but not yet in the store
 
 	marks [2]mark // at the last two flushes, the older first
+}
+
+// addressUse is the connections from what counts as one address.
+type addressUse struct {
+	conns  int32
+	client [16]byte // the latest one's real address
 }
 
 // mark is a reading of spent, from which a rate is worked out.
@@ -68,9 +80,7 @@ func (lv *live) link(l *Lease) {
 	if lv.conns++; lv.conns == 1 {
 		lv.account.dir.connected.Add(1)
 	}
-	if lv.addrs != nil {
-		lv.addrs[l.client]++
-	}
+	lv.countAddr(l, 1)
 	lv.announce()
 }
 
@@ -86,12 +96,26 @@ func (lv *live) unlink(l *Lease) {
 	if lv.conns--; lv.conns == 0 {
 		lv.account.dir.connected.Add(-1)
 	}
-	if lv.addrs != nil {
-		if lv.addrs[l.client]--; lv.addrs[l.client] == 0 {
-			delete(lv.addrs, l.client)
-		}
-	}
+	lv.countAddr(l, -1)
 	lv.announce()
+	lv.account.wakeWaiters()
+}
+
+// countAddr adds one connection to its address, or takes one away.
+func (lv *live) countAddr(l *Lease, delta int32) {
+	if lv.addrs == nil {
+		return
+	}
+	address := l.address()
+	use := lv.addrs[address]
+	if use.conns += delta; delta > 0 {
+		use.client = l.client
+	}
+	if use.conns == 0 {
+		delete(lv.addrs, address)
+	} else {
+		lv.addrs[address] = use
+	}
 }
 
 // announce has the user's connections told to whoever shares their limits.
@@ -118,11 +142,12 @@ func (lv *live) clients() []netip.Addr {
 	return all
 }
 
-// limitedClients returns the distinct addresses here, if the user has a limit on them.
+// limitedClients returns the distinct addresses here, if the user has a limit on them. A /64 is
+// given by a real address in it, since the previous release compares whole addresses.
 func (lv *live) limitedClients() []netip.Addr {
 	var all []netip.Addr
-	for addr := range lv.addrs {
-		all = append(all, netip.AddrFrom16(addr).Unmap())
+	for _, use := range lv.addrs {
+		all = append(all, netip.AddrFrom16(use.client).Unmap())
 	}
 	return all
 }
@@ -155,6 +180,7 @@ func (a *Account) enforce(now time.Time) {
 		lv.pace[up].setRate(u.RateUp)
 		lv.pace[down].setRate(u.RateDown)
 		lv.countAddrs(!u.MaxAddrs.IsZero())
+		a.noticeSpread()
 		a.budget(u, now)
 		lv.metered.Store(u.RateUp != 0 || u.RateDown != 0 || !u.Quota.IsZero())
 		if u.Expires > now.Unix() {
@@ -172,9 +198,9 @@ func (lv *live) countAddrs(on bool) {
 	}
 	lv.addrs = nil
 	if on {
-		lv.addrs = map[[16]byte]int32{}
+		lv.addrs = map[netip.Addr]addressUse{}
 		for l := lv.newest; l != nil; l = l.next {
-			lv.addrs[l.client]++
+			lv.countAddr(l, 1)
 		}
 	}
 }
@@ -194,7 +220,7 @@ func (a *Account) trim(u *store.User, now time.Time) {
 		if p.senior {
 			conns += int64(p.conns)
 			for _, addr := range p.addrs {
-				addrs[addr] = true
+				addrs[presence.AddressOf(addr)] = true
 			}
 		}
 	}
@@ -207,11 +233,11 @@ func (a *Account) trim(u *store.User, now time.Time) {
 		case l.cutter == nil:
 		case limitConns && conns >= maxConns:
 			l.cut(reason.UserConns, now)
-		case limitAddrs && !addrs[l.addr()] && int64(len(addrs)) >= maxAddrs:
+		case limitAddrs && !addrs[l.address()] && int64(len(addrs)) >= maxAddrs:
 			l.cut(reason.UserAddresses, now)
 		default:
 			conns++
-			addrs[l.addr()] = true
+			addrs[l.address()] = true
 		}
 	}
 }

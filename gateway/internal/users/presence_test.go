@@ -1,0 +1,153 @@
+package users
+
+import (
+	"bytes"
+	"net/netip"
+	"os"
+	"slices"
+	"testing"
+
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/presence"
+	"mmgate/gateway/internal/users/record"
+	"mmgate/gateway/internal/users/store"
+)
+
+// The previous release reports whole IPv6 addresses, and compares ours whole.
+func TestAnIPv6NetworkIsOneAddressOverAFleet(t *testing.T) {
+	t.Parallel()
+	ip := netip.MustParseAddr
+	d := serve(t, Options{})
+	d.add("ann", func(u *record.User) { u.MaxAddrs = record.LimitOf(1) })
+	d.inFleet.Store(true)
+	first := d.connect("ann", ip("2001:db8::1"))
+	tag := tagOf(&store.User{User: user("ann")})
+	d.Hear("older", true, false, []News{{Name: "ann", Tag: tag, Conns: 2, Addrs: []netip.Addr{ip("2001:db8::2"), ip("2001:db8::3")}}})
+	d.connect("ann", ip("2001:db8::4"))
+	d.refused("ann", ip("2001:db8:0:1::1"), reason.UserAddresses)
+	if v := d.view("ann"); first.why() != reason.None || v.Conns != 4 || len(v.Addrs) != 1 {
+		t.Errorf("cut for %v; %d connections from %v", first.why(), v.Conns, v.Addrs)
+	}
+	if news := d.TakeNews(true); len(news) != 1 || !slices.Equal(news[0].Addrs, []netip.Addr{ip("2001:db8::4")}) {
+		t.Errorf("the news is %+v", news)
+	}
+}
+
+type newcomer struct {
+	conn
+	retry chan struct{}
+}
+
+func (n *newcomer) Retry(*Account) { n.retry <- struct{}{} }
+
+func (d testDir) arrive(name string, from netip.Addr) (*newcomer, func() (reason.Reason, bool)) {
+	n := &newcomer{retry: make(chan struct{}, 1)}
+	return n, func() (reason.Reason, bool) { return d.ByName(name).AdmitOrWait(&n.Lease, from, secretOf(name), n) }
+}
+
+func TestWaitingNewcomers(t *testing.T) {
+	t.Parallel()
+	d := serve(t, Options{})
+	d.add("ann", func(u *record.User) { u.MaxConns = record.LimitOf(2) })
+	d.connect("ann", home)
+	leaving := d.connect("ann", home)
+	d.ByName("ann").mu.Lock()
+	leaving.Lease.cut(reason.Idle, d.now()) // a round waits until it has gone
+	d.ByName("ann").mu.Unlock()
+
+	for range 2 * maxWaiters {
+		n, admit := d.arrive("ann", cafe)
+		if _, waits := admit(); !waits {
+			t.Fatal("newcomers who hung up still fill the list")
+		}
+		n.Release()
+	}
+	winner, admitWinner := d.arrive("ann", cafe)
+	loser, admitLoser := d.arrive("ann", work)
+	admitWinner()
+	admitLoser()
+	leaving.Release()
+	<-winner.retry
+	if why, waits := admitWinner(); why != reason.None || waits {
+		t.Fatalf("the free place was not taken: %v", why)
+	}
+	for why, waits := reason.None, true; waits; {
+		<-loser.retry
+		if why, waits = admitLoser(); why != reason.UserConns {
+			t.Fatalf("the second newcomer: %v", why)
+		}
+	}
+	if got := d.ByName("ann").Refusals()[0]; got.Client != work || got.Count != 1 {
+		t.Errorf("the latest refusal is %+v", got)
+	}
+}
+
+func TestKickCutsInBothProcessesAndChangesNothing(t *testing.T) {
+	t.Parallel()
+	opts := Options{Path: storePath(t), Sources: Sources{Inline: []record.User{user("ann"), user("bob")}}}
+	old := serve(t, opts)
+	there, bystander := old.connect("ann", home), old.connect("bob", home)
+	d := serve(t, opts)
+	here, revision := d.connect("ann", work), d.Revision()
+	eventually(t, "both connections count", func() bool { return d.view("ann").Conns == 2 })
+
+	n, err := d.Kick(t.Context(), "ann")
+	check(t, err)
+	wantCut(t, here, reason.Kicked)
+	wantCut(t, there, reason.Kicked)
+	if n != 2 || bystander.why() != reason.None || d.Revision() != revision {
+		t.Errorf("counted %d; bob was cut for %v; the revision went from %s to %s", n, bystander.why(), revision, d.Revision())
+	}
+	again := d.connect("ann", work)
+	third := serve(t, opts)
+	later := third.connect("ann", home)
+	for _, d := range []testDir{old, d, third} {
+		d.poll()
+	}
+	if again.why() != reason.None || later.why() != reason.None {
+		t.Error("the kick was heard twice")
+	}
+	_, err = d.Kick(t.Context(), "nobody")
+	wantKind(t, err, ErrNotFound, "nobody")
+}
+
+func TestNetworksOfASecret(t *testing.T) {
+	t.Parallel()
+	ip := netip.MustParseAddr
+	wall, path := clockAt(t, "2030-05-01 10:00:00"), storePath(t)
+	d := serve(t, Options{Path: path, now: wall.now})
+	want := func(day, week int) {
+		t.Helper()
+		for range 2 { // as it runs, and after a restart
+			got, err := d.Networks(t.Context(), "ann")
+			check(t, err)
+			if got != (presence.Networks{Day: day, Week: week}) {
+				t.Errorf("at %v: got %+v, want %d and %d", wall.now(), got, day, week)
+			}
+			d.close()
+			d = serve(t, Options{Path: path, now: wall.now})
+		}
+	}
+	d.add("ann", func(u *record.User) { u.MaxAddrs = record.LimitOf(1) })
+	c := d.connect("ann", ip("203.0.113.77"))
+	for _, from := range []string{"203.0.113.78", "198.51.100.1", "2001:db8:1:1::1", "2001:db8:1:2::1"} {
+		d.refused("ann", ip(from), reason.UserAddresses)
+	}
+	c.Release()
+	want(3, 3)
+
+	wall.set(t, "2030-05-03 10:00:00")
+	d.connect("ann", ip("203.0.113.1")).Release()
+	want(1, 3)
+	wall.set(t, "2030-05-09 10:00:00")
+	want(0, 1)
+	d.edit("ann", func(u *record.User) { u.Secret = secretOf("new") })
+	want(0, 0)
+
+	d.close()
+	file, err := os.ReadFile(path)
+	check(t, err)
+	if bytes.Contains(file, []byte{203, 0, 113}) || bytes.Contains(file, []byte("203.0.113")) {
+		t.Error("the store holds a client's network")
+	}
+}
