@@ -53,6 +53,7 @@ func (s *session) planUntouched(plan *relay.Plan) {
 	if u.hello && s.lease.Account() != nil {
 		hello, n := s.clientHello()
 		backlog, rest = backlog.Append(hello), rest[n:]
+		plan.Server.Codec = &workerReply{pipe: &s.pipe, client: u.fd}
 		if s.in.era.modes != mtproto.TLS {
 			watch := &openingWatch{session: s, secret: u.secret}
 			plan.Client.Codec = watch

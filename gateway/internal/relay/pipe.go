@@ -4,7 +4,7 @@ import "time"
 
 // Codec rewrites one direction of a stream.
 type Codec interface {
-	// Recode changes b in place and returns what to pass on, a part of b. False ends the connection.
+	// Recode returns what to pass on in place of b, which it may change. False ends the connection.
 	Recode(b []byte) ([]byte, bool)
 }
 
