@@ -1,11 +1,10 @@
 package gateway
 
 import (
-	"golang.org/x/sys/unix"
-
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram/tagged"
 )
 
@@ -20,7 +19,7 @@ func (s *session) carryTagged() bool {
 	}
 	plan := tagged.Plan{
 		FD: u.fd, Seen: u.seen, Session: u.wire, TLS: u.hello, Records: u.records,
-		Remote: s.client, Local: s.localAddr(), Tag: tag, Meter: s, Idle: s.in.IdleTimeout, Owner: s,
+		Remote: s.client, Local: s.localAddr(), Tag: tag, Meter: s, KeepAlive: s.in.Keepalive, Idle: s.in.IdleTimeout, Owner: s,
 	}
 	early := u.input.Bytes()[mtproto.HeaderLen:]
 	plan.Early = s.loop.Scratch()[:len(early)]
@@ -48,7 +47,7 @@ func (s *session) Direct() {
 	u := s.setup
 	s.tagged = nil
 	s.loop.Rebind(u.fd, s)
-	u.seen |= unix.EPOLLIN | unix.EPOLLRDHUP // either edge may have been lost
+	u.seen = relay.Poll(u.fd) // edges may have been lost
 	if s.why != reason.None {
 		s.end(s.why)
 		return

@@ -33,6 +33,7 @@ type world struct {
 	*testbed.Bed
 	middle *fakemiddle.Server
 	loops  int
+	listen string // more lines for the listener
 }
 
 // newWorld does not start the gateway yet.
@@ -55,7 +56,7 @@ func populate(t testing.TB, internet, edge *lab.Host, o fakemiddle.Options) *wor
 // configure takes the lines of [telegram], which further tables may follow.
 func (w *world) configure(telegram string) {
 	w.Configure(testbed.Config{
-		Top: fmt.Sprintf("loops = %d\ndrain_timeout = \"1s\"", w.loops), MTProto: `mask = ""`,
+		Top: fmt.Sprintf("loops = %d\ndrain_timeout = \"1s\"", w.loops), MTProto: `mask = ""`, Listen: w.listen,
 		DCs: testbed.EveryDC(w.DC.Addr()), Telegram: telegram, Users: testbed.Secrets("alice"),
 	}.String())
 }

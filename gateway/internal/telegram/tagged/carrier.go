@@ -128,9 +128,10 @@ type Plan struct {
 
 	// Meter may be nil. If the client has to move to a loop that has a link, the
 	// Meter is called from there.
-	Meter relay.Meter
-	Idle  time.Duration // zero: for ever
-	Owner Owner
+	Meter     relay.BillingMeter
+	KeepAlive time.Duration // see relay.SendQueue.Init
+	Idle      time.Duration // zero: for ever
+	Owner     Owner
 }
 
 // Carry takes over a client on its loop. It returns nil, having touched nothing,
@@ -148,6 +149,7 @@ func (c *Carrier) Carry(loop *relay.Loop, p *Plan) *Client {
 		tls: p.TLS, records: p.Records, early: slices.Clone(p.Early),
 		origin: rpc.Origin{Conn: c.lastConn.Add(1), Client: p.Remote, Proxy: p.Local, Tag: p.Tag, Framing: p.Session.Framing},
 	}
+	cl.sendq.Init(p.FD, false, p.KeepAlive)
 	cl.at.Store(h)
 	cl.notice(p.Seen)
 	loop.Rebind(p.FD, cl)

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"mmgate/gateway/internal/ctr"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
@@ -16,7 +18,7 @@ import (
 
 const (
 	waitPoll   = 20 * time.Millisecond // how often a waiting client looks for a link
-	drainLimit = 30 * time.Second      // for a client to read what came before its end
+	drainLimit = 30 * time.Second      // for which a client may read nothing of what came before its end
 )
 
 // state:
@@ -43,7 +45,7 @@ type Client struct {
 	cut        atomic.Uint32        // the reason that Cut was given
 
 	owner  Owner
-	meter  relay.Meter
+	meter  relay.BillingMeter
 	link   *link
 	origin rpc.Origin
 	dc     int16
@@ -52,7 +54,7 @@ type Client struct {
 	tls    bool
 	known  bool // the server has had a request, and so must hear of the end
 
-	timer  relay.Timer // for waiting, the meter, idleness and draining
+	timer  relay.Timer // for waiting, the meter, sendq, idleness and draining
 	wakeAt time.Duration
 	idle   time.Duration
 	active time.Duration // when bytes last moved, or the present state began
@@ -70,8 +72,9 @@ type Client struct {
 
 	down          ctr.Stream
 	out           queue
-	padding       uint8 // owed after the answer in progress
-	dirty         bool  // listed in host.dirty
+	sendq         relay.SendQueue // what has gone from out to the kernel
+	padding       uint8           // owed after the answer in progress
+	dirty         bool            // listed in host.dirty
 	downThrottled bool
 
 	holding
@@ -193,9 +196,12 @@ func (c *Client) detach() {
 func (c *Client) Ready(_ int, ev relay.Events) {
 	c.notice(ev)
 	switch {
-	case c.state == waiting:
-	case ev.Failed() && !c.mayRead(), ev.Failed() && c.state == draining:
+	case ev.Failed():
+		if c.state == carried {
+			c.read() // what came before the reset
+		}
 		c.end(c.why)
+	case c.state == waiting:
 	default:
 		c.flush()
 		if c.state == carried {
@@ -211,12 +217,20 @@ func (c *Client) settle() {
 	case c.state == gone:
 	case c.out.chunks > maxOutChunks:
 		c.end(reason.SlowClient)
-	case c.state == draining && c.out.len == 0:
+	case c.drained():
 		c.end(c.why)
 	default:
+		if due := c.sendq.Due(); due != 0 {
+			c.wake(due - c.host.loop.Now())
+		}
 		c.host.memory.account(c)
 		c.host.memory.enforce()
 	}
+}
+
+// drained reports whether the last answer has left the kernel too, and has been billed.
+func (c *Client) drained() bool {
+	return c.state == draining && c.out.len == 0 && c.sendq.Bill(c.meter, 0)
 }
 
 // sayGoodbye tells the server that the client is gone.
@@ -255,8 +269,15 @@ func (c *Client) Expire() {
 	now := c.host.loop.Now()
 	if c.upThrottled || c.downThrottled {
 		c.upThrottled, c.downThrottled, c.active = false, false, now
+		c.sendq.Bill(c.meter, 0) // the meter may be waiting for those bytes, at the end of a quota
 	}
-	c.readable = c.readable || c.lowWater > 0 // a slow upload may be below the mark
+	if lost := c.sendq.Check(c.meter, 0, now); lost {
+		c.end(reason.PeerLost)
+		return
+	}
+	if c.lowWater > 0 { // a slow upload may be below the mark
+		c.seen |= unix.EPOLLIN
+	}
 	c.Ready(c.fd, 0)
 	switch {
 	case c.state == gone || c.idle == 0:
@@ -272,11 +293,13 @@ func (c *Client) Expire() {
 // Abort implements relay.Handler.
 func (c *Client) Abort() { c.end(abortReason(c.host.loop)) }
 
+// end closes the socket. Only a client that has had all it was sent, and was not cut, sees a clean end.
 func (c *Client) end(why reason.Reason) {
 	if c.state == gone {
 		return
 	}
-	h, orderly := c.host, c.state == draining && c.out.len == 0
+	h, orderly := c.host, why == reason.None && c.drained()
+	c.sendq.Bill(c.meter, 0)
 	c.state = gone
 	if c.link != nil {
 		c.sayGoodbye()

@@ -73,7 +73,8 @@ func (c *Client) flush() {
 			break
 		}
 		n, full, errno := c.out.send(c.fd, limit)
-		c.spend(false, n)
+		c.sendq.Add(c.meter, n, c.host.loop.Now())
+		c.moved(n)
 		c.took(n)
 		if c.full = full; errno != 0 {
 			c.end(c.why)

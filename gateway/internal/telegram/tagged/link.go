@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram/cbc"
@@ -73,7 +75,7 @@ func (l *link) Ready(_ int, ev relay.Events) {
 	}
 }
 
-func (l *link) mayRead() bool { return l.readable && !l.host.memory.paused }
+func (l *link) mayRead() bool { return l.readable() && !l.host.memory.paused }
 
 func (l *link) read() {
 	buf := l.host.buffer()
@@ -121,7 +123,7 @@ func (l *link) awaitAfter(n int) {
 type pileTimer struct{ *link }
 
 func (l pileTimer) Expire() {
-	l.readable = true
+	l.seen |= unix.EPOLLIN
 	l.host.loop.Again(l.fd)
 }
 

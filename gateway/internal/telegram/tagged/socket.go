@@ -18,26 +18,25 @@ const (
 // A socket is an edge-triggered descriptor and what is known about it.
 type socket struct {
 	fd       int
-	lowWater int32 // SO_RCVLOWAT less one
-	readable bool
-	ending   bool // the peer sends no more, so a short read does not mean drained
-	full     bool // until the next edge
+	lowWater int32        // SO_RCVLOWAT less one
+	seen     relay.Events // since the last read that left nothing behind
+	full     bool         // until the next edge
 }
 
 func (s *socket) notice(ev relay.Events) {
-	s.readable = s.readable || ev.Readable()
-	s.ending = s.ending || ev.Ending()
+	s.seen |= ev
 	s.full = s.full && !ev.Writable()
 }
+
+func (s *socket) readable() bool { return s.seen.Readable() }
 
 // recv reads once. ended means that the stream is over, by errno if that is not 0.
 func (s *socket) recv(b []byte) (n int, ended bool, errno unix.Errno) {
 	n, errno = relay.Recv(s.fd, b)
+	s.seen = s.seen.AfterRead(s.fd, n, len(b), errno)
 	if errno == unix.EAGAIN {
-		s.readable = false
 		return 0, false, 0
 	}
-	s.readable = n == len(b) || s.ending
 	return n, n == 0, errno
 }
 

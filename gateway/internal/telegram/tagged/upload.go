@@ -26,7 +26,7 @@ func (c *Client) linkBusy() bool { return c.link.congested() || c.host.convoy.ho
 // read reads once, and queues on the link each packet that this completes.
 func (c *Client) read() {
 	loop := c.host.loop
-	if !c.readable && c.early == nil {
+	if !c.readable() && c.early == nil {
 		return
 	}
 	if !c.mayRead() {
@@ -42,7 +42,7 @@ func (c *Client) read() {
 			return
 		}
 	}
-	if !c.readable {
+	if !c.readable() {
 		return
 	}
 	want := c.readSize()
@@ -53,16 +53,22 @@ func (c *Client) read() {
 		return
 	}
 	buf := c.host.buffer()[:want]
-	n, ended, _ := c.recv(buf)
-	c.spend(true, n)
+	n, ended, errno := c.recv(buf)
+	c.moved(n)
+	if c.meter != nil {
+		c.meter.Spend(true, n)
+	}
 	switch {
+	case errno != 0:
+		c.end(reason.None)
 	case ended:
 		c.sayGoodbye()
 		c.drain(reason.None)
 	case c.decode(buf[:n]) != nil:
 		c.end(reason.BadProtocol)
 	default:
-		if c.await(min(int(c.need), clientRead)); c.readable {
+		c.await(min(int(c.need), clientRead))
+		if c.readable() {
 			loop.Again(c.fd)
 		}
 	}
@@ -82,7 +88,7 @@ func (c *Client) readSize() int {
 	return min(int(c.need+c.skip)+lookAhead, clientRead)
 }
 
-// allow asks the meter. Unless it returns 0, spend must follow.
+// allow asks the meter. Unless it returns 0, the meter must next be told what moved.
 func (c *Client) allow(up bool, want int, throttled *bool) int {
 	if c.meter == nil {
 		return want
@@ -95,12 +101,9 @@ func (c *Client) allow(up bool, want int, throttled *bool) int {
 	return n
 }
 
-func (c *Client) spend(up bool, n int) {
-	if n > 0 && c.state == carried {
+func (c *Client) moved(n int) {
+	if n > 0 {
 		c.active = c.host.loop.Now()
-	}
-	if c.meter != nil {
-		c.meter.Spend(up, n)
 	}
 }
 

@@ -1,0 +1,79 @@
+package tagged
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/test/internal/fakemiddle"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
+)
+
+// An urgentConn, once armed, puts a TCP urgent byte in the middle of each write. Corked, all of it
+// arrives in one segment, so no later edge makes up for a read that stops short.
+type urgentConn struct {
+	*net.TCPConn
+	armed bool
+}
+
+func (c *urgentConn) Write(b []byte) (int, error) {
+	raw, err := c.SyscallConn()
+	if !c.armed || err != nil {
+		return c.TCPConn.Write(b)
+	}
+	_ = raw.Control(func(fd uintptr) { // a failure shows as a missing answer
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, 1)
+		_, _ = unix.Write(int(fd), b[:len(b)/2])
+		_ = unix.Send(int(fd), []byte{'!'}, unix.MSG_OOB)
+		_, _ = unix.Write(int(fd), b[len(b)/2:])
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, 0)
+	})
+	return len(b), nil
+}
+
+func TestAnUrgentByteIsLeftOut(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	conn := &urgentConn{TCPConn: w.Client.Dial(edge4)}
+	c := w.connectOver(conn, mt.Options{})
+	conn.armed = true
+	for range 20 {
+		lab.Check(t, c.Echo(1000))
+	}
+	w.middle.Visit(c.LocalAddr())
+}
+
+func TestAClientThatVanishesWithBytesOnTheWayIsEnded(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{})
+	w.listen = `keepalive = "1s"`
+	w.startTagged("links = 1")
+	c := w.viaMiddle(mt.Options{})
+	w.Client.Sh(lab.Need(t, "nft") + ` 'add table inet gone; add chain inet gone in { type filter hook input priority 0; };
+		add rule inet gone in tcp sport 443 drop'`)
+	lab.Check(t, c.visit.Send(mt.Pattern(100_000)))
+	w.WaitRefused(1, "peer_lost")
+	lab.EventuallyEqual(t, "the clients that the middle proxy knows", 0, w.middle.Clients)
+}
+
+func TestAClientThatStopsReadingIsBilledForWhatLeft(t *testing.T) {
+	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	c := w.viaMiddle(w.AddUser("bob", ""))
+	lab.Check(t, c.AskDownload(8<<20))
+	lab.Eventually(t, "all but 1 MiB to wait outside the kernel", func() bool { return w.Metric("mmgate_tagged_held_bytes") > 7<<20 })
+	w.Call(http.MethodPatch, "/v1/users/bob", `{"enabled": false}`)
+	w.WaitMetric(0, "mmgate_tagged_clients")
+	rest, err := io.Copy(io.Discard, c.Conn.Conn)
+	if !errors.Is(err, unix.ECONNRESET) {
+		t.Errorf("the cut ended with %v, want a reset", err)
+	}
+	const billedAhead = 32 << 10
+	received := testbed.WireBytes(c.Conn) + rest
+	if billed := w.User("bob").Total; billed < received || billed > received+billedAhead {
+		t.Errorf("%d bytes are billed for %d", billed, received)
+	}
+}
