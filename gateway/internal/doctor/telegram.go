@@ -111,14 +111,3 @@ func groupFinding(dcs []middle.DCReport) Finding {
 func faultFinding(fault *middle.Fault) Finding {
 	return Failure.Say("the ad tag is off: %s", oneLine(fault)).Fix("%s", fault.Cause.Cure())
 }
-
-// LinkHost checks the host that goes into links, where it was guessed.
-func LinkHost(host string, guessed bool) []Finding {
-	ip, err := netip.ParseAddr(host)
-	shared := netip.MustParsePrefix("100.64.0.0/10") // behind a provider's NAT
-	if guessed && err == nil && (ip.IsPrivate() || !ip.IsGlobalUnicast() || shared.Contains(ip)) {
-		return []Finding{Warning.Say("links name %s, which clients on the internet cannot reach", host).
-			Fix("set mtproto.public_host to this host's public name or address")}
-	}
-	return []Finding{OK.Say("links name %s", host)}
-}

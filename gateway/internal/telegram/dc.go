@@ -148,6 +148,3 @@ func (r Route) Connected(addr netip.AddrPort) *Address {
 	a.expectAnswer()
 	return a
 }
-
-// Worked is Connected for a caller that does not report the answer.
-func (r Route) Worked(addr netip.AddrPort) { r.Connected(addr) }

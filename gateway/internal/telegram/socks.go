@@ -46,12 +46,6 @@ func (s *SOCKS5) Connect(ctx context.Context, r Route) (fd int, winner netip.Add
 	return fd, winner, err
 }
 
-// Dial is Connect without the address.
-func (s *SOCKS5) Dial(ctx context.Context, r Route) (fd int, err error) {
-	fd, _, err = s.Connect(ctx, r)
-	return fd, err
-}
-
 func (s *SOCKS5) connect(ctx context.Context, addr netip.AddrPort) (*net.TCPConn, error) {
 	var hop firstHop
 	d, err := proxy.FromURL(s.url, &hop)
