@@ -50,7 +50,7 @@ func Installed() (Plan, error) {
 // State describes one entry.
 type State struct {
 	Entry     string `json:"entry"`
-	Needed    bool   `json:"needed"`    // it is in the plan
+	Needed    bool   `json:"needed"`    // it is in the plan, and of a family that the host has
 	Installed bool   `json:"installed"` // and undamaged
 	Kept      bool   `json:"kept"`      // by Up
 	InUse     bool   `json:"in_use"`    // by a running process
@@ -74,10 +74,10 @@ func (p Plan) Status() ([]State, error) {
 			sound.add(f.entry)
 		}
 	}
-	states := []State{}
+	states, hasIPv6 := []State{}, ipv6IsOn()
 	for _, e := range all.ordered() {
 		states = append(states, State{
-			Entry: e.String(), Needed: needed.has(e), InUse: claimed[claimKey(e)],
+			Entry: e.String(), Needed: needed.has(e) && (hasIPv6 || !routesIPv6(e)), InUse: claimed[claimKey(e)],
 			Installed: sound.has(e), Kept: sound.has(e) && kept.has(e),
 		})
 	}
@@ -133,15 +133,27 @@ func (s step) take(changes *Changes) error {
 func dispensable(e entry, err error) bool {
 	// EACCES is disable_ipv6. A missing capability is EPERM.
 	noIPv6 := errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EACCES)
+	if t, ok := e.(table); ok {
+		return t.optional // without the capability, inspect has failed already
+	}
+	return routesIPv6(e) && noIPv6
+}
+
+// routesIPv6 reports whether e is a route or a rule of IPv6.
+func routesIPv6(e entry) bool {
 	switch e := e.(type) {
 	case route:
-		return e.v6 && noIPv6
+		return e.v6
 	case rule:
-		return e.v6 && noIPv6
-	case table:
-		return e.optional // without the capability, inspect has failed already
+		return e.v6
 	}
 	return false
+}
+
+// ipv6IsOn asks about lo, where our routes lead. A kernel without IPv6 has no such setting.
+func ipv6IsOn() bool {
+	disabled, err := os.ReadFile("/proc/sys/net/ipv6/conf/lo/disable_ipv6")
+	return err == nil && string(disabled) == "0\n"
 }
 
 // inspect lists our entries, each after those that it relies on.

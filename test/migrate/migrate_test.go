@@ -1,223 +1,156 @@
 package migrate
 
 import (
-	"fmt"
+	"context"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
-	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
 )
 
 const (
-	public = lab.Edge4 + ":8989"
-	spare  = lab.Edge4 + ":8990"
+	patient = "--timeout=60s"
 
-	nginxServer = "server { listen 8989; proxy_pass workers; }"
-	nginxStream = `stream {
-		upstream workers { server 127.0.0.1:8080; server 127.0.0.1:8081; }
-		server { listen 127.0.0.1:7000; proxy_pass workers; } # stands for whatever else nginx serves
-		` + nginxServer + "\n}"
+	// These match what host.connect returns.
+	viaNginx      = `^.*:8989 .*"nginx".*\n$`
+	viaOldWorker  = `(127\.0\.0\.1|\[::1\])\]?:808[01] `
+	viaRekeyed    = `(127\.0\.0\.1|\[::1\]):908[01] `
+	withoutWorker = `^.*:8989 .*"mmgate.*\n$`
 )
 
-var alice, bob = mt.Secret("alice"), mt.Secret("bob")
-
-// host is an operator's box, as the page finds it.
-type host struct {
-	*lab.Gateway
-	t            *testing.T
-	client, edge *lab.Host
-	nginx        *lab.Process
-	nginxConf    string
-	servers      map[string][]*fake.Telegram // "workers", "rekeyed" and "telegram"
-	held         []*mt.Conn
-}
-
-func newHost(t *testing.T) *host {
-	h := &host{t: t, servers: map[string][]*fake.Telegram{}}
-	h.client, h.edge = lab.Pair(t)
-	h.Gateway = h.edge.NewGateway("")
-	lab.Check(t, os.Remove(h.config()))
-	fake.NewSite(t, h.edge.Listen("127.0.0.1:8443"))
-	h.startWorkers("workers", 8080, alice, bob)
-	h.writeUsers(fmt.Sprintf("'alice': %q, 'bob': %q", alice, bob))
-
-	command := h.edge.NginxCommand(nginxStream)
-	h.nginxConf = command[len(command)-1]
-	h.edit(h.nginxConf, "master_process off;", "") // it takes a master to reload
-	h.nginx = h.edge.Serve(8989, command[0], command[1:]...)
-	return h
-}
-
-func (h *host) config() string { return filepath.Join(h.Dir, "mmgate.toml") }
-
-func (h *host) startWorkers(kind string, firstPort int, secrets ...string) {
-	for port := firstPort; port < firstPort+2; port++ {
-		for _, ip := range []string{"127.0.0.1", "::1"} {
-			h.servers[kind] = append(h.servers[kind], fake.NewWorker(h.t, h.edge.Listen(lab.Addr(ip, port)), secrets...))
+func TestRekeyAndTheWayBack(t *testing.T) {
+	h := newHost(t, "IGNORE_TIME_SKEW = True\nUSER_MAX_TCP_CONNS = {'bob': 50}")
+	moveAndGoBack(h, "--rekey", viaRekeyed, func() {
+		for _, mode := range mt.Modes {
+			h.connect(public, mt.Options{Secret: bob, Mode: mode})
 		}
-	}
-}
-
-// writeUsers is the operator's bot.
-func (h *host) writeUsers(users string) {
-	for _, port := range []int{8080, 8081} {
-		h.Write(fmt.Sprintf("config%d.py", port), fmt.Sprintf(
-			"PORT = %d\nUSERS = {%s}\nTLS_DOMAIN = 'example.org'\nMASK_HOST = '127.0.0.1'\nMASK_PORT = 8443\n", port, users))
-	}
-}
-
-func (h *host) read(path string) string {
-	text, err := os.ReadFile(path)
-	lab.Check(h.t, err)
-	return string(text)
-}
-
-// edit replaces what a pattern matches in a file, and returns the way back.
-func (h *host) edit(path, pattern, with string) (undo func()) {
-	h.t.Helper()
-	before := h.read(path)
-	after := regexp.MustCompile(pattern).ReplaceAllLiteralString(before, with)
-	if after == before {
-		h.t.Fatalf("there is no %s in:\n%s", pattern, before)
-	}
-	lab.WriteFile(h.t, filepath.Dir(path), filepath.Base(path), after)
-	return func() { lab.WriteFile(h.t, filepath.Dir(path), filepath.Base(path), before) }
-}
-
-func (h *host) reloadNginx(listens bool) {
-	lab.Check(h.t, syscall.Kill(h.nginx.Pids()[0], syscall.SIGHUP))
-	lab.EventuallyEqual(h.t, "whether nginx has its port", listens, func() bool { return h.edge.Listening("tcp", 8989) })
-}
-
-func (h *host) visits(kind string) (n int, peers string) {
-	for _, server := range h.servers[kind] {
-		for _, visit := range server.Visits.All() {
-			n, peers = n+1, peers+" "+visit.Peer+" "
+		h.connect(public, mt.Options{Secret: alice, Time: time.Now().AddDate(-1, 0, 0)})
+		if warning := h.Try("user", "add", "carol", "--secret", mt.Secret("carol")).Stderr; warning != "" {
+			t.Errorf("with rekey, adding a user warns: %s", warning)
 		}
-	}
-	return n, peers
+		h.wantPath(public, "carol", viaRekeyed)
+	})
 }
 
-// connect checks where a new client arrives and whether its address shows there, and that
-// every earlier client is still connected.
-func (h *host) connect(addr, secret, kind string, transparent bool) {
-	h.t.Helper()
-	before, _ := h.visits(kind)
-	conn := mt.Connect(h.t, h.client.Dial(addr), mt.Options{Secret: secret})
-	after, peers := h.visits(kind)
-	if shown := strings.Contains(peers, " "+conn.LocalAddr().String()+" "); after != before+1 || shown != transparent {
-		h.t.Fatalf("%s: %d new visits from %s, and its peers are%s", kind, after-before, conn.LocalAddr(), peers)
+func TestDirectAndTheWayBack(t *testing.T) {
+	h := newHost(t, "TLS_DOMAIN = 'https://example.org:443/'")
+	moveAndGoBack(h, "--direct", withoutWorker, func() {
+		h.connect(public, mt.Options{Secret: alice, Domain: "https://example.org:443/"}) // a link that the workers gave out
+		h.writeUsers("", "alice", "bob", "erin")
+		lab.Eventually(t, "the bot's new user", func() bool { return strings.Contains(h.Cmd("user", "ls"), "erin") })
+		h.wantPath(public, "erin", withoutWorker)
+	})
+}
+
+// moveAndGoBack follows both lists of commands that init prints, under open connections, and calls meanwhile between them.
+func moveAndGoBack(h *host, flag, path string, meanwhile func()) {
+	const showNetwork = "ip rule; ip -6 rule; nft list ruleset"
+	o := newOperator(h)
+	network, oldFile := h.Edge.Sh(showNetwork), h.read(filepath.Join(h.Dir, oldFiles[0]))
+	h.wantPath(public, "alice", viaNginx)
+	h.wantPath(lab.Edge4+":8080", "alice", ":8080 ")
+
+	printed := h.init(flag)
+	config := h.read(h.config())
+	if h.read(filepath.Join(h.Dir, oldFiles[0])) != oldFile || !strings.HasSuffix(h.Cmd("check"), "users listed: 2.\n") {
+		h.T.Fatal("init has changed a worker's file, or lost a user")
 	}
-	h.held = append(h.held, conn)
-	for i, old := range h.held {
-		lab.Check(h.t, old.SetDeadline(time.Now().Add(lab.Patience)))
-		if err := old.Echo(1000); err != nil {
-			h.t.Fatalf("connection %d has ended: %v", i, err)
+	if before := h.Try("doctor", patient).Stdout; !strings.Contains(before, "FAIL  bypass") {
+		h.T.Errorf("doctor with the old workers open:\n%s", before)
+	}
+
+	o.follow(o.section(printed, "To switch"))
+	h.wantPath(public, "bob", path)
+	h.wantPath(net.JoinHostPort(lab.Edge6, "8989"), "bob", path)
+	h.wantClosed(lab.Edge4+":8080", net.JoinHostPort(lab.Edge6, "8081"), lab.Edge4+":9080", net.JoinHostPort(lab.Edge6, "9081"))
+	h.Client.Own("203.0.113.0/24")
+	if _, err := mt.Handshake(h.Client.DialFrom("203.0.113.9", public), mt.Options{Secret: bob}); err == nil {
+		h.T.Error("an address that nginx denied is served")
+	}
+	meanwhile()
+
+	moved := h.read(h.config())
+	o.follow(o.section(h.read(filepath.Join(h.Dir, "workers/steps.txt")), "To go back"))
+	h.wantPath(public, "alice", viaNginx)
+	h.wantPath(lab.Edge4+":8080", "alice", ":8080 ")
+	if left := h.Edge.Sh(showNetwork); left != network || len(o.stop) > 0 || h.read(h.config()) != moved {
+		h.T.Errorf("%d units still run; the network was:\n%s\nand is:\n%s\nthe config was:\n%s\nand is:\n%s", len(o.stop), network, left, config, h.read(h.config()))
+	}
+}
+
+// wantClosed waits only briefly: an open port is a veth away, and a stall can only hide one.
+func (h *host) wantClosed(addrs ...string) {
+	h.T.Helper()
+	for _, addr := range addrs {
+		ctx, cancel := context.WithTimeout(h.T.Context(), 300*time.Millisecond)
+		if conn, err := h.Client.DialContext(ctx, "tcp", addr); err == nil {
+			conn.Close()
+			h.T.Errorf("%s is open to other hosts", addr)
 		}
+		cancel()
 	}
 }
 
-// fromPage returns the first group of a pattern in the manual's page.
-func (h *host) fromPage(pattern string) string {
-	m := regexp.MustCompile(pattern).FindStringSubmatch(h.read(lab.Root(h.t) + "/docs/from-workers.md"))
-	if m == nil {
-		h.t.Fatalf("the page has no %s", pattern)
+func TestPlainInitStandsInFrontOfTheWorkers(t *testing.T) {
+	h := newHost(t, "")
+	printed := h.init("--listen", "8990")
+	if _, err := os.Stat(filepath.Join(h.Dir, "workers")); err == nil || !strings.Contains(printed, "go round the gateway") {
+		t.Errorf("plain init wrote more than a config, or did not warn:\n%s", printed)
 	}
-	return m[1]
-}
-
-func TestEachStepAndItsWayBack(t *testing.T) {
-	h := newHost(t)
-	rules := h.edge.Sh("ip rule; ip -6 rule")
-	h.connect(public, alice, "workers", false)
-
-	flags := strings.Fields(h.fromPage(`mmgate init -c \S+ (.*) /opt/`))
-	h.Cmd(append(append([]string{"init"}, flags...), "config8080.py", "config8081.py")...)
-	h.edit(h.config(), `(?m)^source = `, "health_timeout = \"50s\"\nconnect_timeout = \"50s\"\nsource = ") // for a busy machine
 	h.Start()
-	h.connect(spare, alice, "workers", true)
-	h.connect(net.JoinHostPort(lab.Edge6, "8990"), alice, "workers", true)
-	if warning := h.Try("user", "add", "carol", "--secret", mt.Secret("carol")).Stderr; !strings.Contains(warning, "rekey") {
+	h.wantPath(lab.Edge4+":8990", "alice", viaOldWorker)
+	h.wantPath(net.JoinHostPort(lab.Edge6, "8990"), "alice", viaOldWorker)
+	if warning := h.Try("user", "add", "carol").Stderr; !strings.Contains(warning, "rekey") {
 		t.Errorf("no warning that the workers lack a new user: %q", warning)
 	}
+}
 
-	backToNginx := h.switchPorts()
-	backToPlainWorkers := h.rekey()
-	backToWorkers := h.dropWorkers()
-	backToWorkers()
-	backToPlainWorkers()
-	backToNginx()
+func TestAHostWithoutIPv6(t *testing.T) {
+	h := newEmptyHost(t)
+	h.Edge.Sysctl("net.ipv6.conf.all.disable_ipv6", "1")
+	h.start("")
 
-	for _, conn := range h.held {
-		conn.Close()
+	printed := h.init("--listen", "8990") + h.read(h.config())
+	h.Start()
+	h.wantPath(lab.Edge4+":8990", "alice", viaOldWorker)
+	advice := h.Try("doctor", patient).Stdout
+	if strings.Contains(printed+advice, "::1") || !strings.Contains(advice, "LISTEN_ADDR_IPV6 = None") {
+		t.Errorf("init and doctor speak of IPv6:\n%s%s", printed, advice)
 	}
-	h.held = nil
+	h.hangUp()
 	h.Stop()
-	h.connect(public, alice, "workers", false)
-	if left := h.edge.Sh("ip rule; ip -6 rule"); left != rules {
-		t.Errorf("the rules were:\n%s\nand are:\n%s", rules, left)
-	}
+
+	lab.Check(t, os.Remove(h.config()))
+	o := newOperator(h)
+	o.follow(o.section(h.init("--rekey"), "To switch"))
+	h.wantPath(public, "alice", viaRekeyed)
 }
 
-func (h *host) switchPorts() (back func()) {
-	undoPort := h.edit(h.config(), ":8990", ":8989")
-	if early := h.Try("reload"); early.Code != 1 || !strings.Contains(early.Stderr, "address already in use") {
-		h.t.Fatalf("a reload while nginx has the port: exit %d, %s", early.Code, early.Output())
-	}
-	h.connect(public, alice, "workers", false)
+func TestInitFindsThePythonThatRunsTheWorkers(t *testing.T) {
+	t.Parallel()
+	edge := lab.NewHost(t)
+	dir, venv := lab.Dir(t), lab.Dir(t)
+	lab.Check(t, os.Symlink(lab.Need(t, lab.Python), venv+"/python3"))
+	script := lab.WriteFile(t, lab.Dir(t), "100% $proxy.py", "import socket, time\ns = socket.create_server(('', 8080))\ntime.sleep(300)\n")
+	lab.WriteFile(t, dir, "config.py", "PORT = 8080\nUSERS = {name: '"+alice+"' for name in ['alice']}\n")
+	worker := exec.Command("env", "PATH="+venv, "python3", script, "config.py")
+	worker.Dir = dir
+	edge.SpawnCmd(worker).Await("its port", func() bool { return edge.Listening("tcp", 8080) })
 
-	undoNginx := h.edit(h.nginxConf, regexp.QuoteMeta(nginxServer), "")
-	h.reloadNginx(false)
-	h.Cmd("reload")
-	h.connect(public, alice, "workers", true)
-	return func() {
-		undoPort()
-		undoNginx()
-		h.Cmd("reload")
-		h.reloadNginx(true)
-		h.connect(public, alice, "workers", false)
-	}
-}
-
-func (h *host) rekey() (back func()) {
-	_, rest, _ := strings.Cut(h.read(h.config()), `# rekey = "`)
-	secret, _, _ := strings.Cut(rest, `"`)
-	h.startWorkers("rekeyed", 9080, secret)
-	pool := strings.Replace(h.fromPage(`(backends = .*\nrekey = .*)`), "<32 hex digits>", secret, 1)
-	undo := h.edit(h.config(), `backends = .*`, pool)
-	h.Cmd("reload")
-	h.connect(public, bob, "rekeyed", true)
-	h.connect(public, mt.Secret("carol"), "rekeyed", true)
-	if warning := h.Try("user", "add", "dave").Stderr; strings.Contains(warning, "rekey") {
-		h.t.Errorf("with rekey, adding a user warns: %s", warning)
-	}
-
-	h.writeUsers(fmt.Sprintf("'alice': %q, 'bob': %q, 'erin': %q", alice, bob, mt.Secret("erin")))
-	lab.Eventually(h.t, "the bot's new user", func() bool { return strings.Contains(h.Cmd("user", "ls"), "erin") })
-	h.connect(public, mt.Secret("erin"), "rekeyed", true)
-	return func() {
-		undo()
-		h.Cmd("reload")
-		h.connect(public, bob, "workers", true)
-	}
-}
-
-func (h *host) dropWorkers() (back func()) {
-	h.servers["telegram"] = []*fake.Telegram{fake.NewDC(h.t, h.edge.Listen("127.0.0.1:4430"))}
-	undo := h.edit(h.config(), `to = "workers"`, "to = \"telegram\"\n[telegram.dc]\n2 = [\"127.0.0.1:4430\"]")
-	h.Cmd("reload")
-	h.connect(public, alice, "telegram", false)
-	return func() {
-		undo()
-		h.Cmd("reload")
-		h.connect(public, alice, "rekeyed", true)
+	config := filepath.Join(lab.Dir(t), "mmgate.toml")
+	printed := edge.Run(lab.Binary(t), "init", "-c", config, "--stun=", "--nginx=", "--rekey", dir+"/config.py").Output()
+	checked := edge.Run(lab.Binary(t), "check", "-c", config).Output()
+	unit, _ := os.ReadFile(filepath.Dir(config) + "/workers/mmgate-worker@.service")
+	command := regexp.MustCompile(`ExecStart=.*`).Find(unit)
+	if want := `ExecStart="` + venv + `/python3" "` + filepath.Dir(script) + `/100%% $$proxy.py" `; !strings.HasPrefix(string(command), want) ||
+		!strings.Contains(printed, "It is run with "+venv+"/python3") || !strings.Contains(checked, "users listed: 1") {
+		t.Errorf("%s\n%s%s", command, printed, checked)
 	}
 }

@@ -91,7 +91,11 @@ func (e *Exam) judgeBypass(at outwardSocket, p WorkerPort) (f Finding, open bool
 		}
 		switch v := rules.Judge(packet, firewall.Prerouting, firewall.Input); v.Fate {
 		case firewall.Passed:
-			return Failure.Say("a worker is open to other hosts, so customers can go round the gateway and its limits").Fix("%s", fix), true
+			f = Failure.Say("a worker is open to other hosts, so customers can go round the gateway and its limits")
+			if hasLegacyRules() {
+				f.Detail += ", unless iptables-legacy stops them, whose rules are not read"
+			}
+			return f.Fix("%s", fix), true
 		case firewall.Unsure:
 			f, open = Warning.Say("a worker listens for other hosts, and %s may or may not stop them", v.Chain).Fix("%s", fix), true
 		case firewall.Dropped, firewall.Diverted:

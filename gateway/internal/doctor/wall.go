@@ -39,10 +39,16 @@ func (e *Exam) Firewall(ports []Port) (found []Finding) {
 	for _, p := range ports {
 		found = append(found, About(p.Name, judgePort(rules, p))...)
 	}
-	if names, _ := os.ReadFile("/proc/net/ip_tables_names"); strings.Contains(string(names), "filter") { // absent without the module
+	if hasLegacyRules() {
 		found = append(found, Skipped.Say("the rules of iptables-legacy are not read").Fix("see that `sudo iptables-legacy -S` lets clients in"))
 	}
 	return found
+}
+
+// hasLegacyRules reports whether iptables-legacy, whose rules we cannot read, has a filter table.
+func hasLegacyRules() bool {
+	names, _ := os.ReadFile("/proc/net/ip_tables_names") // absent without the module
+	return strings.Contains(string(names), "filter")
 }
 
 func judgePort(rules *firewall.Rules, p Port) Finding {

@@ -1,0 +1,45 @@
+package doctor
+
+import (
+	"fmt"
+	"testing"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+)
+
+func TestAWorkerThatIsOpenToOtherHosts(t *testing.T) {
+	w := newWorld(t, mtproto("workers", "")+workers(rekeyed))
+	w.serve(w.Edge.Listen(":8080"), &proxy{secrets: []string{rekey}})
+	w.bothWays(func() { w.doctor().wantOnly("fail bypass", ":8080", `LISTEN_ADDR_IPV4 = "127.0.0.1"`) })
+
+	const drop = " t { chain in { type filter hook input priority 0; iif != lo tcp dport 8080 drop; }; }"
+	w.nft("table ip" + drop)
+	w.doctor().wantOnly("fail bypass")
+	w.nft("table ip6" + drop)
+	w.doctor().wantOnly("ok bypass")
+}
+
+func TestOnlyAWorkerOnAnOldFilesPortIsABypass(t *testing.T) {
+	w := newWorkerWorld(t, rekeyed+"[users]\nfiles = [\"old.py\"]\n", &proxy{secrets: []string{rekey}})
+	w.Write("old.py", fmt.Sprintf("PORT = 7070\nUSERS = {'bob': %q}\n", bob))
+	site := fake.NewSite(t, w.Edge.Listen(":7070"))
+	w.doctor().wantOnly("ok bypass")
+
+	site.Close()
+	w.serve(w.Edge.Listen(lab.Edge4+":7070"), &proxy{secrets: []string{bob}})
+	w.doctor().wantOnly("fail bypass", lab.Edge4+":7070", "stop this worker")
+}
+
+func TestAnIPv6BackendOnAHostWithoutIPv6(t *testing.T) {
+	w := newWorld(t, tcp(backend, "[::1]:9000"))
+	w.Edge.Sysctl("net.ipv6.conf.all.disable_ipv6", "1")
+	fake.NewEcho(t, w.Edge.Listen(backend))
+	w.bothWays(func() { w.doctor().wantOnly("fail backend", "[::1]:9000", "IPv6 is off").want("ok backend", backend) })
+}
+
+func TestARefusedUserIsAFailure(t *testing.T) {
+	w := newWorkerWorld(t, rekeyed+"[users]\nfiles = [\"config.py\"]\n", &proxy{secrets: []string{rekey}})
+	w.Write("config.py", fmt.Sprintf("USERS = {'bob': %q}\nUSER_DATA_QUOTA = {'bob': '10GB'}\n", bob))
+	w.doctor().wantOnly("fail users", `"bob" is refused`)
+}
