@@ -13,6 +13,7 @@ import (
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/doctor"
+	"mmgate/gateway/internal/localnet"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/netsetup"
 	"mmgate/transparent"
@@ -82,6 +83,11 @@ func (x *examination) checkPorts(context.Context) (found []Finding) {
 	}
 	for i := range x.cfg.Listeners {
 		in := entrance{Listener: &x.cfg.Listeners[i]}
+		if in.Addr.IP.Is6() && !localnet.HasIPv6() { // the kernel may still let it bind
+			found = append(found, doctor.About(in.key().String(),
+				doctor.Warning.Say("IPv6 is off on this host, so no client reaches it").Fix(`remove the listener, or write addr = ":%d"`, in.Addr.Port))...)
+			continue
+		}
 		try(in.key().String(), func() error {
 			fds, err := transparent.ListenConfig{
 				Addr: netip.AddrPortFrom(in.Addr.IP, in.Addr.Port), UDP: in.Protocol == config.ProtocolUDP, Transparent: in.Transparent,

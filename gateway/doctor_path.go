@@ -90,7 +90,7 @@ func (x *examination) checkDCs(ctx context.Context) []Finding {
 	}
 	table := telegram.NewTable(s.dcs)
 	if x.gateway != nil {
-		table = x.gateway.telegram.dcs // which knows where the CDN is now
+		table = x.gateway.telegram.dcs // which knows the addresses that have answered
 	}
 	dcs := slices.AppendSeq([]int{1, 2, 3, 4, 5, telegram.CDN}, maps.Keys(x.cfg.Telegram.DC))
 	slices.Sort(dcs)
@@ -146,5 +146,9 @@ func (x *examination) checkClock(context.Context) []Finding {
 	if m := &x.cfg.MTProto; m.Modes.TLS && !m.IgnoreTimeSkew {
 		window = &mtproto.Window{Ahead: m.ClockAhead, Behind: m.ClockBehind}
 	}
-	return x.Clock(window, x.carriesTag())
+	found := x.Clock(window, x.carriesTag())
+	if x.gateway != nil {
+		found = append(found, doctor.UsersClock(&x.gateway.clientClock)...)
+	}
+	return found
 }

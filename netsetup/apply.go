@@ -125,6 +125,9 @@ func (s step) take(changes *Changes) error {
 	if s.delete || !dispensable(s.entry, err) {
 		return err
 	}
+	if routesIPv6(s.entry) {
+		err = fmt.Errorf("add %v: IPv6 is off on this host", s.entry)
+	}
 	changes.Skipped = append(changes.Skipped, err.Error())
 	return nil
 }

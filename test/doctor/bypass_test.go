@@ -32,10 +32,12 @@ func TestOnlyAWorkerOnAnOldFilesPortIsABypass(t *testing.T) {
 }
 
 func TestAnIPv6BackendOnAHostWithoutIPv6(t *testing.T) {
-	w := newWorld(t, tcp(backend, "[::1]:9000"))
+	w := newWorld(t, tcp(backend, "[::1]:9000")+"[[listen]]\naddr = \"[::]:444\"\nprotocol = \"tcp\"\nto = \"web\"\n")
 	w.Edge.Sysctl("net.ipv6.conf.all.disable_ipv6", "1")
 	fake.NewEcho(t, w.Edge.Listen(backend))
-	w.bothWays(func() { w.doctor().wantOnly("fail backend", "[::1]:9000", "IPv6 is off").want("ok backend", backend) })
+	w.bothWays(func() {
+		w.doctor().wantOnly("fail backend", "[::1]:9000", "IPv6 is off").want("ok backend", backend).want("warn ports", "[::]:444", "IPv6 is off")
+	})
 }
 
 func TestARefusedUserIsAFailure(t *testing.T) {

@@ -30,7 +30,7 @@ connections = 100
 [fleet]
 redis = "redis://:%s@127.0.0.1:6379"
 `, adTag, workerAddr, lab.Edge4, rekey, password))
-	lab.Need(t, "nft")
+	w.nft("table inet t { chain in { type filter hook input priority 0; iif != lo tcp dport 8080 drop; }; }")
 	w.serve(w.Edge.Listen(":8080"), &proxy{secrets: []string{rekey}})
 	w.serve(w.Client.Listen(dcAddr), &proxy{})
 	w.serveMiddle(fakemiddle.Options{})
@@ -38,7 +38,7 @@ redis = "redis://:%s@127.0.0.1:6379"
 	w.Edge.Redis(6379, "--requirepass", password)
 	wantWell := func() report {
 		r := w.doctor()
-		for _, check := range strings.Fields("config capabilities descriptors kernel store users fleet ports firewall routing backend worker dc middle nat mask clock") {
+		for _, check := range strings.Fields("config capabilities descriptors kernel store users fleet ports firewall routing backend worker bypass dc middle nat mask clock") {
 			r.wantOnly("ok " + check)
 		}
 		return r.want("ok backend", "[::1]:8080", "from a client's address").want("ok worker", "Telegram answers", "classic and secure")

@@ -133,24 +133,28 @@ func TestAHostWithoutIPv6(t *testing.T) {
 	h.wantPath(public, "alice", viaRekeyed)
 }
 
-func TestInitFindsThePythonThatRunsTheWorkers(t *testing.T) {
+func TestInitLearnsFromTheRunningWorker(t *testing.T) {
 	t.Parallel()
 	edge := lab.NewHost(t)
 	dir, venv := lab.Dir(t), lab.Dir(t)
 	lab.Check(t, os.Symlink(lab.Need(t, lab.Python), venv+"/python3"))
 	script := lab.WriteFile(t, lab.Dir(t), "100% $proxy.py", "import socket, time\ns = socket.create_server(('', 8080))\ntime.sleep(300)\n")
-	lab.WriteFile(t, dir, "config.py", "PORT = 8080\nUSERS = {name: '"+alice+"' for name in ['alice']}\n")
-	worker := exec.Command("env", "PATH="+venv, "python3", script, "config.py")
+	lab.WriteFile(t, dir, "config.py", "import os\nPORT = 8080\nUSERS = {name: os.getenv('SECRET', '"+bob+"') for name in ['alice']}\n")
+	worker := exec.Command("env", "PATH="+venv, "SECRET="+alice, "python3", script, "config.py")
 	worker.Dir = dir
 	edge.SpawnCmd(worker).Await("its port", func() bool { return edge.Listening("tcp", 8080) })
 
 	config := filepath.Join(lab.Dir(t), "mmgate.toml")
-	printed := edge.Run(lab.Binary(t), "init", "-c", config, "--stun=", "--nginx=", "--rekey", dir+"/config.py").Output()
+	command := []string{lab.Binary(t), "init", "-c", config, "--stun=", "--nginx=", "--rekey", dir + "/config.py"}
+	if without := edge.Run("env", command...); without.Code != 1 || !strings.Contains(without.Stderr, `reads the variable "SECRET"`) {
+		t.Errorf("without the worker's variable: exit %d, %s", without.Code, without.Output())
+	}
+	printed := edge.Run("env", append([]string{"SECRET=" + alice}, command...)...).Output()
 	checked := edge.Run(lab.Binary(t), "check", "-c", config).Output()
 	unit, _ := os.ReadFile(filepath.Dir(config) + "/workers/mmgate-worker@.service")
-	command := regexp.MustCompile(`ExecStart=.*`).Find(unit)
-	if want := `ExecStart="` + venv + `/python3" "` + filepath.Dir(script) + `/100%% $$proxy.py" `; !strings.HasPrefix(string(command), want) ||
+	execStart := regexp.MustCompile(`ExecStart=.*`).Find(unit)
+	if want := `ExecStart="` + venv + `/python3" "` + filepath.Dir(script) + `/100%% $$proxy.py" `; !strings.HasPrefix(string(execStart), want) ||
 		!strings.Contains(printed, "It is run with "+venv+"/python3") || !strings.Contains(checked, "users listed: 1") {
-		t.Errorf("%s\n%s%s", command, printed, checked)
+		t.Errorf("%s\n%s%s", execStart, printed, checked)
 	}
 }

@@ -22,6 +22,7 @@ import (
 type installation struct {
 	python, script string // full paths
 	uid            uint32
+	environment    []string // of a running worker, as NAME=value
 }
 
 func (in installation) userName() string {
@@ -30,6 +31,35 @@ func (in installation) userName() string {
 		return u.Username
 	}
 	return id
+}
+
+func (in installation) getenv(name string) (string, bool) {
+	for _, variable := range in.environment {
+		if value, ok := strings.CutPrefix(variable, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// checkEnvironment refuses a file that we read differently from the worker that runs on it, since
+// a secret or a limit may come from one of the variables that it asks for.
+func checkEnvironment(config string, asked []string, listening []localnet.Listener, r *Result) error {
+	if len(asked) == 0 {
+		return nil
+	}
+	in, running := runningWorker(config, listening)
+	for _, name := range asked {
+		ours, weHaveIt := os.LookupEnv(name)
+		if theirs, set := in.getenv(name); running && (set != weHaveIt || theirs != ours) {
+			return fmt.Errorf("%s reads the variable %q, and the running worker has another value than this command; "+
+				"write the worker's value into the file, or set it both here and for the gateway", config, name)
+		}
+		if weHaveIt {
+			r.warn("%s reads the variable %q, so the gateway needs it too; for the service, add Environment= with `systemctl edit mmgate`", config, name)
+		}
+	}
+	return nil
 }
 
 // findInstallation returns what to run rekeyed workers with: the flags, else what runs w now, else what lies beside its file.
@@ -114,8 +144,9 @@ func describeProcess(p procfs.Proc) (in installation, config string, ok bool) {
 		return filepath.Join(cwd, path)
 	}
 	in = installation{python: resolve(args[0]), script: resolve(args[at]), uid: uint32(status.UIDs[1])}
+	in.environment, _ = p.Environ() // readable wherever its folder is
 	if !strings.Contains(args[0], "/") {
-		in.python = onPathOf(p, args[0])
+		in.python = onPathOf(p, in, args[0])
 	}
 	if at+1 < len(args) {
 		return in, resolve(args[at+1]), true
@@ -125,15 +156,11 @@ func describeProcess(p procfs.Proc) (in installation, config string, ok bool) {
 
 // onPathOf finds a program as the process's shell did. Its executable would not do for a virtual
 // environment, which Python knows by the link that it was started through.
-func onPathOf(p procfs.Proc, name string) string {
-	environment, _ := p.Environ()
-	for _, variable := range environment {
-		if dirs, isPath := strings.CutPrefix(variable, "PATH="); isPath {
-			for _, dir := range filepath.SplitList(dirs) {
-				if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
-					return path
-				}
-			}
+func onPathOf(p procfs.Proc, in installation, name string) string {
+	dirs, _ := in.getenv("PATH")
+	for _, dir := range filepath.SplitList(dirs) {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
+			return path
 		}
 	}
 	executable, _ := p.Executable()

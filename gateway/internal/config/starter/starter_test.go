@@ -189,7 +189,7 @@ func TestAnOddDomainGivesItsHostName(t *testing.T) {
 
 func TestPlainInitNamesWhatItLeavesAndWhatTheOthersSave(t *testing.T) {
 	wantAll(t, everything(t, Options{}, "FAST_MODE = False\nUSER_MAX_IPS = {'alice': 1}"),
-		`addr = ":443"`, "config: FAST_MODE, USER_MAX_IPS.", "init --rekey ", "init --direct ")
+		`addr = ":443"`, "config: FAST_MODE, USER_MAX_IPS.", "init --rekey` writes", "init --direct` needs")
 }
 
 func TestAMoveLosesNoLimitAndNoTag(t *testing.T) {

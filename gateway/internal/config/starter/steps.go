@@ -58,7 +58,7 @@ func (s switchover) forward() *script {
 		sh.run("systemctl enable --now " + strings.Join(units, " "))
 	}
 	if len(s.closedPorts) > 0 {
-		sh.comment("Close the old workers (port %s) to other hosts. Their open connections go on.", joinPorts(s.closedPorts))
+		sh.comment("Close the old workers (port %s) to other hosts. Open connections go on; a link with such a port stops working.", joinPorts(s.closedPorts))
 		sh.run("systemctl enable --now " + closingUnitName)
 	}
 	switch {

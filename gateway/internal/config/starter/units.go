@@ -38,7 +38,7 @@ StandardError=journal
 
 User=%s
 LimitNOFILE=1048576
-# A Python that setcap has given the second would not start without it.
+# Root needs the first to read a home folder. A Python that setcap gave the second cannot start without it.
 CapabilityBoundingSet=CAP_DAC_READ_SEARCH CAP_NET_BIND_SERVICE
 NoNewPrivileges=yes
 PrivateDevices=yes

@@ -45,6 +45,9 @@ func readWorkers(ctx context.Context, o Options, paths []string, listening []loc
 		if err != nil {
 			return nil, "", err
 		}
+		if err := checkEnvironment(path, file.Environment, listening, r); err != nil {
+			return nil, "", err
+		}
 		if refused := file.Refused; len(refused) > 0 {
 			return nil, "", fmt.Errorf("some users would be locked out by the move:\n%s", strings.Join(refused[:min(len(refused), maxRefusalsShown)], "\n"))
 		}
@@ -169,6 +172,6 @@ func adviseFront(workers []worker, r *Result) {
 	}
 	// The figures are those of docs/performance.md.
 	r.note("The workers still search their users (%d now) for each connection. With 2,500 users, a connection costs about 77 ms of CPU this way.", len(everyone))
-	r.note("  init --rekey   writes workers that need not search: about 2 ms, or 40 times less.")
-	r.note("  init --direct  needs no workers: under 1 ms, or 100 times less.")
+	r.note("`mmgate init --rekey` writes workers that need not search: about 2 ms, or 40 times less.")
+	r.note("`mmgate init --direct` needs no workers: under 1 ms, or 100 times less.")
 }

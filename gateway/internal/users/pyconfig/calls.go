@@ -40,7 +40,7 @@ func (s *scope) callFunction(name symbol, c call) value {
 			c.args, c.named = append(c.args, e.value), newDict()
 		}
 		if key, ok := c.arg(0).(string); ok && c.takes(1, 2) {
-			if text, set := s.getenv(key); set {
+			if text, set := s.environment(key); set {
 				return text
 			}
 			s.warn(c.line, "the variable %q is not in mmgate's environment, so the file's default is used; "+
@@ -153,7 +153,7 @@ func (s *scope) item(container, key value, line int) value {
 	if module, _ := container.(symbol); module != "os.environ" || !isText {
 		failProgram(line, "an index into %s", kindOf(container))
 	}
-	text, set := s.getenv(name)
+	text, set := s.environment(name)
 	if !set {
 		fail(line, "the variable %q is not in mmgate's environment; set it as the worker has it", name)
 	}

@@ -40,20 +40,20 @@ def literal(value: object, depth: int = 0) -> str:
 
 
 def watch_environment(path: str) -> set[str]:
-    """Return a set that gathers the variables which the file asks for in vain."""
-    missing: set[str] = set()
+    """Return a set that gathers the variables which the file asks for."""
+    asked: set[str] = set()
     get = os.environ.get
 
     def noting_get(key: str, default: object = None) -> object:
         caller = sys._getframe(1)
         if caller.f_code is os.getenv.__code__ and caller.f_back:
             caller = caller.f_back
-        if caller.f_code.co_filename == path and key not in os.environ:
-            missing.add(key)
+        if caller.f_code.co_filename == path:
+            asked.add(key)
         return get(key, default)
 
     vars(os.environ)["get"] = noting_get
-    return missing
+    return asked
 
 
 def main(path: str) -> int:
@@ -62,7 +62,7 @@ def main(path: str) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[1] <= MAX_MEMORY:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-        missing = watch_environment(path)
+        asked = watch_environment(path)
         try:
             settings = runpy.run_path(path)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - all are reported
@@ -72,7 +72,7 @@ def main(path: str) -> int:
                 lines.append(error.lineno or 0)
             answer.write(f"{lines[-1]} {type(error).__name__}: {error}")
             return 1
-        for name in sorted(missing):  # the parser warns of each, as for a plain file
+        for name in sorted(asked):  # so that the parser sees them, as in a plain file
             answer.write(f"import os; os.getenv({name!a})\n")
         for name, value in settings.items():
             if name.isupper() and name.isascii() and name.isidentifier():

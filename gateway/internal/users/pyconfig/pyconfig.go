@@ -32,10 +32,11 @@ var ErrProgram = errors.New("the file is a program")
 
 // File is what a config.py says.
 type File struct {
-	Users    []record.User // in the file's order, less those with a bad value
-	Warnings []string      // each starts with the file's name
-	Refused  []string      // those of the Warnings that leave a user out
-	Worker   Worker
+	Users       []record.User // in the file's order, less those with a bad value
+	Warnings    []string      // each starts with the file's name
+	Refused     []string      // those of the Warnings that leave a user out
+	Worker      Worker
+	Environment []string // the variables that it asks for
 
 	vars *dict
 }

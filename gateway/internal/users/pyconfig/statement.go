@@ -11,6 +11,7 @@ type scope struct {
 	path     string
 	vars     *dict
 	getenv   func(string) (string, bool)
+	asked    map[string]bool // the names given to getenv
 	built    float64
 	warnings []string
 	lastLine int
@@ -22,6 +23,11 @@ func (s *scope) place(line int) string {
 		line = 0
 	}
 	return place(s.path, line)
+}
+
+func (s *scope) environment(name string) (string, bool) {
+	s.asked[name] = true
+	return s.getenv(name)
 }
 
 func (s *scope) warn(line int, format string, args ...any) {
@@ -48,7 +54,7 @@ func (s *scope) evaluate(source []byte) (err error) {
 			panic(cause)
 		}
 	}()
-	s.vars = newDict()
+	s.vars, s.asked = newDict(), map[string]bool{}
 	p := parser{scope: s, lexer: lexer{rest: decode(source), line: 1}}
 	for p.advance(); p.token.kind != endOfFile; p.advance() {
 		p.statement()

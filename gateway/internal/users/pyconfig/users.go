@@ -3,6 +3,7 @@ package pyconfig
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -29,7 +30,7 @@ func (s *scope) file() (*File, error) {
 	if len(secrets.index) == 0 {
 		s.warn(listed.line, "USERS is empty, so this file lets nobody in")
 	}
-	f := &File{Users: make([]record.User, 0, len(secrets.index)), Worker: s.worker(), vars: s.vars}
+	f := &File{Users: make([]record.User, 0, len(secrets.index)), Worker: s.worker(), Environment: slices.Sorted(maps.Keys(s.asked)), vars: s.vars}
 	for e := range secrets.all {
 		if u, line, err := s.user(e, limits); err != nil {
 			f.refuse(fmt.Sprintf("%s: user %.64q is refused: %v", s.place(line), u.Name, err))
