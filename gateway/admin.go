@@ -7,9 +7,11 @@ import (
 	"net/http"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/telegram/tagged"
@@ -48,9 +50,12 @@ func newAdminSide(g *Gateway) *adminSide {
 		Version: g.version, Log: g.log.Logger, Users: g.users, Fleet: adminFleetOf(g.fleet),
 		Gateway: &admin.Gateway{
 			Tally: g.tally, Pools: g.pools, Resolver: g.resolver, Listeners: g.listenerTallies, Accepting: g.accepting,
+			Tag:         func() (api.TagStatus, string) { return tagStatus(g.telegram.links.Status()) },
+			FleetStatus: func() *api.FleetStatus { return fleetStatus(g.fleet) },
+			ClockAhead:  func() time.Duration { return clockAhead(&g.clientClock) },
 			Collectors: []prometheus.Collector{
 				tagged.Collector{Pool: g.telegram.links, Carrier: g.telegram.carrier},
-				g.fleet, g.routing.collector(), g.udp.collector(),
+				g.fleet, g.routing.collector(), g.udp.collector(), &g.clientClock,
 			},
 		},
 	})
@@ -157,7 +162,8 @@ func (a *adminSide) close() {
 
 func adminSettings(cfg *Config) admin.Settings {
 	s := admin.Settings{Token: string(cfg.Admin.Token), MetricsToken: string(cfg.Metrics.Token), UserMetrics: cfg.Metrics.PerUser, Direct: leadsToTelegram(cfg)}
-	s.Unkeyed = unkeyedPool(cfg)
+	s.VerifyAllow = cfg.Verify.Allow
+	s.Unkeyed, s.Pools = unkeyedPool(cfg), poolPlaces(cfg)
 	if cfg.Fleet.Redis != "" {
 		s.Edge = cfg.Fleet.Name
 	}

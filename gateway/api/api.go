@@ -7,6 +7,7 @@ type Envelope[T any] struct {
 	OK       bool     `json:"ok"`
 	Data     T        `json:"data"`
 	Revision string   `json:"revision"`
+	Total    *int     `json:"total,omitempty"` // how many users match, of whom Data may be one page
 	Warnings []string `json:"warnings,omitempty"`
 	Error    *Error   `json:"error,omitempty"`
 }
@@ -19,6 +20,9 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// NoSuchRoute begins the message for a path that the gateway does not serve, in every release.
+const NoSuchRoute = "there is no such route"
 
 // MaxImport is the size of the largest file that /v1/import takes.
 const MaxImport = 64 << 20

@@ -17,6 +17,7 @@ type User struct {
 	QuotaPeriod string     `json:"quota_period"`
 	RateUp      *int64     `json:"rate_limit_up_bps"` // bits a second
 	RateDown    *int64     `json:"rate_limit_down_bps"`
+	Note        string     `json:"note"`
 
 	InRuntime bool   `json:"in_runtime"`
 	Status    string `json:"status"` // "ok", "disabled", "expired" or "quota"
@@ -36,6 +37,49 @@ type User struct {
 	LastReset int64 `json:"last_reset_epoch_secs"`
 
 	Links Links `json:"links"`
+}
+
+// UserRow is the part of a User that a table shows.
+type UserRow struct {
+	Name      string     `json:"username"`
+	Status    string     `json:"status"`
+	Conns     int        `json:"current_connections,omitempty"`
+	MaxConns  *int64     `json:"max_tcp_conns,omitempty"`
+	AddrCount int        `json:"active_unique_ips,omitempty"`
+	MaxAddrs  *int64     `json:"max_unique_ips,omitempty"`
+	Used      int64      `json:"used_bytes,omitempty"`
+	Quota     *int64     `json:"data_quota_bytes,omitempty"`
+	Expires   *time.Time `json:"expiration_rfc3339,omitempty"`
+	Note      string     `json:"note,omitempty"`
+}
+
+// Selected counts the users that a change to a selection has covered, or in a dry run would.
+type Selected struct {
+	Count       int  `json:"count"`
+	FileOwned   int  `json:"skipped_file_owned"`
+	NeverExpire int  `json:"skipped_never_expire"`
+	DryRun      bool `json:"dry_run"`
+}
+
+// Kicked answers a request to cut a user's connections.
+type Kicked struct {
+	Name  string `json:"username"`
+	Conns int    `json:"connections"` // that were open
+}
+
+// Why is all that may keep a user out.
+type Why struct {
+	User     User      `json:"user"`
+	Problems []Problem `json:"problems"` // the gateway's own
+	Refusals []Refusal `json:"refusals"`
+	Networks *Networks `json:"networks"` // nil if they cannot be read
+}
+
+// Networks counts the distinct IPv4 /24s and IPv6 /48s that have used a user's present secret.
+type Networks struct {
+	Day  int `json:"last_day"`
+	Week int `json:"last_week"`
+	Max  int `json:"max"` // where each count stops
 }
 
 // Links are a user's tg://proxy links, by mode.

@@ -123,11 +123,13 @@ func TestEveryDescribedOperationAnswersAsDescribed(t *testing.T) {
 	b.must("PATCH", "/v1/users/bob", `{"extend_secs": 60, "reset_quota": true, "user_ad_tag": null}`)
 	b.must("POST", "/v1/import", "name,quota\ncarol,1GB\n")
 	b.must("GET", "/v1/usage?by=day,user,worker", "")
-	for _, path := range strings.Fields(`users/bob/rotate-secret users/bob/disable users/bob/enable users/bob/reset-quota
+	for _, path := range strings.Fields(`users/bob/rotate-secret users/bob/disable users/bob/enable users/bob/reset-quota users/bob/kick
 		backends/127.0.0.1:8083/drain backends/127.0.0.1:8083/resume`) {
 		b.must("POST", "/v1/"+path, "")
 	}
 	b.must("DELETE", "/v1/users/bob", "")
+	b.must("PATCH", "/v1/selection?search=carol", `{"note": "from a file"}`)
+	b.must("DELETE", "/v1/selection?search=carol", "")
 
 	spec.Lock()
 	paths := loadSpec(t).Paths.Map()

@@ -142,12 +142,16 @@ func TestBadRequestsAreExplainedAndChangeNothing(t *testing.T) {
 	equal(t, "revision", b.must("GET", "/v1/users", "").Revision, revision)
 }
 
-func TestMisspeltSettingIsNamedInAWarning(t *testing.T) {
+func TestNewSecretWarnsOfAPoolThatIsNotRekeyed(t *testing.T) {
 	b := startBot(t, "")
-	a := b.must("POST", "/v1/users", `{"username": "alice", "data_quota": 5}`)
-	// The second is for any new user, since one of this gateway's pools has no rekey.
-	if len(a.Warnings) != 2 || !strings.Contains(a.Warnings[0], `"data_quota"`) || !strings.Contains(a.Warnings[1], `pool "workers"`) {
-		t.Errorf("warnings: %q", a.Warnings)
+	for _, a := range []answer{
+		b.must("POST", "/v1/users", `{"username": "alice"}`),
+		b.must("POST", "/v1/users/alice/rotate-secret", ""),
+		b.must("PATCH", "/v1/users/alice", fmt.Sprintf(`{"secret": %q}`, mt.Secret("alice"))),
+	} {
+		if len(a.Warnings) != 1 || !strings.Contains(a.Warnings[0], `pool "workers"`) {
+			t.Errorf("warnings: %q", a.Warnings)
+		}
 	}
 }
 

@@ -61,6 +61,7 @@ var errorKinds = []struct {
 	{users.ErrExists, http.StatusConflict, "user_exists"},
 	{users.ErrRevision, http.StatusConflict, "revision_conflict"},
 	{users.ErrFileOwned, http.StatusConflict, "file_owned"},
+	{users.ErrKeyReused, http.StatusUnprocessableEntity, "idempotency_key_reused"},
 	{users.ErrFleet, http.StatusServiceUnavailable, "fleet_unavailable"},
 	{users.ErrStore, http.StatusServiceUnavailable, "store_failing"},
 }
@@ -116,7 +117,7 @@ func (s *Server) answer(r *Request, handle func(*Request) (any, error)) Raw {
 	case Raw:
 		return data
 	case list:
-		return Raw{jsonType, func(w io.Writer) error { return writeList(w, data, revision) }}
+		return Raw{jsonType, func(w io.Writer) error { return writeList(w, data, revision, r.total) }}
 	}
 	return Raw{jsonType, func(w io.Writer) error {
 		return newEncoder(w).Encode(api.Envelope[any]{OK: true, Data: data, Revision: revision, Warnings: r.warnings})
@@ -131,9 +132,22 @@ func newEncoder(w io.Writer) *json.Encoder {
 	return encoder
 }
 
-// writeList relies on w to remember an error until the next item or the end.
-func writeList(w io.Writer, items list, revision string) error {
-	fmt.Fprint(w, `{"ok":true,"data":[`)
+// writeList and writeArray rely on w to remember an error until the next item or the end.
+func writeList(w io.Writer, items list, revision string, total *int) error {
+	fmt.Fprint(w, `{"ok":true,"data":`)
+	if err := writeArray(w, items); err != nil {
+		return err
+	}
+	if total != nil {
+		fmt.Fprintf(w, `,"total":%d`, *total)
+	}
+	_, err := fmt.Fprintf(w, `,"revision":%q}`+"\n", revision)
+	return err
+}
+
+// writeArray writes an item on each line.
+func writeArray(w io.Writer, items list) error {
+	fmt.Fprint(w, "[")
 	encoder, comma := newEncoder(w), ""
 	for item := range items {
 		fmt.Fprint(w, comma)
@@ -142,7 +156,7 @@ func writeList(w io.Writer, items list, revision string) error {
 		}
 		comma = ","
 	}
-	_, err := fmt.Fprintf(w, "],\"revision\":%q}\n", revision)
+	_, err := fmt.Fprint(w, "]")
 	return err
 }
 

@@ -5,19 +5,32 @@ info:
   description: >-
     Served on admin.sock in state_dir with no token, and on admin.listen with one.
     The routes under /v1/users, /v1/health, /v1/stats and /v1/system have telemt's shapes.
+    An unknown field or query parameter gets status 400.
     Later releases may add fields to answers.
 security:
   - token: []
 paths:
   /v1/users:
     get:
-      summary: List the users, by name
+      summary: List the users who match, sorted and paged; by default all, by name
+      parameters:
+        - $ref: "#/components/parameters/Search"
+        - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Status"
+        - $ref: "#/components/parameters/ExpiresWithin"
+        - $ref: "#/components/parameters/UsedOverBytes"
+        - $ref: "#/components/parameters/UsedOverPercent"
+        - $ref: "#/components/parameters/Sort"
+        - $ref: "#/components/parameters/Reverse"
+        - $ref: "#/components/parameters/Offset"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Envelope"
       responses:
         "200": {$ref: "#/components/responses/Users"}
         default: {$ref: "#/components/responses/Error"}
     post:
       summary: Add a user
-      parameters: [{$ref: "#/components/parameters/IfMatch"}]
+      parameters: [{$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -41,26 +54,17 @@ paths:
         default: {$ref: "#/components/responses/Error"}
     patch:
       summary: Change or renew a user, all at once or not at all
-      parameters: [{$ref: "#/components/parameters/IfMatch"}]
+      parameters: [{$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         content:
           application/json:
-            schema:
-              allOf:
-                - $ref: "#/components/schemas/Settings"
-                - type: object
-                  properties:
-                    extend_secs:
-                      type: integer
-                      minimum: 0
-                      description: Moves the expiry later, counting from now if it has passed or there is none
-                    reset_quota: {type: boolean, description: Starts the quota afresh}
+            schema: {$ref: "#/components/schemas/Change"}
       responses:
         "200": {$ref: "#/components/responses/User"}
         default: {$ref: "#/components/responses/Error"}
     delete:
       summary: Remove a user and cut their connections; their history stays
-      parameters: [{$ref: "#/components/parameters/IfMatch"}]
+      parameters: [{$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IdempotencyKey"}]
       responses:
         "200":
           description: Removed
@@ -77,7 +81,7 @@ paths:
                       in_runtime: {type: boolean}
         default: {$ref: "#/components/responses/Error"}
   /v1/users/{name}/rotate-secret:
-    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IdempotencyKey"}]
     post:
       summary: Give a user a new secret, and cut their connections
       requestBody:
@@ -91,21 +95,21 @@ paths:
         "200": {$ref: "#/components/responses/Credentials"}
         default: {$ref: "#/components/responses/Error"}
   /v1/users/{name}/enable:
-    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IdempotencyKey"}]
     post:
       summary: Let a user in again
       responses:
         "200": {$ref: "#/components/responses/User"}
         default: {$ref: "#/components/responses/Error"}
   /v1/users/{name}/disable:
-    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IdempotencyKey"}]
     post:
       summary: Keep a user out, and cut their connections
       responses:
         "200": {$ref: "#/components/responses/User"}
         default: {$ref: "#/components/responses/Error"}
   /v1/users/{name}/reset-quota:
-    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}]
+    parameters: [{$ref: "#/components/parameters/Name"}, {$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IdempotencyKey"}]
     post:
       summary: Start a user's quota afresh; totals and history stay
       responses:
@@ -160,18 +164,134 @@ paths:
               schema:
                 allOf: [{$ref: "#/components/schemas/Success"}]
                 properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/why:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    get:
+      summary: Show a user, the gateway's problems that they would notice, their refusals, and how many networks use their secret
+      responses:
+        "200":
+          description: All that may keep the user out
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [user, problems, refusals, networks]
+                    properties:
+                      user: {$ref: "#/components/schemas/User"}
+                      problems: {$ref: "#/components/schemas/Problems"}
+                      refusals: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
+                      networks:
+                        type: object
+                        nullable: true
+                        description: Distinct IPv4 /24s and IPv6 /48s that used the present secret; null, with a warning, if they cannot be read
+                        required: [last_day, last_week, max]
+                        properties:
+                          last_day: {$ref: "#/components/schemas/Count"}
+                          last_week: {$ref: "#/components/schemas/Count"}
+                          max: {type: integer, description: Where each count stops}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/users/{name}/kick:
+    parameters: [{$ref: "#/components/parameters/Name"}]
+    post:
+      summary: Cut a user's connections at every edge, and change nothing else
+      responses:
+        "200":
+          description: Cut
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [username, connections]
+                    properties:
+                      username: {type: string}
+                      connections: {type: integer, description: How many were open}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/selection:
+    get:
+      summary: List the users who match, in short rows with no secrets
+      parameters:
+        - $ref: "#/components/parameters/Search"
+        - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Status"
+        - $ref: "#/components/parameters/ExpiresWithin"
+        - $ref: "#/components/parameters/UsedOverBytes"
+        - $ref: "#/components/parameters/UsedOverPercent"
+        - $ref: "#/components/parameters/Sort"
+        - $ref: "#/components/parameters/Reverse"
+        - $ref: "#/components/parameters/Offset"
+        - $ref: "#/components/parameters/Limit"
+      responses:
+        "200":
+          description: One page; a field that is 0, null or empty is left out
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  total: {$ref: "#/components/schemas/Total"}
                   data:
                     type: array
                     items:
                       type: object
-                      required: [time, reason, explanation, detail, client, count]
+                      required: [username, status]
                       properties:
-                        time: {type: string, format: date-time}
-                        reason: {type: string, description: As in mmgate_refused_total}
-                        explanation: {type: string}
-                        detail: {type: string}
-                        client: {type: string}
-                        count: {$ref: "#/components/schemas/Count"}
+                        username: {type: string}
+                        status: {$ref: "#/components/schemas/UserStatus"}
+                        current_connections: {$ref: "#/components/schemas/Count"}
+                        max_tcp_conns: {$ref: "#/components/schemas/Count"}
+                        active_unique_ips: {$ref: "#/components/schemas/Count"}
+                        max_unique_ips: {$ref: "#/components/schemas/Count"}
+                        used_bytes: {$ref: "#/components/schemas/Count"}
+                        data_quota_bytes: {$ref: "#/components/schemas/Count"}
+                        expiration_rfc3339: {type: string, format: date-time}
+                        note: {type: string}
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      summary: Change or renew the users who match
+      description: >-
+        It takes no secret. It skips users whom a file owns, unless it only resets quotas.
+        With extend_secs it skips users who never expire.
+      parameters:
+        - $ref: "#/components/parameters/Search"
+        - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Status"
+        - $ref: "#/components/parameters/ExpiresWithin"
+        - $ref: "#/components/parameters/UsedOverBytes"
+        - $ref: "#/components/parameters/UsedOverPercent"
+        - $ref: "#/components/parameters/All"
+        - $ref: "#/components/parameters/DryRun"
+        - $ref: "#/components/parameters/IfMatch"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Change"}
+      responses:
+        "200": {$ref: "#/components/responses/Selected"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Remove the users who match, except those whom a file owns
+      parameters:
+        - $ref: "#/components/parameters/Search"
+        - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Status"
+        - $ref: "#/components/parameters/ExpiresWithin"
+        - $ref: "#/components/parameters/UsedOverBytes"
+        - $ref: "#/components/parameters/UsedOverPercent"
+        - $ref: "#/components/parameters/All"
+        - $ref: "#/components/parameters/DryRun"
+        - $ref: "#/components/parameters/IfMatch"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      responses:
+        "200": {$ref: "#/components/responses/Selected"}
         default: {$ref: "#/components/responses/Error"}
   /v1/export:
     get:
@@ -190,6 +310,7 @@ paths:
       summary: Add the users of a CSV or JSON file, or none if one is refused
       parameters:
         - $ref: "#/components/parameters/IfMatch"
+        - $ref: "#/components/parameters/IdempotencyKey"
         - {name: overwrite, in: query, description: Change users who exist, schema: {type: boolean}}
         - {name: dates, in: query, description: How to read 01/02/2030, schema: {type: string, enum: [dmy, mdy]}}
         - {name: encoding, in: query, description: For a file that is not Unicode, schema: {type: string, example: windows-1251}}
@@ -316,9 +437,22 @@ paths:
                             username: {type: string}
                             detail: {type: string}
         default: {$ref: "#/components/responses/Error"}
+  /v1/status:
+    get:
+      summary: Show the gateway as mmgate status does
+      responses:
+        "200":
+          description: The gateway
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data: {$ref: "#/components/schemas/Status"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/health:
     get:
-      summary: Answer while the process lives; warnings name a failing store or user file
+      summary: Answer while the process lives; problems and warnings name what is wrong
       responses:
         "200":
           description: Alive
@@ -329,10 +463,12 @@ paths:
                 properties:
                   data:
                     type: object
-                    required: [status, read_only]
+                    required: [status, read_only, serving, problems]
                     properties:
                       status: {type: string, enum: [ok]}
                       read_only: {type: boolean}
+                      serving: {type: boolean, description: As ready in /v1/health/ready}
+                      problems: {$ref: "#/components/schemas/Problems"}
         default: {$ref: "#/components/responses/Error"}
   /v1/health/ready:
     get:
@@ -387,6 +523,18 @@ paths:
   /v1/stats/users:
     get:
       summary: The same as GET /v1/users
+      parameters:
+        - $ref: "#/components/parameters/Search"
+        - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Status"
+        - $ref: "#/components/parameters/ExpiresWithin"
+        - $ref: "#/components/parameters/UsedOverBytes"
+        - $ref: "#/components/parameters/UsedOverPercent"
+        - $ref: "#/components/parameters/Sort"
+        - $ref: "#/components/parameters/Reverse"
+        - $ref: "#/components/parameters/Offset"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Envelope"
       responses:
         "200": {$ref: "#/components/responses/Users"}
         default: {$ref: "#/components/responses/Error"}
@@ -463,7 +611,46 @@ components:
     Backend: {name: backend, in: path, required: true, description: Its addr or its entry, schema: {type: string}}
     Pool: {name: pool, in: query, description: Without it every pool that has the backend, schema: {type: string}}
     IfMatch: {name: If-Match, in: header, description: A revision that must still hold, schema: {type: string}}
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: Makes a retry of the same request change nothing more. With another request it gets status 422.
+      schema: {type: string, minLength: 1, maxLength: 255}
+    Search: {name: search, in: query, description: "Part of the name or the note, in any case", schema: {type: string, minLength: 1}}
+    Online: {name: online, in: query, description: Has a connection, schema: {type: boolean, enum: [true]}}
+    Status: {name: status, in: query, explode: false, description: Any of these, schema: {type: array, items: {$ref: "#/components/schemas/UserStatus"}}}
+    ExpiresWithin:
+      {name: expires_within_secs, in: query, description: "Has yet to expire, and will within this time", schema: {type: integer, minimum: 1}}
+    UsedOverBytes: {name: used_over_bytes, in: query, description: used_bytes is more than this, schema: {$ref: "#/components/schemas/Count"}}
+    UsedOverPercent:
+      {name: used_over_percent, in: query, description: used_bytes is more than this share of a quota, schema: {type: number, minimum: 0, maximum: 100}}
+    Sort:
+      name: sort
+      in: query
+      description: The earliest expiry comes first, and so do the most bytes used and the most connections. Ties go by name.
+      schema: {type: string, enum: [name, expires, used, connections], default: name}
+    Reverse: {name: reverse, in: query, schema: {type: boolean}}
+    Offset: {name: offset, in: query, schema: {type: integer, minimum: 0}}
+    Limit: {name: limit, in: query, schema: {type: integer, minimum: 1}}
+    Envelope: {name: envelope, in: query, description: With false the answer is the array alone, schema: {type: boolean, default: true}}
+    All: {name: all, in: query, description: "Every user, in place of a filter; one of the two is needed", schema: {type: boolean}}
+    DryRun: {name: dry_run, in: query, description: "Count, and change nothing", schema: {type: boolean}}
   responses:
+    Selected:
+      description: How many users were covered, or in a dry run would be
+      content:
+        application/json:
+          schema:
+            allOf: [{$ref: "#/components/schemas/Success"}]
+            properties:
+              data:
+                type: object
+                required: [count, skipped_file_owned, skipped_never_expire, dry_run]
+                properties:
+                  count: {$ref: "#/components/schemas/Count"}
+                  skipped_file_owned: {$ref: "#/components/schemas/Count"}
+                  skipped_never_expire: {$ref: "#/components/schemas/Count"}
+                  dry_run: {type: boolean}
     Error:
       description: Refused
       content:
@@ -482,7 +669,7 @@ components:
                   code:
                     type: string
                     enum: [bad_request, unauthorized, not_found, no_fleet, method_not_allowed, user_exists, revision_conflict,
-                      file_owned, payload_too_large, internal_error, store_failing, fleet_unavailable]
+                      file_owned, payload_too_large, idempotency_key_reused, internal_error, store_failing, fleet_unavailable]
     User:
       description: The user
       content:
@@ -499,6 +686,7 @@ components:
             allOf: [{$ref: "#/components/schemas/Success"}]
             properties:
               data: {type: array, items: {$ref: "#/components/schemas/User"}}
+              total: {$ref: "#/components/schemas/Total"}
     Credentials:
       description: The user and their secret
       content:
@@ -554,7 +742,7 @@ components:
       description: 32 hex digits, or the dd or ee secret of a link. Without it a new secret is random.
     Settings:
       type: object
-      description: A setting that is left out stays as it is, and null clears it. Other fields are ignored with a warning.
+      description: A setting that is left out stays as it is, and null clears it. A user that was read may be sent back whole.
       properties:
         secret: {$ref: "#/components/schemas/Secret"}
         enabled: {type: boolean, nullable: true}
@@ -566,10 +754,105 @@ components:
         rate_limit_up_bps: {type: integer, format: int64, minimum: 0, nullable: true, description: Bits a second; 0 is no limit}
         rate_limit_down_bps: {type: integer, format: int64, minimum: 0, nullable: true, description: Bits a second; 0 is no limit}
         user_ad_tag: {type: string, nullable: true, pattern: "^([0-9a-fA-F]{32})?$"}
+        note: {type: string, nullable: true, description: Any text of up to 1024 bytes}
+    Change:
+      allOf:
+        - $ref: "#/components/schemas/Settings"
+        - type: object
+          properties:
+            extend_secs:
+              type: integer
+              minimum: 0
+              description: Moves the expiry later, counting from now if it has passed or there is none
+            reset_quota: {type: boolean, description: Starts the quota afresh}
+    Total: {type: integer, description: "How many users match, on all pages"}
+    UserStatus: {type: string, enum: [ok, disabled, expired, quota]}
+    Refusal:
+      type: object
+      required: [time, reason, explanation, detail, client, count]
+      properties:
+        time: {type: string, format: date-time}
+        reason: {type: string, description: As in mmgate_refused_total}
+        explanation: {type: string}
+        detail: {type: string}
+        client: {type: string}
+        count: {$ref: "#/components/schemas/Count"}
+    Problems:
+      type: array
+      description: What is wrong now, outages first
+      items:
+        type: object
+        required: [kind, outage, affects_users, message, fix]
+        properties:
+          kind: {type: string, description: "draining, pool_down, backend_down, tag_off, address_unknown, clock, store, user_file or fleet"}
+          outage: {type: boolean, description: Some clients cannot be served}
+          affects_users: {type: boolean, description: A Telegram customer may notice it}
+          message: {type: string}
+          fix: {type: string}
+    Status:
+      type: object
+      required: [serving, problems, version, pid, started, listeners, connections, users, users_online, pools, tag, store_ok,
+        fleet, address, clock_ahead_secs]
+      properties:
+        serving: {type: boolean, description: Clients are accepted and have somewhere to go}
+        problems: {$ref: "#/components/schemas/Problems"}
+        version: {type: string}
+        pid: {type: integer}
+        started: {type: string, format: date-time}
+        listeners:
+          type: array
+          items:
+            type: object
+            required: [addr, protocol, connections]
+            properties:
+              addr: {type: string}
+              protocol: {type: string}
+              connections: {$ref: "#/components/schemas/Count"}
+        connections: {$ref: "#/components/schemas/Count"}
+        users: {$ref: "#/components/schemas/Count"}
+        users_online: {$ref: "#/components/schemas/Count"}
+        pools:
+          type: array
+          items:
+            type: object
+            required: [name, up, down, drained]
+            properties:
+              name: {type: string}
+              up: {$ref: "#/components/schemas/Count"}
+              down: {$ref: "#/components/schemas/Count"}
+              drained: {$ref: "#/components/schemas/Count"}
+        tag:
+          type: object
+          required: [state]
+          properties:
+            state: {type: string, enum: [unused, starting, "on", "off"]}
+            cause: {type: string, description: "Why it is off, as the metrics label it"}
+            error: {type: string}
+            dcs: {type: array, items: {type: integer}, description: "Where it is off, if that is not everywhere"}
+        store_ok: {type: boolean}
+        fleet:
+          type: object
+          nullable: true
+          required: [edge, gateways_alive]
+          properties:
+            edge: {type: string}
+            gateways_alive: {$ref: "#/components/schemas/Count"}
+            error: {type: string, description: Why Redis cannot be reached}
+        address:
+          type: object
+          nullable: true
+          description: What links name; null if no listener serves MTProto
+          required: [host, port, source]
+          properties:
+            host: {type: string}
+            port: {type: integer}
+            source: {type: string, enum: [configured, interface, learnt, unknown]}
+            error: {type: string}
+        clock_ahead_secs: {type: integer, description: How far this host is ahead of the time that clients agree on; 0 unless several agree on another}
     User:
       type: object
       required: [username, enabled, user_ad_tag, max_tcp_conns, max_unique_ips, expiration_rfc3339, data_quota_bytes, quota_period,
-        rate_limit_up_bps, rate_limit_down_bps, in_runtime, status, source, current_connections, active_unique_ips,
+        rate_limit_up_bps, rate_limit_down_bps, note, in_runtime, status, source, current_connections, active_unique_ips,
         active_unique_ips_list, recent_unique_ips, recent_unique_ips_list, total_octets, octets_up, octets_down,
         total_connections, used_bytes, last_reset_epoch_secs, links]
       properties:
@@ -583,8 +866,9 @@ components:
         quota_period: {type: string, enum: [never, daily, monthly]}
         rate_limit_up_bps: {$ref: "#/components/schemas/Limit"}
         rate_limit_down_bps: {$ref: "#/components/schemas/Limit"}
+        note: {type: string}
         in_runtime: {type: boolean}
-        status: {type: string, enum: [ok, disabled, expired, quota]}
+        status: {$ref: "#/components/schemas/UserStatus"}
         source: {type: string, description: "store, fleet, or the path of the file that owns the user"}
         current_connections: {$ref: "#/components/schemas/Count"}
         active_unique_ips: {$ref: "#/components/schemas/Count"}

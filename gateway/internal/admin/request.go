@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"mmgate/gateway/internal/users"
 )
 
 const (
@@ -29,6 +31,8 @@ type Request struct {
 	writer   http.ResponseWriter
 	local    bool // came over the admin socket
 	status   int
+	total    *int           // of a list that may be paged
+	receipt  *users.Receipt // nil without an Idempotency-Key
 	warnings []string
 }
 
@@ -53,6 +57,7 @@ func (r *Request) body(limit int64) ([]byte, error) {
 	} else if err != nil {
 		return nil, badRequest("cannot read the body: %v", err)
 	}
+	r.hashRequest(body)
 	return body, nil
 }
 

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"mmgate/gateway/api"
 )
 
 //go:embed openapi.yaml
@@ -48,7 +50,7 @@ var (
 func (s *Server) publicRoutes() []Route {
 	const get, post = http.MethodGet, http.MethodPost
 	return []Route{
-		{Method: get, Path: "/v1/users", Handle: s.listUsers},
+		{Method: get, Path: "/v1/users", Handle: s.listUsers, query: listParams, lists: statusParam},
 		{Method: post, Path: "/v1/users", Handle: s.createUser, body: true},
 		{Method: get, Path: "/v1/users/{name}", Handle: s.getUser},
 		{Method: http.MethodPatch, Path: "/v1/users/{name}", Handle: s.patchUser, body: true},
@@ -57,8 +59,13 @@ func (s *Server) publicRoutes() []Route {
 		{Method: post, Path: "/v1/users/{name}/enable", Handle: s.setEnabled(true)},
 		{Method: post, Path: "/v1/users/{name}/disable", Handle: s.setEnabled(false)},
 		{Method: post, Path: "/v1/users/{name}/reset-quota", Handle: s.resetQuota},
+		{Method: post, Path: "/v1/users/{name}/kick", Handle: s.kickUser, live: true},
 		{Method: get, Path: "/v1/users/{name}/links", Handle: s.userLinks},
 		{Method: get, Path: "/v1/users/{name}/refusals", Handle: s.refusals, live: true},
+		{Method: get, Path: "/v1/users/{name}/why", Handle: s.why},
+		{Method: get, Path: "/v1/selection", Handle: s.listSelection, query: pageParams, lists: statusParam},
+		{Method: http.MethodPatch, Path: "/v1/selection", Handle: s.patchSelection, query: selectionParams, lists: statusParam, body: true},
+		{Method: http.MethodDelete, Path: "/v1/selection", Handle: s.deleteSelection, query: selectionParams, lists: statusParam},
 		{Method: get, Path: "/v1/export", Handle: s.exportUsers, query: exportParams},
 		{Method: post, Path: "/v1/import", Handle: s.importUsers, query: importParams, lists: importLists, body: true},
 		{Method: get, Path: "/v1/usage", Handle: s.usage, query: usageParams, lists: []string{"by"}},
@@ -69,11 +76,12 @@ func (s *Server) publicRoutes() []Route {
 		{Method: get, Path: "/v1/live", Handle: s.getLive, live: true},
 		{Method: get, Path: "/v1/fleet", Handle: s.getFleet},
 
+		{Method: get, Path: "/v1/status", Handle: s.getStatus, live: true},
 		{Method: get, Path: "/v1/health", Handle: s.health, live: true},
 		{Method: get, Path: "/v1/health/ready", Handle: s.ready, live: true},
 		{Method: get, Path: "/v1/system/info", Handle: s.systemInfo, live: true},
 		{Method: get, Path: "/v1/stats/summary", Handle: s.summary, live: true},
-		{Method: get, Path: "/v1/stats/users", Handle: s.listUsers},
+		{Method: get, Path: "/v1/stats/users", Handle: s.listUsers, query: listParams, lists: statusParam},
 		{Method: get, Path: "/v1/stats/users/active-ips", Handle: s.activeAddrs},
 		{Method: get, Path: "/v1/stats/users/quota", Handle: s.quotas},
 
@@ -151,7 +159,7 @@ func (s *Server) dispatch(r *Request) (any, error) {
 	if allowed != nil {
 		return nil, r.wrongMethod(allowed)
 	}
-	return nil, Errorf(http.StatusNotFound, "not_found", "there is no such route; /v1/openapi.yaml lists them")
+	return nil, Errorf(http.StatusNotFound, "not_found", api.NoSuchRoute+"; /v1/openapi.yaml lists them")
 }
 
 // servePublic refuses what the route would ignore, since its sender meant something by it.
@@ -159,6 +167,10 @@ func (route Route) servePublic(r *Request) (any, error) {
 	if err := r.checkQuery(route.query, route.lists); err != nil {
 		return nil, err
 	}
+	if err := r.readIdempotencyKey(); err != nil {
+		return nil, err
+	}
+	defer r.markReplay()
 	if !route.body {
 		if err := r.checkNoBody(); err != nil {
 			return nil, err

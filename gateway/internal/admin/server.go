@@ -5,12 +5,16 @@ package admin
 import (
 	"context"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"mmgate/gateway/api"
+	"mmgate/gateway/internal/health"
+	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/tally"
 	"mmgate/gateway/internal/upstream"
@@ -31,12 +35,15 @@ type Options struct {
 
 // Gateway is what only a running gateway has.
 type Gateway struct {
-	Tally      *tally.Gateway
-	Pools      *upstream.Set
-	Resolver   *resolver.Resolver
-	Listeners  func() []Listener
-	Accepting  func() bool
-	Collectors []prometheus.Collector
+	Tally       *tally.Gateway
+	Pools       *upstream.Set
+	Resolver    *resolver.Resolver
+	Listeners   func() []Listener
+	Accepting   func() bool
+	Tag         func() (status api.TagStatus, fix string)
+	FleetStatus func() *api.FleetStatus // nil for a gateway that runs alone
+	ClockAhead  func() time.Duration    // of the time that clients agree on
+	Collectors  []prometheus.Collector
 }
 
 // Listener is one [[listen]] table's counters.
@@ -61,11 +68,13 @@ type Edge struct {
 
 // Settings are what a reload may change.
 type Settings struct {
-	Token        string // for the API on TCP, which refuses everyone without one
-	MetricsToken string // for metrics.listen, which is open without one
+	Token        string         // for the API on TCP, which refuses everyone without one
+	MetricsToken string         // for metrics.listen, which is open without one
+	VerifyAllow  []netip.Prefix // who may use the verify service, besides loopback
 	UserMetrics  bool
 	Entry        Entry
-	Direct       bool   // clients can go straight to Telegram, with no backend
+	Direct       bool // clients can go straight to Telegram, with no backend
+	Pools        []health.Pool
 	Unkeyed      string // a pool whose workers get the client's own handshake, and so must know its secret
 	Edge         string // this gateway's name in a fleet; "" outside one
 }
@@ -73,6 +82,7 @@ type Settings struct {
 // Server answers requests about one gateway.
 type Server struct {
 	opts     Options
+	manage   manage.Users
 	started  time.Time
 	settings atomic.Pointer[Settings]
 	routes   []Route
@@ -87,6 +97,7 @@ type Server struct {
 func New(opts Options) *Server {
 	s := &Server{opts: opts, started: time.Now(), importer: make(chan struct{}, 1)}
 	s.scrapes = map[bool]chan struct{}{false: make(chan struct{}, maxScrapes), true: make(chan struct{}, maxScrapes)}
+	s.manage = manage.Users{Directory: opts.Users, Log: opts.Log}
 	s.Configure(Settings{})
 	s.routes = s.publicRoutes()
 	if opts.Gateway != nil {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"mmgate/gateway/api"
+	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/record"
@@ -24,7 +27,7 @@ type setter func(u *record.User, raw json.RawMessage) error
 
 var setters = map[string]setter{
 	"enabled": field("true or false", func(u *record.User, on *bool) error {
-		u.Disabled = on != nil && !*on
+		manage.Enable(u, on == nil || *on)
 		return nil
 	}),
 	// As in telemt, a count of 0 is no limit, but a quota of 0 is spent.
@@ -33,10 +36,9 @@ var setters = map[string]setter{
 	"data_quota_bytes":    number(func(u *record.User, n *int64) { u.Quota = limit(n) }),
 	"rate_limit_up_bps":   number(func(u *record.User, n *int64) { u.RateUp = byteRate(n) }),
 	"rate_limit_down_bps": number(func(u *record.User, n *int64) { u.RateDown = byteRate(n) }),
-	"expiration_rfc3339": field(`a time like "2030-01-31T00:00:00Z"`, func(u *record.User, t *time.Time) error {
-		if u.Expires = 0; t != nil {
-			u.Expires = max(t.Unix(), 1) // 0 would read as "never"
-		}
+	"expiration_rfc3339":  field(`a time like "2030-01-31T00:00:00Z"`, setExpiry),
+	"note": field("a string", func(u *record.User, text *string) error {
+		u.Note = orZero(text)
 		return nil
 	}),
 	"quota_period": field(`"daily" or "monthly"`, func(u *record.User, text *string) (err error) {
@@ -98,6 +100,20 @@ func byteRate(bits *int64) int64 {
 	return (min(orZero(bits), math.MaxInt64-bitsPerByte) + bitsPerByte - 1) / bitsPerByte
 }
 
+// setExpiry refuses a year that is most likely of another calendar, or a program's zero
+// value. It takes the dates by which bots say "ended" and "never", such as 1970 and 9999.
+func setExpiry(u *record.User, t *time.Time) error {
+	if t == nil {
+		u.Expires = 0
+		return nil
+	}
+	if year := t.Year(); year < 1969 || year > 2199 && year < 2999 {
+		return api.CheckYear(year)
+	}
+	u.Expires = max(t.Unix(), 1) // 0 would read as "never"
+	return nil
+}
+
 // setSecret takes a link's dd or ee secret too. null leaves the secret as it is.
 func setSecret(u *record.User, text *string) error {
 	if text == nil {
@@ -114,19 +130,46 @@ func setSecret(u *record.User, text *string) error {
 	return err
 }
 
-// readEdit checks the settings among fields and returns the function that applies
-// them. Like telemt it passes over other fields, but it warns of them.
+// A bot may send back a user that it has read. These are the fields of one that are not settings.
+var (
+	telemtReadOnly = []string{
+		"in_runtime", "current_connections", "active_unique_ips", "active_unique_ips_list",
+		"recent_unique_ips", "recent_unique_ips_list", "total_octets", "links",
+	}
+	ownReadOnly = []string{"status", "source", "octets_up", "octets_down", "total_connections", "used_bytes", "last_reset_epoch_secs"}
+)
+
+// fieldAdvice is for the fields that people try in place of the right one.
+var fieldAdvice = map[string]string{
+	"extend_secs": "a new user takes expiration_rfc3339; extend_secs is for PATCH",
+	"reset_quota": "a new user's quota is fresh; reset_quota is for PATCH",
+	"status":      "it is read-only; set enabled",
+	"used_bytes":  "it is read-only; PATCH with reset_quota sets it to 0",
+}
+
+// readEdit checks that fields are settings, and returns the function that applies them, or nil if there are none.
 func readEdit(r *Request, fields map[string]json.RawMessage) (func(*record.User) error, error) {
-	var known []string
+	_, wholeUser := fields["in_runtime"]
+	var settings, ignored []string
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if setters[name] != nil {
-			known = append(known, name)
-		} else {
-			r.Warnf("%.64q is not a setting, and was ignored; the settings are %s", name, strings.Join(slices.Sorted(maps.Keys(setters)), ", "))
+		switch {
+		case setters[name] != nil:
+			settings = append(settings, name)
+		case slices.Contains(telemtReadOnly, name), wholeUser && slices.Contains(ownReadOnly, name):
+			ignored = append(ignored, name)
+		default:
+			known := "the settings are " + strings.Join(slices.Sorted(maps.Keys(setters)), ", ")
+			return nil, badRequest("unknown field %.64q; %s", name, cmp.Or(fieldAdvice[name], known))
 		}
 	}
+	if ignored != nil {
+		r.Warnf("these fields are read-only, and were ignored: %s", strings.Join(ignored, ", "))
+	}
+	if settings == nil {
+		return nil, nil
+	}
 	edit := func(u *record.User) error {
-		for _, name := range known {
+		for _, name := range settings {
 			if err := setters[name](u, fields[name]); err != nil {
 				return badRequest("%s: %v", name, err)
 			}
@@ -134,6 +177,23 @@ func readEdit(r *Request, fields map[string]json.RawMessage) (func(*record.User)
 		return nil
 	}
 	return edit, edit(new(record.User))
+}
+
+func readNewUser(r *Request, fields map[string]json.RawMessage) (u record.User, err error) {
+	if u.Name, err = pluck[string](fields, "username", "a string"); err != nil {
+		return u, err
+	}
+	edit, err := readEdit(r, fields)
+	if err != nil {
+		return u, err
+	}
+	if err := record.ValidateName(u.Name); err != nil {
+		return u, badRequest("username: %v", err)
+	}
+	if edit != nil {
+		err = edit(&u)
+	}
+	return u, err
 }
 
 // pluck decodes one field and takes it out of fields.
@@ -146,11 +206,8 @@ func pluck[T any](fields map[string]json.RawMessage, name, want string) (value T
 }
 
 // readPatch reads settings, and the two parts of a renewal.
-func readPatch(r *Request) (patch users.Patch, err error) {
-	fields, err := r.object()
-	if err != nil {
-		return patch, err
-	}
+func readPatch(r *Request, fields map[string]json.RawMessage) (patch users.Patch, err error) {
+	patch.IfMatch = r.ifMatch()
 	seconds, err := pluck[uint64](fields, "extend_secs", "a whole number of seconds")
 	if err != nil {
 		return patch, err

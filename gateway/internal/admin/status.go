@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"net/http"
 	"runtime"
 	"time"
 
@@ -9,41 +8,6 @@ import (
 )
 
 // The routes in this file are telemt's, for the bots and panels that poll them.
-
-// health also warns of the faults that the gateway serves through.
-func (s *Server) health(r *Request) (any, error) {
-	if err := s.opts.Users.StoreError(); err != nil {
-		r.Warnf("%v", err)
-	}
-	for _, err := range s.opts.Users.FileErrors() {
-		r.Warnf("%v", err)
-	}
-	return map[string]any{"status": "ok", "read_only": false}, nil
-}
-
-func (s *Server) ready(r *Request) (any, error) {
-	var healthy, total int
-	if s.settings.Load().Direct {
-		healthy, total = 1, 1
-	}
-	for _, b := range s.opts.Gateway.Pools.Snapshot() {
-		if total++; b.Healthy && !b.Drained {
-			healthy++
-		}
-	}
-	accepting := s.opts.Gateway.Accepting()
-	data := map[string]any{"ready": true, "status": "ready", "admission_open": accepting, "healthy_upstreams": healthy, "total_upstreams": total}
-	switch {
-	case !accepting:
-		data["reason"] = "admission_closed"
-	case healthy == 0 && total > 0:
-		data["reason"] = "no_healthy_upstreams"
-	default:
-		return data, nil
-	}
-	data["ready"], data["status"], r.status = false, "not_ready", http.StatusServiceUnavailable
-	return data, nil
-}
 
 func (s *Server) systemInfo(*Request) (any, error) {
 	return map[string]any{

@@ -2,24 +2,40 @@ package admin
 
 import (
 	"cmp"
+	"io"
+	"maps"
 	"net/http"
 	"net/netip"
+	"slices"
 	"time"
 
 	"mmgate/gateway/api"
-	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/record"
 )
 
-func (s *Server) listUsers(*Request) (any, error) {
-	return list(func(yield func(any) bool) {
-		for v := range s.opts.Users.All() {
-			if !yield(s.show(v)) {
+func (s *Server) listUsers(r *Request) (any, error) {
+	p := params{values: r.URL.Query()}
+	query, envelope := p.page(), p.flag("envelope", true)
+	if p.err != nil {
+		return nil, p.err
+	}
+	page, total := s.manage.List(query)
+	shown := list(func(yield func(any) bool) {
+		var u api.User
+		for v := range page {
+			u = s.show(v)
+			if !yield(&u) {
 				return
 			}
 		}
-	}), nil
+	})
+	if !envelope {
+		return Raw{jsonType, func(w io.Writer) error { return writeArray(w, shown) }}, nil
+	}
+	r.total = &total
+	return shown, nil
 }
 
 func (s *Server) getUser(r *Request) (any, error) {
@@ -32,39 +48,48 @@ func (s *Server) createUser(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var u record.User
-	if u.Name, err = pluck[string](fields, "username", "a string"); err != nil {
-		return nil, err
-	}
-	if err := record.ValidateName(u.Name); err != nil {
-		return nil, badRequest("username: %v", err)
-	}
-	edit, err := readEdit(r, fields)
+	u, err := readNewUser(r, fields)
 	if err != nil {
 		return nil, err
 	}
-	if err := edit(&u); err != nil {
-		return nil, err
-	}
-	v, err := s.opts.Users.Create(r.Context(), u, r.ifMatch())
+	v, err := s.manage.Add(r.Context(), u, r.ifMatch())
 	if err != nil {
 		return nil, err
 	}
-	s.opts.Log.Info("user added", "user", u.Name)
-	if pool := s.settings.Load().Unkeyed; pool != "" {
-		r.Warnf("the link works only if the workers of pool %q have this secret too; add it to their USERS, or set the pool's rekey", pool)
-	}
-	s.warnOfLinkHost(r)
+	s.warnOfNewLink(r)
 	r.status = http.StatusCreated
 	return s.credentials(v), nil
 }
 
+// warnOfNewLink names what could keep a new link from working.
+func (s *Server) warnOfNewLink(r *Request) {
+	if pool := s.settings.Load().Unkeyed; pool != "" {
+		r.Warnf("the link works only if the workers of pool %q have this secret too; add it to their USERS, or set the pool's rekey", pool)
+	}
+	s.warnOfLinkHost(r)
+}
+
 func (s *Server) patchUser(r *Request) (any, error) {
-	patch, err := readPatch(r)
+	name := r.PathValue("name")
+	fields, err := r.object()
 	if err != nil {
 		return nil, err
 	}
-	v, err := s.apply(r, "user changed", patch)
+	named, err := pluck[*string](fields, "username", "a string")
+	if err != nil {
+		return nil, err
+	}
+	if named != nil && *named != name {
+		return nil, badRequest("username: a name cannot be changed; remove the user and add them again with the same secret")
+	}
+	patch, err := readPatch(r, fields)
+	if err != nil {
+		return nil, err
+	}
+	v, err := s.manage.Change(r.Context(), name, patch)
+	if secret, given := fields["secret"]; given && string(secret) != "null" {
+		s.warnOfNewLink(r)
+	}
 	return s.show(v), err
 }
 
@@ -73,62 +98,50 @@ func (s *Server) rotateSecret(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	fresh := record.User{Secret: mtproto.NewSecret()}
-	if raw, given := fields["secret"]; given {
-		if err := setters["secret"](&fresh, raw); err != nil {
+	var chosen record.User
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if name != "secret" {
+			return nil, badRequest("unknown field %.64q; this route takes only secret", name)
+		}
+		if err := setters[name](&chosen, fields[name]); err != nil {
 			return nil, badRequest("secret: %v", err)
 		}
 	}
-	v, err := s.apply(r, "user's secret changed", users.Patch{Edit: func(u *record.User) error {
-		u.Secret = fresh.Secret
-		return nil
-	}})
+	v, err := s.manage.RotateSecret(r.Context(), r.PathValue("name"), chosen.Secret, r.ifMatch())
+	s.warnOfNewLink(r)
 	return s.credentials(v), err
 }
 
 func (s *Server) setEnabled(on bool) func(*Request) (any, error) {
-	event := "user disabled"
-	if on {
-		event = "user enabled"
-	}
 	return func(r *Request) (any, error) {
-		v, err := s.apply(r, event, users.Patch{Edit: func(u *record.User) error {
-			u.Disabled = !on
-			return nil
-		}})
+		v, err := s.manage.SetEnabled(r.Context(), r.PathValue("name"), on, r.ifMatch())
 		return s.show(v), err
 	}
 }
 
 func (s *Server) resetQuota(r *Request) (any, error) {
-	v, err := s.apply(r, "user's quota reset", users.Patch{ResetQuota: true})
+	v, err := s.manage.ResetQuota(r.Context(), r.PathValue("name"), r.ifMatch())
 	return map[string]any{"username": v.Name, "used_bytes": v.Used, "last_reset_epoch_secs": lastReset(v)}, err
-}
-
-// apply patches the user that the path names, and logs the event.
-func (s *Server) apply(r *Request, event string, patch users.Patch) (users.View, error) {
-	patch.IfMatch = r.ifMatch()
-	v, err := s.opts.Users.Patch(r.Context(), r.PathValue("name"), patch)
-	if err == nil {
-		s.opts.Log.Info(event, "user", v.Name)
-	}
-	return v, err
 }
 
 func (s *Server) deleteUser(r *Request) (any, error) {
 	name := r.PathValue("name")
-	if err := s.opts.Users.Delete(r.Context(), name, r.ifMatch()); err != nil {
-		return nil, err
-	}
-	s.opts.Log.Info("user removed", "user", name)
-	return map[string]any{"username": name, "in_runtime": false}, nil
+	err := s.manage.Remove(r.Context(), name, r.ifMatch())
+	return map[string]any{"username": name, "in_runtime": false}, err
+}
+
+func (s *Server) kickUser(r *Request) (any, error) {
+	name := r.PathValue("name")
+	conns, err := s.manage.Kick(r.Context(), name)
+	return api.Kicked{Name: name, Conns: conns}, err
 }
 
 func (s *Server) refusals(r *Request) (any, error) {
-	name := r.PathValue("name")
-	if _, err := s.opts.Users.View(name); err != nil {
-		return nil, err
-	}
+	v, err := s.opts.Users.View(r.PathValue("name"))
+	return s.refusalsOf(v.Name), err
+}
+
+func (s *Server) refusalsOf(name string) []api.Refusal {
 	all := []api.Refusal{}
 	if account := s.opts.Users.ByName(name); account != nil {
 		for _, refusal := range account.Refusals() {
@@ -138,7 +151,7 @@ func (s *Server) refusals(r *Request) (any, error) {
 			})
 		}
 	}
-	return all, nil
+	return all
 }
 
 func (s *Server) credentials(v users.View) api.Credentials {
@@ -146,9 +159,10 @@ func (s *Server) credentials(v users.View) api.Credentials {
 }
 
 func (s *Server) show(v users.View) api.User {
+	v = manage.Shown(v)
 	addrs := append([]netip.Addr{}, v.Addrs...)
 	u := api.User{
-		Name: v.Name, Enabled: !v.Disabled, AdTag: orNil(v.AdTag.String()),
+		Name: v.Name, Enabled: !v.Disabled, AdTag: orNil(v.AdTag.String()), Expires: expiry(v.Expires), Note: v.Note,
 		MaxConns: bound(v.MaxConns), MaxAddrs: bound(v.MaxAddrs), Quota: bound(v.Quota), QuotaPeriod: v.Period.String(),
 		RateUp: orNil(v.RateUp * bitsPerByte), RateDown: orNil(v.RateDown * bitsPerByte),
 		InRuntime: s.opts.Gateway != nil, Status: v.Status.String(), Source: cmp.Or(v.Source, "store"),
@@ -160,10 +174,14 @@ func (s *Server) show(v users.View) api.User {
 	if v.Shared {
 		u.Source = "fleet"
 	}
-	if v.Expires != 0 {
-		u.Expires = new(time.Unix(v.Expires, 0).UTC())
-	}
 	return u
+}
+
+func expiry(second int64) *time.Time {
+	if second == 0 {
+		return nil
+	}
+	return new(time.Unix(second, 0).UTC())
 }
 
 func orNil[T comparable](value T) *T {

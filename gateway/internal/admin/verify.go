@@ -5,10 +5,13 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
 	"mmgate/gateway/internal/connlimit"
+	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/resolver"
@@ -40,6 +43,8 @@ func (s *Server) ServeVerify(ln net.Listener) (stop func()) {
 		for ctx.Err() == nil {
 			conn, err := ln.Accept()
 			switch {
+			case err == nil && !s.mayVerify(conn.RemoteAddr()):
+				conn.Close()
 			case err == nil:
 				workers.Go(func() { s.serveWorker(ctx, conn.(*connlimit.Conn)) })
 			case errors.Is(err, net.ErrClosed):
@@ -53,6 +58,16 @@ func (s *Server) ServeVerify(ln net.Listener) (stop func()) {
 		cancel()
 		ln.Close()
 	}
+}
+
+// mayVerify guards the service, whose protocol has no token and whose answers hold users' names.
+func (s *Server) mayVerify(peer net.Addr) bool {
+	tcp, ok := peer.(*net.TCPAddr)
+	if !ok {
+		return false
+	}
+	ip := tcp.AddrPort().Addr().Unmap().WithZone("")
+	return ip.IsLoopback() || slices.ContainsFunc(s.settings.Load().VerifyAllow, func(p netip.Prefix) bool { return p.Contains(ip) })
 }
 
 // serveWorker waits any time between requests, but not within one.
@@ -95,6 +110,7 @@ func (s *Server) verify(ctx context.Context, opening []byte) verdict {
 		return verdict{Reason: reason.Removed.String()}
 	}
 	v, err := s.opts.Users.View(account.Name())
+	v = manage.Shown(v)
 	switch {
 	case err != nil:
 		return verdict{Reason: reason.Removed.String()}
