@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -65,4 +66,13 @@ func printData(w io.Writer, write func(io.Writer) error) error {
 
 func printJSON(cmd *cobra.Command, v any) error {
 	return printData(cmd.OutOrStdout(), func(w io.Writer) error { return display.JSON(w, v) })
+}
+
+// printJSONText prints JSON as it is into a file or a pipe, and indented on a terminal.
+func printJSONText(cmd *cobra.Command, text []byte) error {
+	if isTerminal(cmd.OutOrStdout()) {
+		return printJSON(cmd, json.RawMessage(text))
+	}
+	_, err := cmd.OutOrStdout().Write(append(text, '\n'))
+	return err
 }

@@ -17,6 +17,8 @@ const (
 	exitDone   = 0
 	exitFailed = 1
 	exitUsage  = 2
+
+	exitNotServing = 3 // of `mmgate status`, as of an init script
 )
 
 func main() {
@@ -35,6 +37,9 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return exitDone
+	}
+	if errors.Is(err, errNotServing) {
+		return exitNotServing
 	}
 	if !errors.Is(err, errReported) {
 		report(stderr, "mmgate: ", err.Error())

@@ -55,6 +55,7 @@ It also takes go-mmproxy's flags: mmgate -l ADDR -4 ADDR -6 ADDR (see mmgate -v 
 	for _, construct := range commands {
 		root.AddCommand(construct())
 	}
+	root.AddCommand(newStatusCommand())
 	root.InitDefaultCompletionCmd()
 	classifyErrors(root)
 	return root
@@ -62,6 +63,9 @@ It also takes go-mmproxy's flags: mmgate -l ADDR -4 ADDR -6 ADDR (see mmgate -v 
 
 // errReported makes a command exit 1 when it has already said why.
 var errReported = errors.New("failed")
+
+// errNotServing makes `mmgate status` exit 3, once it has said why.
+var errNotServing = errors.New("not serving")
 
 // usageError is a mistake on the command line that only the command can see.
 type usageError struct{ error }

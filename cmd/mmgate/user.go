@@ -25,7 +25,7 @@ func newUserCommand() *cobra.Command {
 commands work on its store.`,
 	}
 	cmd.AddCommand(newUserAddCommand(), newUserSetCommand(), newUserRemoveCommand(), newUserListCommand(),
-		newUserLinkCommand(), newUserWhyCommand(), newUserImportCommand(), newUserExportCommand())
+		newUserLinkCommand(), newUserWhyCommand(), newUserKickCommand(), newUserImportCommand(), newUserExportCommand())
 	return cmd
 }
 
@@ -55,21 +55,38 @@ func newUserAddCommand() *cobra.Command {
 
 func newUserSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "set NAME",
-		Short: "Change or renew a user",
-		Long:  "Change or renew a user, all at once or not at all. Settings that are not named stay as they are.",
+		Use:   "set [NAME]",
+		Short: "Change or renew a user, or all that match a filter",
+		Long: `Change or renew a user, all at once or not at all. Settings that are not named stay
+as they are. With a filter in place of NAME it counts the users who match, and with
+--yes it changes them.`,
 		Example: `  mmgate user set alice --renew 30d
   mmgate user set alice --quota none --rate-down 20Mbit
-  mmgate user set alice --disable`,
-		Args: cobra.ExactArgs(1),
+  mmgate user set alice --disable --note "asked for a refund"
+  mmgate user set --status ok --extend 2d --yes`,
+		Args: cobra.MaximumNArgs(1),
 	}
-	body, asJSON := changeFlags(cmd), jsonFlag(cmd)
+	body, selected, asJSON := changeFlags(cmd), selectionFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(body) == 0 {
+		if err := selected.check(args); err != nil {
+			return err
+		}
+		switch {
+		case len(body) == 0:
 			return usagef("name something to change, such as --renew 30d or --quota 50GB")
+		case len(args) == 0 && body["secret"] != nil:
+			return usagef("a secret belongs to one user; name them in place of the filter")
+		case len(args) == 0:
+			return selected.apply(cmd, http.MethodPatch, body, "changed", *asJSON)
 		}
 		return withUsers(cmd, func(c *client.Client) error {
-			u, err := client.Call[api.User](cmd.Context(), c, http.MethodPatch, client.Path(usersPath, args[0]), body)
+			path := client.Path(usersPath, args[0])
+			if body["extend_secs"] != nil {
+				if err := checkExpires(cmd, c, path); err != nil {
+					return err
+				}
+			}
+			u, err := client.Call[api.User](cmd.Context(), c, http.MethodPatch, path, body)
 			if err != nil {
 				return err
 			}
@@ -77,6 +94,16 @@ func newUserSetCommand() *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+// checkExpires refuses to extend a user who never expires. The API would start a plan for them, which ends their access.
+func checkExpires(cmd *cobra.Command, c *client.Client, path string) error {
+	u, err := client.Get[api.User](cmd.Context(), c, path)
+	if err == nil && u.Expires == nil {
+		return fmt.Errorf("user %q never expires, so there is nothing to extend, and nothing was changed; "+
+			"--expires 30d gives them an expiry, and --reset-quota a fresh quota", u.Name)
+	}
+	return err
 }
 
 // printChanged prints the answer as JSON, or else the user, and warns if they cannot connect.
@@ -98,13 +125,22 @@ func printChanged(cmd *cobra.Command, u api.User, asJSON bool, answer any, withL
 
 func newUserRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "rm NAME...",
+		Use:     "rm [NAME...]",
 		Aliases: []string{"remove"},
 		Short:   "Remove users and cut their connections",
-		Long:    "Remove users and cut their connections. Their history stays in mmgate stats.",
-		Args:    cobra.MinimumNArgs(1),
+		Long: `Remove users and cut their connections. Their history stays in mmgate stats. With a
+filter in place of names it counts the users who match, and with --yes it removes them.`,
+		Example: `  mmgate user rm alice bob
+  mmgate user rm --status expired --yes`,
 	}
+	selected := selectionFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		if err := selected.check(names); err != nil {
+			return err
+		}
+		if len(names) == 0 {
+			return selected.apply(cmd, http.MethodDelete, nil, "removed", false)
+		}
 		return withUsers(cmd, func(c *client.Client) (failures error) {
 			for _, name := range names {
 				_, err := client.Call[any](cmd.Context(), c, http.MethodDelete, client.Path(usersPath, name), nil)
@@ -115,6 +151,29 @@ func newUserRemoveCommand() *cobra.Command {
 			}
 			return failures
 		})
+	}
+	return cmd
+}
+
+func newUserKickCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "kick NAME",
+		Short: "Cut a user's connections, and change nothing else",
+		Long: `Cut a user's connections, at every edge of a fleet. Their link goes on working, so
+their devices may connect again at once; mmgate user set --disable keeps them out.`,
+		Args: cobra.ExactArgs(1),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		kicked, err := post[api.Kicked](cmd, client.Path(usersPath, args[0], "kick"))
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd, kicked)
+		}
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "cut %s of %s\n", counted(kicked.Conns, "connection"), display.Safe(kicked.Name))
+		return err
 	}
 	return cmd
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -62,6 +63,13 @@ func settingFlags(cmd *cobra.Command) userFields {
 		body["secret"], err = verbatim(text)
 		return err
 	})
+	flags.Func("note", "keep `TEXT` with the user, such as how to reach them; \"\" clears it", func(text string) error {
+		if !utf8.ValidString(text) { // JSON would quietly change it
+			return errors.New("the note is not UTF-8; check the terminal's encoding")
+		}
+		body["note"] = text
+		return nil
+	})
 	switchFlag(cmd, "disable", "keep the user out", func() { body["enabled"] = false })
 	return body
 }
@@ -75,7 +83,7 @@ func changeFlags(cmd *cobra.Command) userFields {
 		return err
 	}
 	resetQuota := func() { body["reset_quota"] = true }
-	cmd.Flags().Func("extend", "move the expiry later by `LENGTH`, from now if it has passed or there is none", extend)
+	cmd.Flags().Func("extend", "move the expiry later by `LENGTH`, from now if it has passed", extend)
 	cmd.Flags().Func("renew", "--extend by `LENGTH` and --reset-quota", func(text string) error {
 		resetQuota()
 		return extend(text)

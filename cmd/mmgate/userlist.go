@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
+	"io"
+	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -21,41 +25,102 @@ func newUserListCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls [TEXT]",
 		Aliases: []string{"list"},
-		Short:   "List the users, or those with TEXT in their name",
-		Args:    cobra.MaximumNArgs(1),
+		Short:   "List the users, or those with TEXT in their name or note",
+		Example: `  mmgate user ls --expires-within 3d --sort expires
+  mmgate user ls --used-over 80% --status ok
+  mmgate user ls --sort used --limit 20 --offset 20`,
+		Args: cobra.MaximumNArgs(1),
 	}
-	online, asJSON := cmd.Flags().Bool("online", false, "list only users with a connection"), jsonFlag(cmd)
+	query, asJSON := filterFlags(cmd), jsonFlag(cmd)
+	pageFlags(cmd, query)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		part := strings.ToLower(strings.Join(args, ""))
+		if text := strings.Join(args, ""); text != "" {
+			query.Add("search", text)
+		}
+		if len(query["search"]) > 1 {
+			return usagef("give either TEXT or --search, not both")
+		}
 		return withUsers(cmd, func(c *client.Client) error {
-			all, err := client.Get[[]api.User](cmd.Context(), c, usersPath)
-			if err != nil {
-				return err
-			}
-			all = slices.DeleteFunc(all, func(u api.User) bool {
-				return *online && u.Conns == 0 || !strings.Contains(strings.ToLower(u.Name), part)
-			})
 			if *asJSON {
-				return printJSON(cmd, all)
+				return printUsersJSON(cmd, c, query)
 			}
-			return display.Table(cmd.OutOrStdout(), []string{"NAME", "STATUS", "CONNS", "IPS", "USED", "QUOTA", "EXPIRES"}, userRows(all))
+			return printUserTable(cmd, c, query)
 		})
 	}
 	return cmd
 }
 
-func userRows(all []api.User) (rows [][]string) {
-	for _, u := range all {
-		quota, expires := "-", "-"
-		if u.Quota != nil {
-			quota = units.Size(*u.Quota)
+func pageFlags(cmd *cobra.Command, query url.Values) {
+	number := func(name string, least uint64) func(string) error {
+		return func(text string) error {
+			n, err := strconv.ParseUint(text, 10, 31)
+			if err != nil || n < least {
+				return fmt.Errorf("write a whole number from %d up", least)
+			}
+			query.Set(name, text)
+			return nil
 		}
-		if u.Expires != nil {
-			expires = units.Moment(*u.Expires)
-		}
-		rows = append(rows, []string{u.Name, u.Status, outOf(u.Conns, u.MaxConns, "/"), outOf(u.AddrCount, u.MaxAddrs, "/"), units.Size(u.Used), quota, expires})
 	}
-	return rows
+	cmd.Flags().Func("sort", "sort by `KEY`: name, expires (soonest first), used or connections (most first)",
+		choiceFlag([]string{"name", "expires", "used", "connections"}, func(key string) { query.Set("sort", key) }))
+	switchFlag(cmd, "reverse", "reverse the order", func() { query.Set("reverse", "true") })
+	cmd.Flags().Func("limit", "list at most `N` users", number("limit", 1))
+	cmd.Flags().Func("offset", "leave out the first `N` users", number("offset", 0))
+}
+
+// printUsersJSON passes on the gateway's own JSON, since decoding it would take longer than all the rest.
+func printUsersJSON(cmd *cobra.Command, c *client.Client, query url.Values) error {
+	query.Set("envelope", "false")
+	body, err := c.Open(cmd.Context(), http.MethodGet, usersPath+"?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(body) // all of it, so that a pager cannot keep the gateway waiting
+	if err != nil {
+		return err
+	}
+	if !bytes.HasPrefix(data, []byte("[")) { // it has ignored the query
+		return client.ErrOlderGateway
+	}
+	return printJSONText(cmd, data)
+}
+
+func printUserTable(cmd *cobra.Command, c *client.Client, query url.Values) error {
+	page, err := client.CallEnvelope[[]api.UserRow](cmd.Context(), c, http.MethodGet, selectionPath+"?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	header := []string{"NAME", "STATUS", "CONNS", "IPS", "USED", "QUOTA", "EXPIRES"}
+	if slices.ContainsFunc(page.Data, func(u api.UserRow) bool { return u.Note != "" }) {
+		header = append(header, "NOTE")
+	}
+	rows := make([][]string, len(page.Data))
+	for i, u := range page.Data {
+		rows[i] = userRow(u)[:len(header)]
+	}
+	if err := display.Table(cmd.OutOrStdout(), header, rows); err != nil {
+		return err
+	}
+	if page.Total != nil && len(rows) < *page.Total {
+		report(cmd.ErrOrStderr(), "note: ", fmt.Sprintf("these are %d of %s", len(rows), counted(*page.Total, "user")))
+	}
+	return nil
+}
+
+func userRow(u api.UserRow) []string {
+	const noteLength = 40
+	quota, expires, note := "-", "-", u.Note
+	if u.Quota != nil {
+		quota = units.Size(*u.Quota)
+	}
+	if u.Expires != nil {
+		expires = units.Moment(*u.Expires)
+	}
+	if utf8.RuneCountInString(note) > noteLength {
+		note = string([]rune(note)[:noteLength-1]) + "…"
+	}
+	return []string{u.Name, u.Status, outOf(u.Conns, u.MaxConns, "/"), outOf(u.AddrCount, u.MaxAddrs, "/"), units.Size(u.Used), quota, expires, note}
 }
 
 func outOf(n int, limit *int64, between string) string {
@@ -65,9 +130,9 @@ func outOf(n int, limit *int64, between string) string {
 	return fmt.Sprint(n, between, *limit)
 }
 
-// standing says what keeps a user out, with the cure.
+// standing says what keeps a user out, with the fix.
 func standing(u api.User) string {
-	cure := func(flag string) string {
+	fix := func(flag string) string {
 		if strings.HasPrefix(u.Source, "/") {
 			return "change that in " + u.Source
 		}
@@ -75,9 +140,9 @@ func standing(u api.User) string {
 	}
 	switch u.Status {
 	case "disabled":
-		return "disabled; " + cure("--enable")
+		return "disabled; " + fix("--enable")
 	case "expired":
-		return "expired; " + cure("--renew 30d")
+		return "expired; " + fix("--renew 30d")
 	case "quota":
 		return "the quota is spent; raise it, or use mmgate user set --reset-quota"
 	}
@@ -113,62 +178,8 @@ func userDetails(u api.User) [][]string {
 	if u.AdTag != nil {
 		rows = append(rows, []string{"ad tag", *u.AdTag})
 	}
+	if u.Note != "" {
+		rows = append(rows, []string{"note", u.Note})
+	}
 	return rows
-}
-
-func newUserWhyCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "why NAME",
-		Short: "Explain why a user cannot connect",
-		Long:  "Show a user's state, and their latest refusals and cuts at this gateway since it started.",
-		Args:  cobra.ExactArgs(1),
-	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withUsers(cmd, func(c *client.Client) error {
-			u, err := client.Get[api.User](cmd.Context(), c, client.Path(usersPath, args[0]))
-			refusals := []api.Refusal{}
-			if err == nil && c.Running() {
-				refusals, err = client.Get[[]api.Refusal](cmd.Context(), c, client.Path(usersPath, args[0], "refusals"))
-			}
-			if err != nil {
-				return err
-			}
-			if *asJSON {
-				return printJSON(cmd, map[string]any{"user": u, "refusals": refusals})
-			}
-			if err := display.Table(cmd.OutOrStdout(), nil, userDetails(u)); err != nil {
-				return err
-			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), "\n", explainRefusals(u, refusals, c.Running()))
-			return err
-		})
-	}
-	return cmd
-}
-
-func explainRefusals(u api.User, refusals []api.Refusal, running bool) string {
-	switch {
-	case !running:
-		return "Nobody can connect, since the gateway is not running.\n"
-	case len(refusals) == 0 && u.Conns == 0 && u.Status == statusOK:
-		return "No connection of this user has been refused. A link with a wrong secret cannot be\n" +
-			"told from a stranger, and a blocked address leaves no trace: compare theirs with\nmmgate user link.\n"
-	case len(refusals) == 0:
-		return "No connection of this user has been refused.\n"
-	}
-	var text strings.Builder
-	for _, r := range refusals {
-		fmt.Fprintf(&text, "%s  %s", r.Time.Local().Format(time.DateTime), r.Reason)
-		if r.Client.IsValid() {
-			fmt.Fprint(&text, "  from ", r.Client)
-		}
-		if r.Count > 1 {
-			fmt.Fprintf(&text, "  (%d times)", r.Count)
-		}
-		text.WriteString("\n")
-		report(&text, "  ", r.Explanation)
-		report(&text, "  ", display.Safe(r.Detail))
-	}
-	return text.String()
 }

@@ -103,7 +103,7 @@ func TestCommandsWhileTheGatewayIsNotRunning(t *testing.T) {
 	o := stopped(t, "")
 	o.add("alice", "--quota 1GB")
 	matches(t, o.Try("user", "ls").Output(), `^alice ok`, `not running`)
-	matches(t, o.run("user why alice"), `Nobody can connect`)
+	matches(t, o.run("user why alice"), `not running, so nobody can connect`)
 	for _, line := range []string{"top", "backend ls", "backend drain 127.0.0.1:8080"} {
 		o.fails(1, line, "start it with mmgate run")
 	}

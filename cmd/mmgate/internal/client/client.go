@@ -21,6 +21,14 @@ import (
 // patience is how long a Call may take, unless its context has a deadline of its own.
 const patience = 5 * time.Minute
 
+var (
+	// ErrNoAnswer means that the gateway took the request, and did not answer in time.
+	ErrNoAnswer = errors.New("the gateway does not answer; look at its log")
+
+	// ErrOlderGateway means that the gateway does not know a route that this release has.
+	ErrOlderGateway = errors.New("the running gateway is older than this command; run mmgate upgrade")
+)
+
 // Client reaches one gateway, or its store.
 type Client struct {
 	// Warn, if set, gets the warnings of each answer.
@@ -77,7 +85,12 @@ func Path(prefix string, segments ...string) string {
 // Call makes a request and returns the envelope's data. body is nil, an
 // io.Reader, or a value to send as JSON. A refusal is an *api.Error.
 func Call[T any](ctx context.Context, c *Client, method, path string, body any) (T, error) {
-	var answer api.Envelope[T]
+	answer, err := CallEnvelope[T](ctx, c, method, path, body)
+	return answer.Data, err
+}
+
+// CallEnvelope is Call for the whole envelope.
+func CallEnvelope[T any](ctx context.Context, c *Client, method, path string, body any) (answer api.Envelope[T], _ error) {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, patience)
@@ -85,16 +98,16 @@ func Call[T any](ctx context.Context, c *Client, method, path string, body any) 
 	}
 	reader, err := c.Open(ctx, method, path, body)
 	if err != nil {
-		return answer.Data, err
+		return answer, err
 	}
 	defer reader.Close()
 	if err := json.NewDecoder(reader).Decode(&answer); err != nil {
-		return answer.Data, fmt.Errorf("read the gateway's answer: %w", err)
+		return answer, fmt.Errorf("read the gateway's answer: %w", err)
 	}
 	if c.Warn != nil {
 		c.Warn(answer.Warnings)
 	}
-	return answer.Data, nil
+	return answer, nil
 }
 
 // Get is Call for a reading.
@@ -119,7 +132,7 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 	response, err := c.transport.RoundTrip(request)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, errors.New("the gateway does not answer; look at its log")
+		return nil, ErrNoAnswer
 	case err != nil:
 		return nil, err
 	case response.StatusCode < http.StatusMultipleChoices:
@@ -129,6 +142,9 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 	var answer api.Envelope[any]
 	if json.NewDecoder(response.Body).Decode(&answer) != nil || answer.Error == nil {
 		return nil, fmt.Errorf("the gateway answered with status %d", response.StatusCode)
+	}
+	if strings.HasPrefix(answer.Error.Message, api.NoSuchRoute) {
+		return nil, ErrOlderGateway
 	}
 	answer.Error.Status = response.StatusCode
 	return nil, answer.Error
