@@ -30,6 +30,7 @@ type box struct {
 	// These have locks of their own, which are leaves.
 	toBox, toFleet outbox
 	sightings      sightings
+	kicks          kicks
 }
 
 // peer is what one user has open in another process or at another edge.

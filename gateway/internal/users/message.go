@@ -15,6 +15,7 @@ const (
 	kindReport = "report" // Holders is what a check has left
 	kindYield  = "yield"  // cut the connections that Yield names
 	kindKick   = "kick"   // cut all of the user's connections
+	kindKicked = "kicked" // that was done
 	kindSeen   = "seen"   // networks that have used secrets; it names no user
 )
 
@@ -156,6 +157,9 @@ func (a *Account) receive(member string, m Message) {
 	case kindKick:
 		if a.live != nil {
 			a.live.cutAll(reason.Kicked, a.dir.now())
+			a.dir.send(a.message(kindKicked))
 		}
+	case kindKicked:
+		a.dir.box.kicks.confirm(a, member)
 	}
 }

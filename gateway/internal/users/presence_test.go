@@ -2,6 +2,7 @@ package users
 
 import (
 	"bytes"
+	"context"
 	"net/netip"
 	"os"
 	"slices"
@@ -109,6 +110,17 @@ func TestKickCutsInBothProcessesAndChangesNothing(t *testing.T) {
 	}
 	_, err = d.Kick(t.Context(), "nobody")
 	wantKind(t, err, ErrNotFound, "nobody")
+}
+
+func TestAKickThatIsNotConfirmedSaysSo(t *testing.T) {
+	t.Parallel()
+	d := serve(t, Options{})
+	d.add("ann", nil)
+	d.Hear("older", true, false, []News{{Name: "ann", Tag: tagOf(&store.User{User: user("ann")}), Conns: 2}})
+	ctx, cancel := context.WithTimeout(t.Context(), tick)
+	defer cancel()
+	_, err := d.Kick(ctx, "ann")
+	wantKind(t, err, ErrFleet, "2 of the connections may still be open")
 }
 
 func TestNetworksOfASecret(t *testing.T) {
