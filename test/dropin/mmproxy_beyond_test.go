@@ -99,7 +99,7 @@ func TestHeaderSteersOnlyWhereAllowed(t *testing.T) {
 func TestListenTransparentTakesDivertedTraffic(t *testing.T) {
 	t.Parallel()
 	r := startOurs(t, "-listen-transparent")
-	r.Client.Sh("ip route add 192.0.2.0/24 via " + lab.Edge4)
+	r.Client.Sh("ip route add 192.0.2.0/24 via " + lab.Edge4 + " src " + privateSender)
 	// As after a TPROXY rule, the packets arrive although the address is not the host's.
 	r.Edge.Sh(`ip rule add to 192.0.2.9 table 100; ip route add local default dev lo table 100`)
 	r.want(r.ask("", "192.0.2.9:8443", v1(visitor4, edge4)), "four "+visitor4)

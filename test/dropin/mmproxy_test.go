@@ -19,8 +19,20 @@ var targets = []string{"-4", "127.0.0.1:9004", "-6", "[::1]:9006"}
 // startMMProxy runs a program with go-mmproxy's flags, and waits until it serves.
 func (r *rig) startMMProxy(program string, flags ...string) {
 	r.T.Helper()
+	if !slices.Contains(flags, "-allowed-subnets") {
+		r.sendFromPrivateAddresses()
+	}
 	r.proxy = r.Edge.Spawn(program, flags...)
 	r.proxy.WaitLog(`"msg":"listening"`)
+}
+
+const privateSender = "10.9.0.2"
+
+// sendFromPrivateAddresses makes the client a sender that is believed by default.
+func (r *rig) sendFromPrivateAddresses() {
+	r.Client.Sh(fmt.Sprintf(`dev=$(ip -o route get %[1]s | awk '{ print $3 }')
+		ip address replace %[3]s dev $dev; ip route replace %[1]s dev $dev src %[3]s
+		ip address replace fd00:9::2 dev $dev nodad; ip route replace %[2]s dev $dev src fd00:9::2`, lab.Edge4, lab.Edge6, privateSender))
 }
 
 // startOurs runs mmgate in front of the usual two backends, with no routing made by hand.

@@ -56,6 +56,13 @@ func TestGoMMProxysFlagsBelieveOnlyNearSenders(t *testing.T) {
 				return send(t, h, network, from, to, header(2, lab.Addr("203.0.113.7", port))+"ping")
 			}
 
+			for i, pair := range [][2]string{{lab.Client4, lab.Edge4}, {lab.Client6, lab.Edge6}, {"172.32.0.1", lab.Edge4}, {"100.128.0.1", lab.Edge4}} {
+				try(client, pair[0], pair[1])
+				lab.EventuallyEqual(t, "the refusal of "+pair[0], i+1, refusals)
+			}
+			if log := p.Log(); strings.Count(log, "-allowed-subnets") != 1 || !strings.Contains(log, `-allowed-subnets","sender":"`+lab.Client4) {
+				t.Error("want one line that names the flag and the first sender")
+			}
 			for from, to := range map[string]string{
 				"10.1.2.3": lab.Edge4, "172.31.0.1": lab.Edge4, "192.168.1.1": lab.Edge4, "100.127.0.1": lab.Edge4, "fd00::1": lab.Edge6,
 			} {
@@ -63,13 +70,6 @@ func TestGoMMProxysFlagsBelieveOnlyNearSenders(t *testing.T) {
 			}
 			for _, own := range []string{"127.0.0.1", "::1", lab.Edge4, lab.Edge6} {
 				lab.Check(t, fake.Expect(try(edge, own, own), []byte("ping")))
-			}
-			for i, pair := range [][2]string{{lab.Client4, lab.Edge4}, {lab.Client6, lab.Edge6}, {"172.32.0.1", lab.Edge4}, {"100.128.0.1", lab.Edge4}} {
-				try(client, pair[0], pair[1])
-				lab.EventuallyEqual(t, "the refusal of "+pair[0], i+1, refusals)
-			}
-			if log := p.Log(); strings.Count(log, "-allowed-subnets") != 1 || !strings.Contains(log, `-allowed-subnets","sender":"`+lab.Client4) {
-				t.Error("want one line that names the flag and the first sender")
 			}
 
 			const later = "203.0.113.200"
