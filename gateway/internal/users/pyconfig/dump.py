@@ -1,4 +1,4 @@
-"""Run the config.py in argv[1] as a worker would, and print its settings as literals.
+"""Run standard input as the config.py in argv[1], as a worker would, and print its settings as literals.
 
 A failure exits 1 and prints the line, a space and the cause.
 """
@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 import os
 import resource
-import runpy
 import sys
 import traceback
+import types
 from collections.abc import Mapping
 
 MAX_MEMORY = 2 << 30
@@ -56,6 +56,15 @@ def watch_environment(path: str) -> set[str]:
     return asked
 
 
+def run(source: bytes, path: str) -> dict[str, object]:
+    """Do what the worker's runpy.run_path does, for source that has been read already."""
+    module = types.ModuleType("<run_path>")
+    module.__file__ = sys.argv[0] = path
+    sys.modules[module.__name__] = module
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))  # noqa: S102
+    return vars(module)
+
+
 def main(path: str) -> int:
     # The answer takes a descriptor that children do not inherit; what the file prints is dropped.
     with os.fdopen(os.dup(1), "w", encoding="ascii", errors="replace") as answer:
@@ -64,7 +73,7 @@ def main(path: str) -> int:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
         asked = watch_environment(path)
         try:
-            settings = runpy.run_path(path)
+            settings = run(sys.stdin.buffer.read(), path)
         except (Exception, SystemExit) as error:  # noqa: BLE001 - all are reported
             frames = traceback.extract_tb(error.__traceback__)
             lines = [0] + [f.lineno or 0 for f in frames if f.filename == path]

@@ -50,13 +50,18 @@ type Reader struct {
 
 // Read reads the file at path. Its errors and warnings never hold a secret.
 func (r Reader) Read(ctx context.Context, path string) (*File, error) {
-	source, err := readFile(path)
+	source, err := Load(path)
 	if err != nil {
 		return nil, err
 	}
+	return r.Parse(ctx, path, source)
+}
+
+// Parse is Read for what Load returned, whatever the file holds by now.
+func (r Reader) Parse(ctx context.Context, path string, source []byte) (*File, error) {
 	s, err := evaluate(path, source, os.LookupEnv)
 	if err != nil && r.Python != "" {
-		s, err = r.run(ctx, path)
+		s, err = r.run(ctx, path, source)
 	}
 	if err != nil {
 		return nil, err
@@ -64,7 +69,8 @@ func (r Reader) Read(ctx context.Context, path string) (*File, error) {
 	return s.file()
 }
 
-func readFile(path string) ([]byte, error) {
+// Load returns the bytes of a file that is within the bounds, and kept its size while it was read.
+func Load(path string) ([]byte, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // opening a FIFO would wait
 	if errors.Is(err, os.ErrPermission) {
 		return nil, fmt.Errorf("read users: %w; let the gateway's user read it (`sudo mmgate check` prints how)", err)

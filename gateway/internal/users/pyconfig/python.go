@@ -25,8 +25,8 @@ const runTimeout = 10 * time.Second
 //go:embed dump.py
 var dumpScript string
 
-// run has Python run the file, in the file's folder, and parses the settings that it prints.
-func (r Reader) run(ctx context.Context, path string) (*scope, error) {
+// run has Python run source as the file at path, in the file's folder, and parses the settings that it prints.
+func (r Reader) run(ctx context.Context, path string, source []byte) (*scope, error) {
 	absolute, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -37,6 +37,7 @@ func (r Reader) run(ctx context.Context, path string) (*scope, error) {
 	answer := boundedBuffer{full: cancel}
 	cmd := exec.CommandContext(limited, r.Python, "-B", "-c", dumpScript, absolute)
 	cmd.Dir, cmd.Stdout, cmd.WaitDelay = filepath.Dir(absolute), &answer, time.Second
+	cmd.Stdin = bytes.NewReader(source)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, Credential: ownerIfRoot(absolute)}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

@@ -161,3 +161,11 @@ A = None; B = True; C = 2 * 60; D = 0.5; E = "я\"\n😀"; F = (16384, 100, "x")
 		}
 	}
 }
+
+func TestPythonRunsTheBytesThatWereLoaded(t *testing.T) {
+	path := writeConfig(t, "half writ")
+	f, err := Reader{Python: python(t), timeout: 2 * time.Minute}.Parse(t.Context(), path, []byte(expand("if __file__: USERS = {'a': '$A'}")))
+	if err != nil || listing(f.Users) != "a="+hexA {
+		t.Errorf("%+v, %v", f, err)
+	}
+}
