@@ -48,8 +48,8 @@ var timedCommands = []struct {
 	{"user export", reportTarget, commandUsers},
 	{"user export --json", reportTarget, commandUsers},
 	{"stats", reportTarget, 50},
-	{"stats --csv", reportTarget, commandUsers},
-	{"stats --json", reportTarget, commandUsers},
+	{"stats --csv --top 0", reportTarget, commandUsers},
+	{"stats --json --top 0", reportTarget, commandUsers},
 }
 
 // BenchmarkCommands times the operator's commands, from start to exit, against a

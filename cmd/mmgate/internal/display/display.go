@@ -3,17 +3,22 @@
 package display
 
 import (
+	"bufio"
 	"encoding/json"
 	"io"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Safe spells out what a terminal would act on rather than show: control
 // characters, line ends, and marks that reorder text.
 func Safe(text string) string {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return text
+	}
 	var b strings.Builder
 	for _, r := range text {
 		if unicode.IsGraphic(r) {
@@ -36,7 +41,8 @@ func JSON(w io.Writer, v any) error {
 // Table prints aligned columns. Every cell is made Safe.
 func Table(w io.Writer, header []string, rows [][]string) error {
 	const gap = 2
-	columns := tabwriter.NewWriter(w, 0, 0, gap, ' ', 0)
+	out := bufio.NewWriter(w) // tabwriter writes each cell and each gap by itself
+	columns := tabwriter.NewWriter(out, 0, 0, gap, ' ', 0)
 	for _, row := range append([][]string{header}, rows...) {
 		if len(row) == 0 {
 			continue
@@ -49,5 +55,8 @@ func Table(w io.Writer, header []string, rows [][]string) error {
 			return err
 		}
 	}
-	return columns.Flush()
+	if err := columns.Flush(); err != nil {
+		return err
+	}
+	return out.Flush()
 }
