@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/csv"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -24,9 +26,10 @@ var _ = register(newStatsCommand)
 
 // statsOptions are the flags of `stats`.
 type statsOptions struct {
-	period, user     string
-	top              int
-	days, fleet, csv bool
+	period, user              string
+	top                       int
+	days, workers, fleet, csv bool
+	everyUser                 bool // idle ones too, as a bill has them
 }
 
 // statsReport is what `stats` prints.
@@ -43,9 +46,11 @@ func newStatsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stats",
 		Short: "Report traffic by worker and by user",
-		Long:  "Report users' traffic for a period: in all, by worker, and for the top users. Days are UTC days.",
+		Long: `Report users' traffic for a period: in all, by worker, and for the top users. Days are UTC days.
+--csv and --json list every user, unless --top is given. CSV has one kind of row: users, or
+days with --days, or workers with --workers.`,
 		Example: `  mmgate stats --period 7d
-  mmgate stats --period last-month --top 0 --csv > bill.csv
+  mmgate stats --period last-month --csv > bill.csv
   mmgate stats --user alice --days`,
 		Args: cobra.NoArgs,
 	}
@@ -55,11 +60,19 @@ func newStatsCommand() *cobra.Command {
 	flags.StringVar(&o.user, "user", "", "count only the user `NAME`")
 	flags.IntVar(&o.top, "top", 50, "list the `N` users with the most traffic; 0 lists all")
 	flags.BoolVar(&o.days, "days", false, "add a row for each day")
+	flags.BoolVar(&o.workers, "workers", false, "with --csv, print a row for each worker")
 	flags.BoolVar(&o.fleet, "fleet", false, "add up all edges of the fleet")
 	flags.BoolVar(&o.csv, "csv", false, "print CSV")
 	asJSON := jsonFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("csv", "json")
+	cmd.MarkFlagsMutuallyExclusive("days", "workers")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if o.csv || *asJSON {
+			if !flags.Changed("top") {
+				o.top = 0
+			}
+			o.everyUser = o.top == 0
+		}
 		r, err := o.newReport()
 		if err != nil {
 			return err
@@ -71,7 +84,7 @@ func newStatsCommand() *cobra.Command {
 			case *asJSON:
 				return printJSON(cmd, r)
 			case o.csv:
-				return printData(cmd.OutOrStdout(), r.writeCSV)
+				return printData(cmd.OutOrStdout(), r.csvSection(o).writeCSV)
 			}
 			return r.writeTables(cmd.OutOrStdout())
 		})
@@ -109,7 +122,9 @@ func (r *statsReport) fill(cmd *cobra.Command, c *client.Client, o statsOptions)
 		}
 	}
 	byUser := url.Values{"by": {"user"}}
-	if o.top > 0 {
+	if o.everyUser {
+		byUser.Set("idle", "true")
+	} else if o.top > 0 {
 		byUser.Set("limit", strconv.Itoa(o.top))
 	}
 	if r.Users, err = ask(byUser); err == nil && o.days {
@@ -152,14 +167,25 @@ func (r *statsReport) writeTables(w io.Writer) error {
 	return nil
 }
 
-func (r *statsReport) writeCSV(w io.Writer) error {
+func (r *statsReport) csvSection(o statsOptions) statsSection {
+	switch {
+	case o.days:
+		return statsSection{"day", r.Days}
+	case o.workers:
+		return statsSection{"worker", r.Workers}
+	}
+	return statsSection{"user", r.Users}
+}
+
+// writeCSV starts with a byte-order mark if a name is not ASCII, or Excel would garble it.
+func (s statsSection) writeCSV(w io.Writer) error {
 	records := [][]string{{"group", "name", "bytes_down", "bytes_up", "bytes_total", "connections"}}
-	for _, section := range r.sections() {
-		for _, u := range section.rows {
-			records = append(records, []string{
-				section.group, gateway.CSVCell(usageName(u)), fmt.Sprint(u.Down), fmt.Sprint(u.Up), fmt.Sprint(u.Total), fmt.Sprint(u.Connects),
-			})
+	for _, u := range s.rows {
+		name := cmp.Or(u.Day, u.Worker, gateway.CSVCell(u.User))
+		if utf8.RuneCountInString(name) != len(name) {
+			records[0][0] = "\ufeffgroup"
 		}
+		records = append(records, []string{s.group, name, fmt.Sprint(u.Down), fmt.Sprint(u.Up), fmt.Sprint(u.Total), fmt.Sprint(u.Connects)})
 	}
 	return csv.NewWriter(w).WriteAll(records)
 }

@@ -38,17 +38,19 @@ func TestStatsAgreeWithTheClients(t *testing.T) {
 	a := fmt.Sprintf("%d,%d,%d,1\n", alice.WireReceived.Load(), alice.WireSent.Load(), testbed.WireBytes(alice))
 	b := fmt.Sprintf("%d,%d,%d,1\n", bob.WireReceived.Load(), bob.WireSent.Load(), testbed.WireBytes(bob))
 	const header = "group,name,bytes_down,bytes_up,bytes_total,connections\n"
-	workers := header + "worker,127.0.0.1:8090," + b + "worker,telegram," + a
 	for flags, want := range map[string]string{
-		"":                 workers + "user,bob," + b + "user,alice," + a,
-		"--top 1 -p all":   workers + "user,bob," + b,
-		"--user alice":     header + "worker,telegram," + a + "user,alice," + a,
-		"--period 2001-02": header,
+		"":                 header + "user,bob," + b + "user,alice," + a,
+		"--workers":        header + "worker,127.0.0.1:8090," + b + "worker,telegram," + a,
+		"--top 1 -p all":   header + "user,bob," + b,
+		"--user alice":     header + "user,alice," + a,
+		"--period 2001-02": header + "user,alice,0,0,0,0\nuser,bob,0,0,0,0\n",
 	} {
 		lab.EventuallyEqual(t, "stats "+flags, want, func() string { return o.run("stats --csv " + flags) })
 	}
 	matches(t, o.run("stats --days"), `2 connections$`, `^bob 2.0\d MB .* 9\d\.\d% 1$`, `^DAY `)
 	matches(t, o.run("stats --json"), fmt.Sprintf(`"total_octets": %d,`, testbed.WireBytes(alice)+testbed.WireBytes(bob)))
+	matches(t, o.run("stats --csv --days"), `\Agroup,.*\n(day,[\d,-]+\n)+\z`)
+	o.fails(2, "stats --period 1405-10", "Jalali")
 	o.fails(1, "stats --user alcie", "alcie")
 	o.fails(2, "stats --period fortnight", "last-month")
 	o.fails(1, "stats --fleet", "fleet.redis")

@@ -19,9 +19,19 @@ func (s *Server) usage(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	idle, err := r.flag("idle")
+	if err != nil {
+		return nil, err
+	}
+	if idle && (!q.ByUser || q.ByDay || q.ByWorker || q.Limit <= maxUsageRows) {
+		return nil, badRequest("idle goes with by=user alone, and no limit")
+	}
 	rows, err := s.usageRows(r, q)
 	if err != nil {
 		return nil, err
+	}
+	if idle {
+		rows = s.withIdleUsers(rows, q.Name)
 	}
 	if len(rows) > maxUsageRows {
 		return nil, badRequest("the answer has over %d rows; ask for fewer days, or set a limit", maxUsageRows)
@@ -48,6 +58,20 @@ func (s *Server) usageRows(r *Request, q store.Query) ([]store.Usage, error) {
 		return askFleet(r.Context(), s, func(ctx context.Context, f Fleet) ([]store.Usage, error) { return f.Usage(ctx, q) })
 	}
 	return s.opts.Users.Usage(r.Context(), q)
+}
+
+// withIdleUsers adds a row of zeros for each user who has none, or only for the one named.
+func (s *Server) withIdleUsers(rows []store.Usage, only string) []store.Usage {
+	listed := make(map[string]bool, len(rows))
+	for _, row := range rows {
+		listed[row.Name] = true
+	}
+	for v := range s.opts.Users.All() {
+		if !listed[v.Name] && (only == "" || only == v.Name) {
+			rows = append(rows, store.Usage{Name: v.Name})
+		}
+	}
+	return rows
 }
 
 func readQuery(values url.Values) (q store.Query, err error) {
@@ -81,6 +105,10 @@ func readDay(values url.Values, name string) (store.Day, error) {
 		return 0, nil
 	}
 	t, err := time.Parse(time.DateOnly, values.Get(name))
+	// Programs say "from the start" with the year 1 or 1970, but a year between those is another calendar's.
+	if err == nil && t.Year() > 1 && t.Year() < 1900 {
+		return 0, badRequest("%s: %v", name, api.CheckYear(t.Year()))
+	}
 	if err != nil {
 		return 0, badRequest("%s must be a day like 2030-01-31", name)
 	}
