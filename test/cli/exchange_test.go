@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/csv"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,6 +29,55 @@ func TestImportIsAllOrNothingAndKeepsWhatTheFileLacks(t *testing.T) {
 	matches(t, o.run("user import sheet.csv"), `^0 added, 0 updated, 2 unchanged`)
 	matches(t, o.run("user ls"), `^alice ok 0/4 .* 2.00 GB`, `^bob ok 0 .* 5.00 GB`)
 	o.Connect(testbed.Direct, "alice")
+}
+
+func TestImportUsesOrRefusesEveryColumn(t *testing.T) {
+	o := running(t, "")
+	o.Write("panel.csv", "email,uuid,total_gb,phone\nalice,"+mt.Secret("alice")+",50,+7 900\nbob,auto,,\n")
+	const mapped = "user import panel.csv --column email=username --column uuid=secret --column total_gb=quota"
+	o.fails(1, "user import panel.csv", "--column HEADING=username")
+	o.fails(1, "user import panel.csv --column email=username --skip-unknown", `--column "uuid"=secret`)
+	o.fails(1, mapped, `--skip-column "phone"`)
+	matches(t, o.run(mapped+" --skip-column phone --dry-run"), `^2 added, .* 1 with a new secret`, `nothing has changed`)
+	if list := o.run("user ls"); strings.Contains(list, "alice") {
+		t.Errorf("a dry run added a user:\n%s", list)
+	}
+	o.run(mapped + " --column phone=note")
+	matches(t, o.run("user export"), `^alice,`+mt.Secret("alice")+`,true,,,,50000000000,.*,'\+7 900$`)
+	o.Connect(testbed.Direct, "alice")
+}
+
+func TestExportReplacesOnlyAnEarlierExport(t *testing.T) {
+	o := stopped(t, "")
+	for _, name := range []string{"", "Юля", "bob"} {
+		for _, file := range []string{"users.csv", "users.json"} {
+			o.run("user export " + file)
+		}
+		if name != "" {
+			o.add(name, "")
+		}
+	}
+	o.run("user export users.csv")
+	o.fails(1, "user export mmgate.toml", "not an earlier export")
+	o.fails(1, "user export state/users.db", "not an earlier export")
+	matches(t, o.run("user import users.csv"), `^0 added, 0 updated, 2 unchanged`)
+}
+
+func TestTheBillHasEveryUser(t *testing.T) {
+	const users = 60
+	o := running(t, "")
+	file := "name,secret\n"
+	for i := range users {
+		file += fmt.Sprintf("Юля %d,%s\n", i, mt.Secret(fmt.Sprint("Юля ", i)))
+	}
+	o.Cmd("user", "import", o.Write("users.csv", file))
+	for i := range users - 1 {
+		o.Connect(testbed.Direct, fmt.Sprint("Юля ", i)).Close()
+	}
+	matches(t, o.run("stats --csv"), fmt.Sprintf(`\A\x{feff}group,.*\n(user,Юля [\d,]+\n){%d}\z`, users))
+	if report := parse[struct{ Users []any }](t, o.run("stats --json")); len(report.Users) != users {
+		t.Errorf("the JSON has %d users", len(report.Users))
+	}
 }
 
 func TestHostileNamesStayTextInEveryOutput(t *testing.T) {

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/exchange"
-	"mmgate/gateway/internal/users/record"
 )
 
 // importTries is how often an import starts again because users changed meanwhile.
@@ -27,13 +25,13 @@ func (s *Server) exportUsers(r *Request) (any, error) {
 	}
 	var entries []exchange.Entry
 	for v := range s.opts.Users.All() {
-		entries = append(entries, exchange.Entry{User: v.User, Used: v.Used})
+		entries = append(entries, exchange.Entry{User: v.User, Used: v.Used, LastReset: max(v.Since.Unix(), 0)})
 	}
 	return Raw{contentType, func(w io.Writer) error { return write(w, entries) }}, nil
 }
 
 func (s *Server) importUsers(r *Request) (any, error) {
-	overwrite, err := r.flag("overwrite")
+	reading, opts, err := importOptions(r)
 	if err != nil {
 		return nil, err
 	}
@@ -42,32 +40,48 @@ func (s *Server) importUsers(r *Request) (any, error) {
 		return nil, err
 	}
 	defer release()
-	entries, err := readEntries(r)
+	entries, err := readEntries(r, reading)
 	if err != nil {
 		return nil, err
 	}
 	for try := 1; ; try++ {
 		// The revision keeps a change made since the merge from being undone.
-		revision := cmp.Or(r.ifMatch(), s.revision())
-		n, err := s.opts.Users.Import(r.Context(), s.merge(entries), overwrite, revision)
+		opts.IfMatch = cmp.Or(r.ifMatch(), s.revision())
+		m := s.merge(entries, opts.Overwrite)
+		n, err := s.opts.Users.ImportEntries(r.Context(), m.entries, opts)
 		if errors.Is(err, users.ErrRevision) && r.ifMatch() == "" && try < importTries {
 			continue
 		}
-		if err == nil {
+		if err != nil {
+			return nil, err
+		}
+		if !opts.DryRun {
 			s.opts.Log.Info("users imported", "added", n.Added, "updated", n.Updated)
 		}
-		return api.Imported(n), err
+		if m.ownCounts > 0 {
+			r.Warnf("%d users who exist keep their own count of used bytes: only --overwrite raises it, and only a reset lowers it", m.ownCounts)
+		}
+		return api.ImportResult{Added: n.Added, Updated: n.Updated, Unchanged: n.Unchanged, NewSecrets: m.newSecrets, DryRun: opts.DryRun}, nil
 	}
 }
 
-func readEntries(r *Request) ([]exchange.Entry, error) {
+func importOptions(r *Request) (reading exchange.Options, opts users.ImportOptions, err error) {
+	query := r.URL.Query()
+	reading = exchange.Options{Dates: query.Get("dates"), Encoding: query.Get("encoding"), Columns: query["column"], Skip: query["skip_column"]}
+	for name, flag := range map[string]*bool{"overwrite": &opts.Overwrite, "dry_run": &opts.DryRun, "skip_unknown": &reading.SkipUnknown} {
+		if *flag, err = r.flag(name); err != nil {
+			break
+		}
+	}
+	return reading, opts, err
+}
+
+func readEntries(r *Request, o exchange.Options) ([]exchange.Entry, error) {
 	body, err := r.body(api.MaxImport)
 	if err != nil {
 		return nil, err
 	}
-	query := r.URL.Query()
-	entries, warnings, err := exchange.Read(bytes.NewReader(body),
-		exchange.Options{Dates: query.Get("dates"), Encoding: query.Get("encoding"), Location: time.Local})
+	entries, warnings, err := exchange.Read(body, o)
 	if err != nil {
 		return nil, badRequest("%v", err)
 	}
@@ -77,14 +91,31 @@ func readEntries(r *Request) ([]exchange.Entry, error) {
 	return entries, nil
 }
 
+// merged is a file's entries, laid over the users who exist.
+type merged struct {
+	entries    []users.Entry
+	newSecrets int // new users for whom the file has no secret
+	ownCounts  int // users whose used bytes will not be the file's
+}
+
 // merge lays each entry over the user of that name, so that a column which the file lacks stays as it is.
-func (s *Server) merge(entries []exchange.Entry) []record.User {
-	merged := make([]record.User, len(entries))
+func (s *Server) merge(entries []exchange.Entry, overwrite bool) merged {
+	m := merged{entries: make([]users.Entry, len(entries))}
 	for i, entry := range entries {
-		merged[i] = entry.User
-		if old, err := s.opts.Users.View(entry.User.Name); err == nil {
-			merged[i] = entry.Apply(old.User)
+		m.entries[i] = users.Entry{User: entry.User, Used: entry.Used, Since: time.Unix(entry.LastReset, 0)}
+		old, err := s.opts.Users.View(entry.User.Name)
+		if err != nil {
+			if !entry.HasSecret() {
+				m.newSecrets++
+			}
+			continue
+		}
+		m.entries[i].User = entry.Apply(old.User)
+		reset := max(old.Since.Unix(), 0)
+		taken := overwrite && (entry.LastReset > reset || entry.Used > old.Used && (entry.LastReset == 0 || entry.LastReset == reset))
+		if entry.Given.Has(exchange.Used) && entry.Used != old.Used && !taken {
+			m.ownCounts++
 		}
 	}
-	return merged
+	return m
 }

@@ -7,16 +7,15 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users/record"
 )
 
-// Fields is a set of a user's settings.
+// Fields is a set of a file's fields.
 type Fields uint16
 
-// The settings.
+// The fields.
 const (
 	Name Fields = 1 << iota
 	Secret
@@ -29,117 +28,77 @@ const (
 	RateUp
 	RateDown
 	AdTag
+	Used
+	LastReset
+	Note
 )
+
+// freeText are the fields in which every character counts.
+const freeText = Name | Note
 
 // Has reports whether the set holds any of other.
 func (f Fields) Has(other Fields) bool { return f&other != 0 }
 
-type user = record.User
-
-// column is one setting: its headings, and the way in and out.
+// column is one field: its headings, and the way in and out.
 type column struct {
-	field   Fields
-	name    string // as the HTTP API has it
-	aliases string // other headings, in lower case without spaces or signs
-	read    func(*importer, *user, cell) error
-	write   func(*user) any // a string, a bool, an int64 or nil
-	copy    func(to, from *user)
+	field     Fields
+	name      string   // as the HTTP API has it
+	spellings []string // the letters of that name, and then of the other headings
+	bareUnit  string   // of a number with none, as the name says it
+	read      func(*importer, *Entry, cell) error
+	write     func(*Entry) any // a string, a bool, an int64 or nil
+	copy      func(to, from *Entry)
 }
 
-func define[T any](field Fields, name, aliases string, at func(*user) *T, read func(*importer, cell) (T, error), write func(T) any) *column {
-	return &column{
-		field: field, name: name, aliases: aliases,
-		read:  func(im *importer, u *user, c cell) (err error) { *at(u), err = read(im, c); return err },
-		write: func(u *user) any { return write(*at(u)) },
-		copy:  func(to, from *user) { *at(to) = *at(from) },
+func define[T any](field Fields, name, aliases string, at func(*Entry) *T, read func(*importer, cell) (T, error), write func(T) any) *column {
+	c := &column{
+		field: field, name: name, spellings: append([]string{letters(name)}, strings.Fields(aliases)...),
+		read:  func(im *importer, e *Entry, c cell) (err error) { *at(e), err = read(im, c); return err },
+		write: func(e *Entry) any { return write(*at(e)) },
+		copy:  func(to, from *Entry) { *at(to) = *at(from) },
 	}
+	switch {
+	case field == Secret:
+		c.read = readSecret
+	case field == Enabled:
+		// As in the API, where a limit of 0 is none: a row that is posted there must keep the user out too.
+		c.write = func(e *Entry) any { return !e.User.Disabled && !allowsNobody(&e.User) }
+	case field.Has(Quota | Used):
+		c.bareUnit = "B"
+	case field.Has(RateUp | RateDown):
+		c.bareUnit = "bps"
+	}
+	return c
 }
 
+// columns are in the order of an export. New ones go last, for scripts that count them.
 var columns = []*column{
-	define(Name, "username", "name user login", func(u *user) *string { return &u.Name },
-		func(_ *importer, c cell) (string, error) { return strings.Clone(c.text), nil }, func(s string) any { return s }),
-	define(Secret, "secret", "key", func(u *user) *mtproto.Secret { return &u.Secret },
-		readSecret, func(s mtproto.Secret) any { return s.Hex() }),
-	define(Enabled, "enabled", "active disabled", func(u *user) *bool { return &u.Disabled },
-		readDisabled, func(disabled bool) any { return !disabled }),
+	define(Name, "username", "name user login имя логин пользователь", func(e *Entry) *string { return &e.User.Name }, readName, writeText),
+	define(Secret, "secret", "key password link links url секрет ключ пароль ссылка", func(e *Entry) *mtproto.Secret { return &e.User.Secret },
+		nil, func(s mtproto.Secret) any { return s.Hex() }),
+	define(Enabled, "enabled", "active disabled", func(e *Entry) *bool { return &e.User.Disabled }, readDisabled, nil),
 	define(Expires, "expiration_rfc3339", "expires expiry expiration expiresat expirydate expirationdate validuntil",
-		func(u *user) *int64 { return &u.Expires }, readExpiry, writeExpiry),
+		func(e *Entry) *int64 { return &e.User.Expires }, readExpiry, writeTime),
 	define(MaxConns, "max_tcp_conns", "maxconns maxconnections conns connections",
-		func(u *user) *record.Limit { return &u.MaxConns }, readLimit, writeLimit),
+		func(e *Entry) *record.Limit { return &e.User.MaxConns }, readLimit, writeLimit),
 	define(MaxAddrs, "max_unique_ips", "maxips maxaddrs maxaddresses ips",
-		func(u *user) *record.Limit { return &u.MaxAddrs }, readLimit, writeLimit),
-	define(Quota, "data_quota_bytes", "quota dataquota", func(u *user) *record.Limit { return &u.Quota }, readLimit, writeLimit),
-	define(Period, "quota_period", "period quotareset", func(u *user) *record.Period { return &u.Period },
+		func(e *Entry) *record.Limit { return &e.User.MaxAddrs }, readLimit, writeLimit),
+	define(Quota, "data_quota_bytes", "quota dataquota", func(e *Entry) *record.Limit { return &e.User.Quota }, readLimit, writeLimit),
+	define(Period, "quota_period", "period quotareset", func(e *Entry) *record.Period { return &e.User.Period },
 		readPeriod, func(p record.Period) any { return unless(p == record.Never, p.String()) }),
-	define(RateUp, "rate_limit_up_bps", "rateup ratelimitup", func(u *user) *int64 { return &u.RateUp }, readRate, writeRate),
-	define(RateDown, "rate_limit_down_bps", "ratedown ratelimitdown", func(u *user) *int64 { return &u.RateDown }, readRate, writeRate),
-	define(AdTag, "user_ad_tag", "adtag", func(u *user) *record.AdTag { return &u.AdTag },
+	define(RateUp, "rate_limit_up_bps", "rateup ratelimitup", func(e *Entry) *int64 { return &e.User.RateUp }, readRate, writeRate),
+	define(RateDown, "rate_limit_down_bps", "ratedown ratelimitdown", func(e *Entry) *int64 { return &e.User.RateDown }, readRate, writeRate),
+	define(AdTag, "user_ad_tag", "adtag", func(e *Entry) *record.AdTag { return &e.User.AdTag },
 		readAdTag, func(t record.AdTag) any { return unless(t.IsZero(), t.String()) }),
+	define(Used, "used_bytes", "used quotaused", func(e *Entry) *int64 { return &e.Used }, readUsed, func(n int64) any { return n }),
+	define(LastReset, "last_reset_epoch_secs", "", func(e *Entry) *int64 { return &e.LastReset },
+		readLastReset, func(second int64) any { return unless(second == 0, second) }),
+	define(Note, "note", "notes comment comments заметка примечание комментарий", func(e *Entry) *string { return &e.User.Note }, readText, writeText),
 }
 
-const usedHeading = "used_bytes"
-
-// heading is a column as one file names it.
-type heading struct {
-	*column
-	unit    string // of "Quota (GB)"
-	negated bool   // "disabled" for "enabled"
-}
-
-var (
-	// What an export or the API shows beside the settings.
-	readOnly = regexp.MustCompile(`\A(|used.*|source|inruntime|current.*|activeuniqueips.*|total.*|links?|recent.*|lastreset.*|quotaused.*)\z`)
-	// Passing over such a heading could leave a user unlimited, or give them a new secret.
-	weighty = regexp.MustCompile(`quot|expir|limit|secr|\Amax`)
-)
-
-func letters(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return unicode.ToLower(r)
-		}
-		return -1
-	}, text)
-}
-
-func findHeading(text string) (heading, bool) {
-	const longest = 100
-	if text == "" || len(text) > longest {
-		return heading{}, false
-	}
-	key := letters(text)
-	for _, c := range columns {
-		for _, alias := range append(strings.Fields(c.aliases), letters(c.name)) {
-			unit, ok := strings.CutPrefix(key, alias)
-			_, isSize := sizeUnit(unit)
-			if ok && (unit == "" || c.field == Quota && isSize || c.field.Has(RateUp|RateDown) && rateHeading.MatchString(unit)) {
-				return heading{c, unit, key == "disabled"}, true
-			}
-		}
-	}
-	return heading{}, false
-}
-
-// unknownHeading remarks on a column that is not read.
-func (im *importer) unknownHeading(line int, text string) {
-	switch key := letters(text); {
-	case readOnly.MatchString(key):
-	case weighty.MatchString(key):
-		var names []string
-		for _, c := range columns {
-			names = append(names, c.name)
-		}
-		im.errors.add(line, "unknown column %s; remove it, or name it one of %s", quote(text), strings.Join(names, ", "))
-	default:
-		im.warnings.add(line, "the column %s is not read", quote(text))
-	}
-}
-
-var secretLike = regexp.MustCompile(`[0-9a-fA-F]{20,}`)
-
-// quote shows a value in a message. A secret in the wrong column stays hidden.
-func quote(text string) string {
-	return fmt.Sprintf("%.40q", secretLike.ReplaceAllString(text, "[secret]"))
+// allowsNobody reports whether a limit of 0 connections or addresses keeps the user out.
+func allowsNobody(u *record.User) bool {
+	return u.MaxConns == record.LimitOf(0) || u.MaxAddrs == record.LimitOf(0)
 }
 
 func unless(none bool, v any) any {
@@ -149,41 +108,33 @@ func unless(none bool, v any) any {
 	return v
 }
 
-func isNone(text string) bool {
-	return slices.Contains([]string{"", "-", "–", "—", "∞", "none", "null", "never", "unlimited", "no limit"}, strings.ToLower(text))
+// readText copies the text, which would else keep its whole line in memory.
+func readText(_ *importer, c cell) (string, error) { return strings.Clone(c.text), nil }
+
+var scientific = regexp.MustCompile(`\A\d[.,]\d+E\+\d\d\z`)
+
+func readName(im *importer, c cell) (string, error) {
+	if !c.verbatim && scientific.MatchString(c.text) {
+		return c.text, fmt.Errorf("a spreadsheet has taken %s for a number and dropped digits; format the column as text, and paste it again", quote(c.text))
+	}
+	return readText(im, c)
 }
 
+// Spreadsheets save TRUE and FALSE in their user's language.
 var (
-	linkParameter = regexp.MustCompile(`[?&]secret=([\w-]+)`)
-	rounded       = regexp.MustCompile(`(?i)\A(\d([.,]\d+)?e\+\d+|\d{1,31}|\d{15}0{17})\z`)
+	trueWords  = strings.Fields("true yes y 1 1.0 да истина wahr vrai verdadero")
+	falseWords = strings.Fields("false no n 0 0.0 нет ложь falsch faux falso")
 )
 
-// bareHex drops what keeps a spreadsheet from taking digits for a number: ' before them, or ="" around.
-func bareHex(text string) string { return strings.Trim(text, `='"`) }
-
-func readSecret(_ *importer, c cell) (mtproto.Secret, error) {
-	text := bareHex(c.text)
-	if m := linkParameter.FindStringSubmatch(text); m != nil {
-		text = m[1]
-	}
-	// An export marks its digits as text, and then zeros at the end are real.
-	if rounded.MatchString(text) && (len(text) != 32 || text == c.text && !c.verbatim) {
-		return mtproto.Secret{}, errors.New("a spreadsheet has taken it for a number and dropped digits; " +
-			"format the column as text, or put ' before the secret, and paste it again")
-	}
-	secret, _, _, err := mtproto.ParseLinkSecret(text)
-	return secret, err
-}
-
 func readDisabled(_ *importer, c cell) (bool, error) {
-	// Spreadsheets save TRUE and FALSE in their user's language.
-	const yes, no = "true yes y on 1 1.0 enabled active да истина wahr vrai verdadero", "false no n off 0 0.0 disabled inactive нет ложь falsch faux falso"
 	switch text := strings.ToLower(c.text); {
-	case text == "disabled":
+	case text == "disabled" || text == "inactive":
 		return true, nil
-	case slices.Contains(strings.Fields(yes), text):
+	case text == "enabled" || text == "active":
+		return false, nil
+	case slices.Contains(trueWords, text) || text == "on" && !c.negated:
 		return c.negated, nil
-	case slices.Contains(strings.Fields(no), text):
+	case slices.Contains(falseWords, text) || text == "off" && !c.negated:
 		return !c.negated, nil
 	}
 	return false, fmt.Errorf("%s is not known; write true or false", quote(c.text))
@@ -198,13 +149,19 @@ func readPeriod(_ *importer, c cell) (record.Period, error) {
 }
 
 func readAdTag(_ *importer, c cell) (record.AdTag, error) {
-	if isNone(c.text) {
+	text := bareHex(c.text)
+	switch {
+	case isNone(text):
 		return record.AdTag{}, nil
+	case text == c.text && !c.verbatim && rounded.MatchString(text):
+		return record.AdTag{}, errors.New("a spreadsheet has taken it for a number and dropped digits; put ' before the tag, and paste it again")
 	}
-	return record.ParseAdTag(bareHex(c.text))
+	return record.ParseAdTag(text)
 }
 
-func writeExpiry(second int64) any {
+func writeText(text string) any { return unless(text == "", text) }
+
+func writeTime(second int64) any {
 	return unless(second == 0, time.Unix(second, 0).UTC().Format(time.RFC3339))
 }
 

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"mmgate/gateway/api"
 )
 
 const (
@@ -19,6 +21,7 @@ var (
 	clockForm   = regexp.MustCompile(`(?i)\A(.+?)(?:T|,? +)(\d{1,2}:\d\d.*)\z`)
 	numericDate = regexp.MustCompile(`\A(\d{1,2})([./-])(\d{1,2})[./-](\d\d|\d{4})\z`)
 	serialForm  = regexp.MustCompile(`\A\d{5}(?:[.,]\d+)?\z`)
+	utcNames    = strings.NewReplacer(" UTC", "Z", " GMT", "Z")
 
 	dateLayouts = []string{"2006-1-2", "2006/1/2", "2006.1.2", "20060102", "2 Jan 2006", "2 January 2006",
 		"2-Jan-2006", "Jan 2, 2006", "January 2, 2006", "Jan 2 2006", "Monday, January 2, 2006", "Mon, 2 Jan 2006", "2-Jan-06"}
@@ -48,25 +51,47 @@ func (d *dateEvidence) forget(entry int) {
 
 // readExpiry reads the moment at which access ends. A day alone means its start, as in config.py.
 func readExpiry(im *importer, c cell) (int64, error) {
+	if second, ok := storedTime(c); ok {
+		return second, nil
+	}
 	text := strings.Join(strings.Fields(strings.TrimPrefix(c.text, "'")), " ")
 	if isNone(text) {
 		return 0, nil
 	}
-	if second, ok := im.countedTime(text); ok {
-		return second, nil
+	if err := api.CheckDate(text); err != nil {
+		return 0, fmt.Errorf("%s: %w", quote(c.text), err)
 	}
-	date, clock := text, ""
-	if m := clockForm.FindStringSubmatch(text); m != nil {
-		date, clock = m[1], strings.NewReplacer(" UTC", "Z", " GMT", "Z").Replace(strings.ToUpper(m[2]))
-	}
-	second, ok := im.parseTime(date, clock)
-	if m := numericDate.FindStringSubmatch(date); m != nil {
-		second, ok = im.eitherOrder(c, m, clock)
-	}
+	t, ok := im.anyTime(c, text)
 	if !ok {
 		return 0, fmt.Errorf("%s is not a date; write it like 2030-12-31, or leave it empty for no expiry", quote(c.text))
 	}
-	return second, nil
+	if err := api.CheckYear(time.Unix(t, 0).In(im.location).Year()); err != nil {
+		return 0, fmt.Errorf("%s: %w", quote(c.text), err)
+	}
+	return t, nil
+}
+
+// storedTime reads a time just as an export writes it. The store can hold any from 1970 to 9999, and each must come back.
+func storedTime(c cell) (second int64, ok bool) {
+	if c.title != c.name || len(c.text) != len("2006-01-02T15:04:05Z") {
+		return 0, false
+	}
+	t, err := time.Parse(time.RFC3339, c.text)
+	return t.Unix(), err == nil && t.Unix() > 0
+}
+
+func (im *importer) anyTime(c cell, text string) (second int64, ok bool) {
+	if second, ok := im.countedTime(text); ok {
+		return second, true
+	}
+	date, clock := text, ""
+	if m := clockForm.FindStringSubmatch(text); m != nil {
+		date, clock = m[1], utcNames.Replace(strings.ToUpper(m[2]))
+	}
+	if m := numericDate.FindStringSubmatch(date); m != nil {
+		return im.eitherOrder(c, m, clock)
+	}
+	return im.parseTime(date, clock)
 }
 
 // countedTime reads Unix seconds or milliseconds, or a spreadsheet's count of days.
@@ -74,13 +99,13 @@ func (im *importer) countedTime(text string) (second int64, ok bool) {
 	if serialForm.MatchString(text) {
 		days, _ := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64)
 		whole, part := math.Modf(days)
-		return max(time.Date(1899, 12, 30+int(whole), 0, 0, int(math.Round(part*86400)), 0, im.location).Unix(), 1), true
+		return time.Date(1899, 12, 30+int(whole), 0, 0, int(math.Round(part*86400)), 0, im.location).Unix(), true
 	}
 	n, err := strconv.ParseUint(text, 10, 63)
 	if len(text) == 13 {
 		n /= 1000
 	}
-	return max(int64(n), 1), err == nil && (len(text) == 10 || len(text) == 13)
+	return int64(n), err == nil && (len(text) == 10 || len(text) == 13)
 }
 
 func (im *importer) parseTime(date, clock string) (second int64, ok bool) {
@@ -93,7 +118,7 @@ func (im *importer) parseTime(date, clock string) (second int64, ok bool) {
 	}
 	for _, layout := range clockLayouts {
 		if t, err := time.ParseInLocation(dateLayouts[i]+"|"+layout, date+"|"+clock, im.location); err == nil {
-			return max(t.Unix(), 1), true
+			return t.Unix(), true
 		}
 	}
 	return 0, false
@@ -116,7 +141,10 @@ func (im *importer) eitherOrder(c cell, m []string, clock string) (second int64,
 	case dmy != mdy:
 		d.open = append(d.open, openDate{len(im.entries), c.line, c.text, dmy, mdy, mark == "."})
 	}
-	return max(dmy, mdy), isDMY || isMDY
+	if isDMY {
+		return dmy, true
+	}
+	return mdy, isMDY
 }
 
 func (im *importer) settleDates() {

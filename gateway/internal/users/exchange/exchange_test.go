@@ -21,11 +21,13 @@ import (
 
 const hexA, hexB = "0123456789abcdef0123456789abcdef", "fedcba9876543210fedcba9876543210"
 
+type user = record.User
+
 var tehran = time.FixedZone("", 3*3600+1800)
 
 func read(text string, o Options) ([]Entry, []string, error) {
 	o.Location = tehran
-	return Read(strings.NewReader(strings.NewReplacer("$A", hexA, "$B", hexB).Replace(text)), o)
+	return Read([]byte(strings.NewReplacer("$A", hexA, "$B", hexB).Replace(text)), o)
 }
 
 func secret(t *testing.T, text string) mtproto.Secret {
@@ -47,9 +49,9 @@ func TestEveryShapeOfFileGivesTheSameUsers(t *testing.T) {
 		"Unicode Text":     utf16,
 		"semicolons":       "sep=;\n" + strings.ReplaceAll(plain, ",", ";"),
 		"title and totals": "Customers \"2030\",,\n,,\n" + plain + ",,\n# checked\nTotal,,5000\n",
-		"padded":           ",Quota (KB) , User Name, SECRET,Notes,\n,5, Юля ,dd$A,paid,\n,-, \"bob\",'$B,,",
+		"padded":           ",Quota (KB) , User Name, SECRET,Notes,\n,5, Юля ,dd$A,,\n,-, \"bob\",'$B,,",
 		"two pasted":       plain + plain,
-		"links":            "user,key,quota\nЮля,tg://proxy?server=h&port=1&secret=ee$A6162,5kB\nbob,\"=\"\"$B\"\"\"\n",
+		"links":            "user,key,quota\nЮля,tg://proxy?server=h&port=1&secret=ee$A6162,5kB\nbob,\"=\"\"$B\"\"\",\n",
 		"JSON":             `[{"name": "Юля", "secret": "$A", "quota": 5e3}, {"name": "bob", "secret": "$B", "quota": null}]`,
 		"JSON lines":       "{\"name\": \"Юля\", \"secret\": \"$A\", \"quota\": \"5 KB\"}\n{\"name\": \"bob\", \"secret\": \"$B\"}\n",
 		"JSON map":         `{"users": {"Юля": {"secret": "$A", "quota": 5000}, "bob": "$B"}}`,
@@ -87,7 +89,7 @@ func TestValues(t *testing.T) {
 		{"quota", user{}, []string{"", "-", "Unlimited"}},
 		{"conns", user{MaxConns: record.LimitOf(1234)}, []string{"1234.0", "1,234", "1.234"}},
 		{"conns", user{MaxConns: record.LimitOf(0)}, []string{"0"}},
-		{"rate up", user{RateUp: 1_000_000}, []string{"8000000", "8Mbit", "8 Mbps", "8 Mbit/s", "8M", "1MB/s"}},
+		{"rate up", user{RateUp: 1_000_000}, []string{"8000000", "8Mbit", "8 Mbps", "8 Mbit/s", "1MB/s"}},
 		{"Rate down, Mbit/s", user{RateDown: 1_000_000}, []string{"8"}},
 		{"enabled", user{Disabled: true}, []string{"FALSE", "no", "0", "ЛОЖЬ"}},
 		{"disabled", user{Disabled: true}, []string{"TRUE", "disabled"}},
@@ -96,7 +98,11 @@ func TestValues(t *testing.T) {
 			"Dec 31, 2030", "20301231", "47848", "2030-12-31 00:00:00", "12/31/2030 12:00 AM", "2030-12-30T20:30:00.000Z",
 			"2030-12-30 20:30 UTC", "1924893000", "1924893000000"}},
 		{"expires", user{Expires: day + 12*3600}, []string{"47848,5", "31.12.2030 12:00"}},
-		{"expires", user{Expires: 1}, []string{"0001-01-01", "1970-01-01"}},
+		{"Rate down (MB/s)", user{RateDown: 1_000_000}, []string{"1", "8Mbit"}},
+		{"RATE_LIMIT_UP_BPS", user{RateUp: 100}, []string{"800"}},
+		{"quota, bytes", user{Quota: record.LimitOf(50)}, []string{"50"}},
+		{"disabled", user{}, []string{"active", "no"}},
+		{"Comment", user{Note: "+7 900"}, []string{"+7 900", "'+7 900"}},
 	} {
 		c.want.Name = "u"
 		for _, text := range c.texts {
@@ -126,44 +132,74 @@ func TestOrderOfDayAndMonth(t *testing.T) {
 	}
 }
 
-func TestBadFilesNameTheLineAndTheCure(t *testing.T) {
+func TestBadFilesNameTheLineAndTheFix(t *testing.T) {
 	for text, want := range map[string]string{
 		" \n":                        "empty",
 		"PK\x03\x04":                 "save the sheet as CSV",
 		"a,b,c\n1,2,3":               "no header",
 		"name\n\xde\xeb\xff":         "line 2: not UTF-8",
 		"name,expires\na,01/02/2030": "line 2: the date \"01/02/2030\" could start",
-		"name,expires\na,01/02/2030\nb,13/1/2030\nc,1/13/2030":  "--dates dmy",
-		"name,expires\na,31/02/2030":                            "not a date",
-		"name,expires\na,#####":                                 "not a date",
-		"name,expires\na,$A":                                    "[secret]",
-		"name,expires,conns\na,1/2/2030,x":                      "line 2: max_tcp_conns",
-		"name;quota\na;1,500 GB":                                "thousands or a fraction",
-		"name;conns\na;2.000":                                   "thousands or a fraction",
-		"name;conns\na;2.5":                                     "not understood",
-		"name;quota\na;-1":                                      "not understood",
-		"name;quota\na;1.2.3":                                   "not understood",
-		"name;quota\na;#N/A":                                    "not understood",
-		"name;quota\na;1e30":                                    "too large",
-		"name,quota\na,1,5GB":                                   "3 values under 2 headings",
-		"name,secret\na,1.23457E+31":                            "format the column as text",
-		"name,secret\na,12345678901234500000000000000000":       "format the column as text",
-		"name,secret\na,$A0":                                    "32 hex digits",
-		"name,secret\na,$A\na,$B":                               "line 3: user \"a\" is on line 2",
-		"name,secret\na,$A\nb,$A":                               "has the secret of line 2",
-		"name,secret\na,$A\nAsk me first,":                      "line 3: only a name",
-		"name,secret\n,$A":                                      "name is empty",
-		"name,secret\n\"a,$A\nb,$B":                             "line 2: a quote",
-		"name,quotta\na,5":                                      "unknown column",
-		"name,user\na,b":                                        "both give username",
-		"name,conns\n" + strings.Repeat("a,x\n", 25):            "and 5 more errors",
-		"name\n" + strings.Repeat(",", maxLineLen+1):            "longer than",
-		"[\n{\"name\": \"a\"},\n]":                              "line 3: not JSON",
-		"[{\"name\": \"a\",\n\"secret\": \"$A":                  "line 2: not JSON",
-		"[{\"name\": \"a\"},\n{\"name\": \"b\",\n\"ips\": {}}]": "line 3: max_unique_ips must be a single value",
-		`[{"name": "a", "ips": 1, "ips": 2}]`:                   "given twice",
-		`["a"]`:                                                 "not a user",
-		strings.Repeat("[", 100_000):                            "not JSON",
+		"name,expires\na,01/02/2030\nb,13/1/2030\nc,1/13/2030":        "--dates dmy",
+		"name,expires\na,31/02/2030":                                  "not a date",
+		"name,expires\na,#####":                                       "not a date",
+		"name,expires\na,$A":                                          "[secret]",
+		"name,expires,conns\na,1/2/2030,x":                            "line 2: max_tcp_conns",
+		"name;quota\na;1,500 GB":                                      "thousands or a fraction",
+		"name;conns\na;2.000":                                         "thousands or a fraction",
+		"name;conns\na;2.5":                                           "not understood",
+		"name;quota\na;-1":                                            "not understood",
+		"name;quota\na;1.2.3":                                         "not understood",
+		"name;quota\na;#N/A":                                          "not understood",
+		"name;quota\na;1e30":                                          "too large",
+		"name,quota\na,1,5GB":                                         "3 values under 2 headings",
+		"name,secret\na,1.23457E+31":                                  "format the column as text",
+		"name,secret\na,12345678901234500000000000000000":             "format the column as text",
+		"name,secret\na,$A0":                                          "32 hex digits",
+		"name,secret\na,$A\na,$B":                                     "line 3: user \"a\" is on line 2",
+		"name,secret\na,$A\nb,$A":                                     "has the secret of line 2",
+		"name,secret\na,$A\nAsk me first,":                            "line 3: only a name",
+		"name,secret\n,$A":                                            "name is empty",
+		"name,secret\n\"a,$A\nb,$B":                                   "line 2: a quote",
+		"name,quotta\na,5":                                            `"quotta" is not understood`,
+		"name,total_gb\na,\nb,50":                                     `line 3: the column "total_gb" is not understood`,
+		"name,status\na,banned":                                       `"status" is not understood`,
+		"name,,quota\na,5,":                                           `"column 2" is not understood`,
+		"name,rate up (MBps)\na,5":                                    "not understood",
+		`[{"name": "a", "limits": {"quota": 5}}]`:                     `"limits" is not understood`,
+		`{"users": {"a": "$A"}, "quotas": {"a": 5}}`:                  `"quotas", beside the users`,
+		`{"a": {"name": "b"}}`:                                        "given twice",
+		`[{"username": "a", "in_runtime": true, "max_tcp_conns": 0}]`: "0 is no limit to some",
+		"name,quota\na,50":                                            "has no unit",
+		"name,rate up\na,10":                                          "has no unit",
+		"name,rate up\na,10M":                                         "bits or bytes",
+		"name,rate_limit_up_bps\na,10MBps":                            "bits or bytes",
+		"name,quota (GB)\na,1073741824":                               "too large for the heading's unit",
+		"name,quota\na,1.07374E+11":                                   "has rounded",
+		"name,quota\n7.90012E+11,1GB":                                 "dropped digits",
+		"name,secret,quota\na,$A":                                     "only 2 values under 3",
+		"name,secret\n# a,$A":                                         "begins with #",
+		"a,$A,1GB\nname,secret,quota\nb,$B,":                          "line 1: this row looks like part of a table",
+		"name,quota\na,1GB\nname,quota,ips\nb,,1":                     "line 1: this row looks like part of a table",
+		"name,secret\na,'00000000000000000000000000000000":            "all zeros",
+		"name,secret,link\na,$A,tg://proxy?secret=$B":                 "two different secrets",
+		"name,password\na,hunter2":                                    "32 hex digits",
+		"name,expires\na,1405/10/11":                                  "Jalali",
+		"name,expires\na,31/02/1405":                                  "Jalali",
+		"name,expires\na,14051011":                                    "Jalali",
+		"name,expiration_rfc3339\na,1405-10-11T00:00:00Z":             "Jalali",
+		"name,expires\na,1970-01-01":                                  "not plausible",
+		"name,expires\na,10000":                                       "not plausible",
+		"name,expires\na,9999999999":                                  "not plausible",
+		"name\n" + strings.Repeat("a\n", 2*maxUsers):                  "import it in parts",
+		"name,user\na,b":                                              "both give username",
+		"name,conns\n" + strings.Repeat("a,x\n", 25):                  "and 5 more errors",
+		"name\n" + strings.Repeat(",", maxLineLen+1):                  "longer than",
+		"[\n{\"name\": \"a\"},\n]":                                    "line 3: not JSON",
+		"[{\"name\": \"a\",\n\"secret\": \"$A":                        "line 2: not JSON",
+		"[{\"name\": \"a\"},\n{\"name\": \"b\",\n\"ips\": {}}]":       "line 3: max_unique_ips must be a single value",
+		`[{"name": "a", "ips": 1, "ips": 2}]`:                         "given twice",
+		`["a"]`:                                                       "not a user",
+		strings.Repeat("[", 100_000):                                  "not JSON",
 	} {
 		got, _, err := read(text, Options{})
 		if got != nil || err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), hexA) {
@@ -174,12 +210,8 @@ func TestBadFilesNameTheLineAndTheCure(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
-		"name,quota\na,0":           "blocks the user",
-		"name,quota\na,50":          "write 50GB",
-		"name,rate up\na,10":        "write 10Mbit",
-		"name,quota\na,1.07374E+11": "rounded",
-		"name,phone\na,1":           `"phone" is not read`,
-		"name,secret,quota\na,$A":   "only 2 of 3",
+		"name,quota\na,0":              "blocks the user",
+		"name,quota\na,1GB\nTotal,1GB": "row of totals",
 	} {
 		if _, warnings, err := read(text, Options{}); err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], want) {
 			t.Errorf("%q: %q, %v", text, warnings, err)
@@ -205,7 +237,10 @@ func TestApplyChangesOnlyWhatTheFileGives(t *testing.T) {
 }
 
 func drawUser(t *rapid.T) user {
-	pieces := strings.Split("=|+|-|@|'|\"|,|;|\t|\n|\r| |\u00a0|\x1b[2J|\x00|\u0085|\u202e|\ufeff|#|_x0041_|_x0041|_|007|1e5|Я|total|username", "|")
+	pieces := strings.Split("=|+|-|@|'|\"|,|;|\t|\n|\r| |\u00a0|\x1b[2J|\x00|\u0085|\u202e|\ufeff|#|_x0041_|_x0041|_|007|1e5|Я|total|username|1.5|/|May|TRUE|"+hexA, "|")
+	text := func(label string, least int) string {
+		return strings.Join(rapid.SliceOfN(rapid.OneOf(rapid.SampledFrom(pieces), rapid.StringN(1, 3, -1)), least, 5).Draw(t, label), "")
+	}
 	limit := func() record.Limit {
 		if rapid.Bool().Draw(t, "unlimited") {
 			return record.Limit{}
@@ -213,8 +248,9 @@ func drawUser(t *rapid.T) user {
 		return record.LimitOf(rapid.Int64Min(0).Draw(t, "limit"))
 	}
 	return user{
-		Name:     strings.Join(rapid.SliceOfN(rapid.OneOf(rapid.SampledFrom(pieces), rapid.StringN(1, 3, -1)), 1, 5).Draw(t, "name"), ""),
-		Secret:   mtproto.Secret(rapid.SliceOfN(rapid.SampledFrom([]byte{0, 0, 0x12, 0x1e, 0xdd, 0xee}), 16, 16).Draw(t, "secret")),
+		Name:     text("name", 1),
+		Note:     text("note", 0),
+		Secret:   mtproto.Secret(append([]byte{0x12}, rapid.SliceOfN(rapid.SampledFrom([]byte{0, 0, 0x12, 0x1e, 0xdd, 0xee}), 15, 15).Draw(t, "secret")...)),
 		AdTag:    record.AdTag{15: rapid.Byte().Draw(t, "tag")},
 		Disabled: rapid.Bool().Draw(t, "disabled"),
 		Period:   record.Period(rapid.IntRange(0, 2).Draw(t, "period")),
@@ -226,18 +262,21 @@ func drawUser(t *rapid.T) user {
 
 func TestRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		want := drawUser(t)
+		u := drawUser(t)
+		u.Disabled = u.Disabled || allowsNobody(&u) // which is how such a user is shown
+		want := Entry{User: u, Used: rapid.Int64Min(0).Draw(t, "used"), LastReset: u.Period.Start(time.Unix(1.9e9, 0))}
 		for _, write := range []func(io.Writer, []Entry) error{WriteCSV, WriteJSON} {
 			var file bytes.Buffer
-			if err := write(&file, []Entry{{User: want, Used: 5}}); err != nil {
+			if err := write(&file, []Entry{want}); err != nil {
 				t.Fatal(err)
 			}
 			text := file.String()
 			if strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }) {
 				t.Fatalf("a control character in %q", text)
 			}
-			got, _, err := Read(&file, Options{})
-			if err != nil || len(got) != 1 || got[0].Apply(user{Disabled: true, RateDown: 1}) != want {
+			got, _, err := Read(file.Bytes(), Options{})
+			if err != nil || len(got) != 1 || got[0].Apply(user{Disabled: true, RateDown: 1, Note: "old"}) != u ||
+				got[0].Used != want.Used || got[0].LastReset != want.LastReset {
 				t.Fatalf("%q came back as %+v, %v", text, got, err)
 			}
 		}
@@ -246,8 +285,8 @@ func TestRoundTrip(t *testing.T) {
 
 func TestFormulasStayTextUnderAnySeparator(t *testing.T) {
 	var entries []Entry
-	for _, name := range []string{"=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "a;=1+1", "a\t@b"} {
-		entries = append(entries, Entry{User: user{Name: name}})
+	for _, name := range []string{"=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "a;=1+1", "a\t@b", "a\n=1"} {
+		entries = append(entries, Entry{User: user{Name: name, Note: name}})
 	}
 	var file strings.Builder
 	if err := WriteCSV(&file, entries); err != nil {
@@ -257,7 +296,7 @@ func TestFormulasStayTextUnderAnySeparator(t *testing.T) {
 		r := csv.NewReader(strings.NewReader(file.String()))
 		r.Comma, r.LazyQuotes, r.FieldsPerRecord = comma, true, -1
 		rows, err := r.ReadAll()
-		if err != nil || len(rows) != 1+len(entries) {
+		if err != nil || len(rows) <= len(entries) {
 			t.Fatalf("%d rows, %v", len(rows), err)
 		}
 		for _, row := range rows {
@@ -275,7 +314,7 @@ func FuzzRead(f *testing.F) {
 	f.Add(`{"data": [{"username": "a", "secret": "` + hexA + `", "rate_limit_up_bps": 1e6, "links": {}}]}`)
 	f.Add(`{"a": "` + hexA + `", "b": {"enabled": false}}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		entries, _, _ := Read(strings.NewReader(text), Options{})
+		entries, _, _ := Read([]byte(text), Options{})
 		names := map[string]bool{}
 		for _, e := range entries {
 			if err := e.User.Validate(); err != nil || names[e.User.Name] {

@@ -37,7 +37,7 @@ func (n node) children(bracketed bool) (nodes []node, err error) {
 			return nil, n.syntaxError(d.InputOffset())
 		}
 		if len(nodes) == maxUsers {
-			return nil, fmt.Errorf("line %d: more than %d values; split the file", line, maxUsers)
+			return nil, errTooMany
 		}
 		start := int(d.InputOffset()) - len(raw)
 		line, counted = line+bytes.Count(n.raw[counted:start], []byte("\n")), start
@@ -68,9 +68,12 @@ func (n node) text() (text string) {
 	return text
 }
 
+// isEmpty reports whether the value says nothing.
+func (n node) isEmpty() bool { return len(bytes.Trim(n.raw, "{}[] \t\r\n")) == 0 }
+
 type jsonReader struct {
 	*importer
-	headings map[string]heading
+	known map[string]heading // by key
 }
 
 // readJSON takes a list of users, one user to a line, a map from names to
@@ -79,7 +82,7 @@ func (im *importer) readJSON(data []byte) error {
 	values, err := node{raw: data, line: 1}.children(false)
 	r := jsonReader{im, map[string]heading{}}
 	for _, v := range values {
-		if err := r.collection(v, 0); err != nil {
+		if err := r.collection(v, 0); err != nil || im.gaveUp() {
 			return err
 		}
 	}
@@ -96,17 +99,18 @@ func (r jsonReader) collection(n node, depth int) error {
 		return err
 	}
 	if i := slices.IndexFunc(members, isWrapper); i >= 0 && depth < maxWrappers {
+		r.checkSiblings(slices.Delete(slices.Clone(members), i, i+1))
 		return r.collection(members[i], depth+1)
 	}
-	if n.isObject() && isUser(members) {
+	if n.isObject() && r.isUser(members) {
 		return r.user(n, nil)
 	}
 	for _, m := range members {
 		var named []cell
 		if n.isObject() {
-			named = []cell{{heading: heading{column: columns[0]}, text: m.key, line: m.line}}
+			named = []cell{{heading: heading{column: columns[0], title: "the key"}, text: m.key, verbatim: true, line: m.line}}
 		}
-		if err := r.user(m, named); err != nil {
+		if err := r.user(m, named); err != nil || r.gaveUp() {
 			return err
 		}
 	}
@@ -118,50 +122,76 @@ func isWrapper(n node) bool {
 	return (key == "users" || key == "data") && (n.isArray() || n.isObject())
 }
 
+// checkSiblings refuses what stands beside the users, which could be their limits.
+func (r jsonReader) checkSiblings(siblings []node) {
+	for _, m := range siblings {
+		if h := r.headings.use(m.key); !h.skipped && !r.skipUnknown && !envelopeKeys[m.key] && !m.isEmpty() && m.text() != "" {
+			r.errors.add(m.line, "%s, beside the users, is not understood; move its values into each user, or leave it out with --skip-column %[1]s", quote(m.key))
+		}
+	}
+}
+
 // isUser tells {"name": "alice"} from a map that has a user called "name", whose value is a secret or an object.
-func isUser(members []node) bool {
+func (r jsonReader) isUser(members []node) bool {
 	const mostKeys = 100
 	return len(members) < mostKeys && slices.ContainsFunc(members, func(m node) bool {
-		h, ok := findHeading(m.key)
-		return ok && (h.field == Secret || h.field == Name && !secretLike.Match(m.raw)) && !m.isObject()
+		h := r.headings.lookup(m.key)
+		return h.column != nil && !m.isObject() && (h.field == Name && !holdsSecret(m.text()) || letters(m.key) == "secret")
 	})
 }
 
+// user reads one user. In a map, cells has the name.
 func (r jsonReader) user(n node, cells []cell) error {
+	if len(r.entries) == maxUsers {
+		return errTooMany
+	}
 	if !n.isObject() {
 		if len(cells) == 0 || n.raw[0] != '"' {
 			r.errors.add(n.line, `not a user; write {"username": "…", "secret": "…"}`)
 		} else {
-			r.add(n.line, append(cells, cell{heading{column: columns[1]}, n.text(), true, n.line}))
+			r.add(n.line, append(cells, cell{heading: heading{column: columns[1]}, text: n.text(), verbatim: true, line: n.line}))
 		}
 		return nil
 	}
 	members, err := n.children(true)
+	fromAPI := slices.ContainsFunc(members, func(m node) bool { return m.key == answerMark })
 	var seen Fields
+	inMap := len(cells) > 0
 	for _, m := range members {
-		switch h := r.heading(m); {
-		case h.column == nil:
-		case seen.Has(h.field):
-			r.errors.add(m.line, "%s is given twice; keep one", h.name)
-		case m.isObject() || m.isArray():
-			r.errors.add(m.line, "%s must be a single value", h.name)
+		c := cell{heading: r.heading(m.key), text: m.text(), fromAPI: fromAPI, line: m.line}
+		nested := m.isObject() || m.isArray()
+		switch {
+		case c.column == nil:
+			if m.isEmpty() {
+				continue
+			}
+		case c.field == Secret && nested && linkParameter.MatchString(c.text):
+		case c.field == Secret && nested && (m.isEmpty() || fromAPI):
+			continue
+		case nested:
+			r.errors.add(m.line, "%s must be a single value", c.name)
+			continue
+		case seen.Has(c.field&^Secret) || c.field == Name && inMap && c.text != cells[0].text:
+			r.errors.add(m.line, "%s is given twice; keep one, or leave one out with --skip-column", c.name)
+			continue
 		default:
-			seen |= h.field
+			seen |= c.field
 			// A number in a string may have come from a spreadsheet.
-			cells = append(cells, cell{h, m.text(), m.raw[0] != '"' || h.field == Secret, m.line})
+			c.verbatim = m.raw[0] != '"' || c.field.Has(Name|Secret|AdTag)
 		}
+		cells = append(cells, c)
 	}
 	r.add(n.line, cells)
 	return err
 }
 
-func (r jsonReader) heading(m node) heading {
-	h, met := r.headings[m.key]
+func (r jsonReader) heading(key string) heading {
+	h, met := r.known[key]
 	if !met {
-		if h, met = findHeading(m.key); !met {
-			r.unknownHeading(m.line, m.key)
+		h = r.headings.use(key)
+		if len(r.known) < maxColumns {
+			r.known[key] = h
 		}
-		r.headings[m.key] = h
 	}
 	return h
 }

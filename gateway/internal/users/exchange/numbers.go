@@ -1,96 +1,117 @@
 package exchange
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/big"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
+	"mmgate/gateway/api"
 	"mmgate/gateway/internal/users/record"
 )
 
-const maxRate = math.MaxInt64 / 8 // bytes a second
+const (
+	maxRate = math.MaxInt64 / 8 // bytes a second
 
-var (
-	amountForm  = regexp.MustCompile(`\A\+?([\d.,'’\s\p{Zs}]{0,40}\d)([eE][-+]?\d{1,2})?[\s\p{Zs}]*([\pL/]*)\z`)
-	grouped     = regexp.MustCompile(`\A[1-9]\d{0,2}(?:(?:(?:,\d\d)*,\d{3})|(?:,\d{3})+|(?:\.\d{3})+|(?:['’\s\p{Zs}]\d{3})+)\z`)
-	oneMark     = regexp.MustCompile(`\A[1-9]\d{0,2}[.,]\d{3}\z`)
-	sizeForm    = regexp.MustCompile(`\A(?:([kmgtp])(i?))?(?:b|bytes?)?\z`)
-	rateForm    = regexp.MustCompile(`\A(?i:([kmg])(i?))?(?:(B(?:/s)?)|(?i:bps|bits?(?:/?s)?)|b/s|)\z`)
-	rateHeading = regexp.MustCompile(`\A[kmg]?(?:bps|bits?)\z`) // "MB/s" and "Mb/s" look alike without their case
-	digitsOnly  = regexp.MustCompile(`\A\d*\z`)
+	// A bare number outside this range was written with another unit in mind than its heading's.
+	leastPlausible = 1001 // bytes, or bits a second
+	mostPlausible  = 1e15
 )
 
-// scale is the value of a prefix such as M or Mi.
-func scale(prefix, binary string) int64 {
-	base, n := int64(1000), int64(1)
-	if binary != "" {
-		base = 1024
-	}
-	if prefix != "" {
-		for range 1 + strings.Index("kmgtp", strings.ToLower(prefix)) {
-			n *= base
-		}
-	}
-	return n
+var (
+	amountForm = regexp.MustCompile(`\A\+?([\d.,'’\s\p{Zs}]{0,40}\d)([eE][-+]?\d{1,2})?[\s\p{Zs}]*([\pL/]*)\z`)
+	grouped    = regexp.MustCompile(`\A[1-9]\d{0,2}(?:(?:(?:,\d\d)*,\d{3})|(?:,\d{3})+|(?:\.\d{3})+|(?:['’\s\p{Zs}]\d{3})+)\z`)
+	oneMark    = regexp.MustCompile(`\A[1-9]\d{0,2}[.,]\d{3}\z`)
+
+	noneSigns = []string{"", "-", "–", "—", "∞", "null", "no limit"}
+)
+
+func isNone(text string) bool {
+	return api.IsNone(text) || slices.Contains(noneSigns, strings.ToLower(text))
 }
 
-func sizeUnit(unit string) (bytes int64, ok bool) {
-	m := sizeForm.FindStringSubmatch(strings.ToLower(unit))
-	if m == nil {
-		return 0, false
+func isDigits(text string) bool { return strings.Trim(text, "0123456789") == "" }
+
+// parse reads a number and its unit by the grammar of flags and the config. A bare number has the unit bare.
+func (c *column) parse(text, bare string) (int64, error) {
+	switch {
+	case c.field.Has(Quota | Used):
+		return api.ParseSizeIn(text, bare)
+	case c.field.Has(RateUp | RateDown):
+		return api.ParseRateIn(text, bare)
 	}
-	return scale(m[1], m[2]), true
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 {
+		return 0, errors.New("write a whole number, or leave it empty for no limit")
+	}
+	return n, nil
 }
 
-func rateUnit(unit string) (bits int64, ok bool) {
-	m := rateForm.FindStringSubmatch(unit)
-	if m == nil {
-		return 0, false
-	}
-	if bits = scale(m[1], m[2]); m[3] != "" {
-		bits *= 8
-	}
-	return bits, true
+func (c *column) takesUnit(unit string) bool {
+	_, err := c.parse("1"+unit, "")
+	return c.bareUnit != "" && err == nil && strings.IndexAny(unit, "0123456789") != 0
 }
 
-func noUnit(unit string) (int64, bool) { return 1, unit == "" }
-
-// amount reads a number with any marks that a locale puts in it, and a unit.
-func (im *importer) amount(c cell, unitOf func(string) (int64, bool), example string) (int64, error) {
-	bad := func() (int64, error) {
-		return 0, fmt.Errorf("%s is not understood; write it like %s, or leave it empty for no limit", quote(c.text), example)
+// amount reads a cell's number and unit.
+func amount(c cell) (int64, error) {
+	if n, err := strconv.ParseUint(c.text, 10, 63); err == nil && c.named && c.unit == c.bareUnit && !c.mapped {
+		return int64(n), nil // as an export has it
 	}
+	number, unit, err := plainAmount(c)
+	if err != nil {
+		return 0, err
+	}
+	if unit == "" && c.unit == "" && c.bareUnit != "" && number != "0" {
+		return 0, fmt.Errorf("%s has no unit, nor has its heading; add one, or name it after the field, as in --column HEADING=%s",
+			quote(c.text), unitExample(c.field))
+	}
+	n, err := c.parse(number+unit, c.unit)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%s is not understood: %w", quote(c.text), err)
+	case unit != "" || n == 0 || c.bareUnit == "":
+	case n < leastPlausible && (!c.named || c.mapped && c.field != Used):
+		return 0, fmt.Errorf("%s has no unit, and is too small for %s; add one, or put it in the heading, as in %s",
+			quote(c.text), bareUnitNames[c.bareUnit], unitExample(c.field))
+	case n > mostPlausible && c.unit != c.bareUnit:
+		return 0, fmt.Errorf("%s is too large for the heading's unit, %s; if it is in %s, say so in the heading or with --column",
+			quote(c.text), c.unit, bareUnitNames[c.bareUnit])
+	}
+	return n, nil
+}
+
+var bareUnitNames = map[string]string{"B": "bytes", "bps": "bits a second"}
+
+func unitExample(field Fields) string {
+	return map[Fields]string{Quota: "quota_gb", Used: "used_gb", RateUp: "rate_up_mbit", RateDown: "rate_down_mbit"}[field]
+}
+
+// plainAmount takes a locale's marks and a spreadsheet's exponent out of a number.
+func plainAmount(c cell) (number, unit string, err error) {
 	m := amountForm.FindStringSubmatch(strings.TrimPrefix(c.text, "'"))
 	if m == nil {
-		return bad()
+		return c.text, "", nil // the grammar says what is wrong with it
 	}
 	digits, exponent, unit := m[1], m[2], m[3]
-	if unit == "" {
-		unit = c.unit
-	}
-	factor, ok := unitOf(unit)
-	if !ok {
-		return bad()
-	}
 	// 1,234 of a thing that has no fractions can only be a thousand and more.
 	eitherWay := oneMark.MatchString(digits) && exponent == "" && !c.verbatim
-	if eitherWay && (factor > 1 || strings.HasSuffix(digits, ".000")) {
-		return 0, fmt.Errorf("the mark in %s could part thousands or a fraction; write it without the mark, or with fewer decimals", quote(c.text))
+	if one, _ := c.parse("1"+unit, c.unit); eitherWay && (one > 1 || strings.HasSuffix(digits, ".000")) {
+		return "", "", fmt.Errorf("the mark in %s could part thousands or a fraction; write it without the mark, or with fewer decimals", quote(c.text))
+	}
+	// A spreadsheet saves 107374182400 as 1.07374E+11, or as 1.07E+11. Two digits, as in 1.5E+11, are taken as exact.
+	if exponent != "" && !c.verbatim && len(strings.Trim(letters(digits), "0")) > 2 {
+		return "", "", fmt.Errorf("a spreadsheet has rounded %s; format the column as a number, and save it again from the original", quote(c.text))
 	}
 	n, ok := new(big.Rat).SetString(plainDecimal(digits, eitherWay) + exponent)
-	if !ok || factor == 1 && !n.IsInt() {
-		return bad()
+	if !ok {
+		return c.text, "", nil
 	}
-	if exponent != "" && !c.verbatim {
-		im.warnings.add(c.line, "%s: a spreadsheet may have rounded %s; format the column as a number to keep every digit", c.name, quote(c.text))
-	}
-	whole := new(big.Int).Mul(n.Num(), big.NewInt(factor))
-	if !whole.Quo(whole, n.Denom()).IsInt64() {
-		return 0, fmt.Errorf("%s is too large; leave it empty for no limit", quote(c.text))
-	}
-	return whole.Int64(), nil
+	decimals, _ := n.FloatPrec()
+	return n.FloatString(decimals), unit, nil
 }
 
 // plainDecimal drops the marks between thousands, and makes the decimal mark a point. It returns "" for a jumble.
@@ -103,7 +124,7 @@ func plainDecimal(digits string, thousands bool) string {
 			return ""
 		}
 	}
-	if !digitsOnly.MatchString(fraction) || !digitsOnly.MatchString(whole) && !grouped.MatchString(whole) {
+	if !isDigits(fraction) || !isDigits(whole) && !grouped.MatchString(whole) {
 		return ""
 	}
 	return "0" + letters(whole) + "." + fraction + "0"
@@ -113,28 +134,40 @@ func readLimit(im *importer, c cell) (record.Limit, error) {
 	if isNone(c.text) {
 		return record.Limit{}, nil
 	}
-	unitOf, example := noUnit, "8"
-	if c.field == Quota {
-		unitOf, example = sizeUnit, "50GB"
-	}
-	n, err := im.amount(c, unitOf, example)
+	n, err := amount(c)
 	switch {
-	case err != nil:
-	case n == 0:
+	case err != nil || n > 0:
+	case c.mapped || c.fromAPI && c.field != Quota:
+		err = errors.New("0 is no limit to some programs, and allows nothing here; leave it empty for no limit, or disable the user")
+	default:
 		im.warnings.add(c.line, "%s is 0, which blocks the user; leave it empty for no limit", c.name)
-	case c.field == Quota && n <= 1000:
-		im.warnings.add(c.line, "%s is only %d bytes; for gigabytes write %[2]dGB", c.name, n)
 	}
 	return record.LimitOf(n), err
 }
 
-func readRate(im *importer, c cell) (bytes int64, err error) {
+func readUsed(_ *importer, c cell) (int64, error) {
 	if isNone(c.text) {
 		return 0, nil
 	}
-	bits, err := im.amount(c, rateUnit, "10Mbit")
-	if 0 < bits && bits <= 1000 {
-		im.warnings.add(c.line, "%s is only %d bits a second; for megabits write %[2]dMbit", c.name, bits)
+	return amount(c)
+}
+
+func readLastReset(_ *importer, c cell) (int64, error) {
+	if isNone(c.text) {
+		return 0, nil
 	}
+	second, err := amount(c)
+	if err != nil {
+		return 0, fmt.Errorf("%s is not Unix time in whole seconds; correct it, or leave it empty", quote(c.text))
+	}
+	return second, nil
+}
+
+// readRate rounds up to whole bytes, since 0 is no limit.
+func readRate(_ *importer, c cell) (bytes int64, err error) {
+	if isNone(c.text) {
+		return 0, nil
+	}
+	bits, err := amount(c)
 	return bits/8 + min(bits%8, 1), err
 }
