@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"mmgate/gateway/internal/mtproto"
 )
@@ -21,6 +22,7 @@ const (
 	placePrefix4 place = 0xff02 << 48
 	placePrefix6 place = 0xff03 << 48
 	placeUnknown place = 0xff04 << 48
+	placeOfDay   place = 0xff05 << 48 // no place: see the snapshot's format
 )
 
 func placesOf(addr netip.Addr) (exact, prefix place) {
@@ -47,6 +49,14 @@ const (
 	annexes      = 32 // a carrier's NAT puts hundreds of users behind one prefix
 )
 
+// day counts days since 1970-01-01 UTC.
+type day uint16
+
+// hintDays is how long a hint that is not used is kept, since it holds a customer's address.
+const hintDays = 30
+
+func today() day { return day(time.Now().Unix() / (24 * 60 * 60)) }
+
 type hint struct {
 	place  place
 	secret mtproto.Secret
@@ -57,6 +67,7 @@ type bucket struct {
 	mu    sync.Mutex
 	len   int
 	hints [bucketLen]hint
+	days  [bucketLen]day // when each was last used
 }
 
 // hintTable maps places to the secrets last accepted there. It holds secrets, not positions in
@@ -76,8 +87,8 @@ func (t *hintTable) resized(size int) *hintTable {
 	next := &hintTable{seed: maphash.MakeSeed(), buckets: make([]bucket, n)}
 	clear(next.buckets) // take the page faults now, not on a loop
 	if t != nil {
-		for h := range t.all {
-			next.put(h)
+		for h, used := range t.all {
+			next.putOn(h, used)
 		}
 	}
 	return next
@@ -89,14 +100,17 @@ func (t *hintTable) bucket(p place) *bucket {
 
 func (t *hintTable) remember(from netip.Addr, secret mtproto.Secret) {
 	exact, prefix := placesOf(from)
-	t.put(hint{exact, secret})
-	if old := t.put(hint{prefix, secret}); old.place == prefix && old.secret != secret {
-		t.put(hint{prefix.annex(int(maphash.Comparable(t.seed, old.secret) % annexes)), old.secret})
+	now := today()
+	t.putOn(hint{exact, secret}, now)
+	if old, used := t.putOn(hint{prefix, secret}, now); old.place == prefix && old.secret != secret {
+		t.putOn(hint{prefix.annex(int(maphash.Comparable(t.seed, old.secret) % annexes)), old.secret}, used)
 	}
 }
 
-// put makes h the newest hint of its bucket, and returns the hint that it displaced, if any.
-func (t *hintTable) put(h hint) (displaced hint) {
+func (t *hintTable) put(h hint) { t.putOn(h, today()) }
+
+// putOn makes h the newest hint of its bucket, and returns the hint that it displaced, if any.
+func (t *hintTable) putOn(h hint, used day) (displaced hint, lastUsed day) {
 	b := t.bucket(h.place)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -105,10 +119,31 @@ func (t *hintTable) put(h hint) (displaced hint) {
 		b.len++
 		t.held.Add(1)
 	}
-	displaced = b.hints[at]
+	displaced, lastUsed = b.hints[at], b.days[at]
 	copy(b.hints[1:], b.hints[:at])
-	b.hints[0] = h
-	return displaced
+	copy(b.days[1:], b.days[:at])
+	b.hints[0], b.days[0] = h, used
+	return displaced, lastUsed
+}
+
+// expire drops the hints that have gone unused for hintDays. One that a wrong clock
+// has dated in the future counts from now.
+func (t *hintTable) expire(now day) {
+	for i := range t.buckets {
+		b := &t.buckets[i]
+		b.mu.Lock()
+		kept := 0
+		for j, used := range b.days[:b.len] {
+			if used = min(used, now); now-used < hintDays {
+				b.hints[kept], b.days[kept] = b.hints[j], used
+				kept++
+			}
+		}
+		clear(b.hints[kept:b.len])
+		t.held.Add(int64(kept - b.len))
+		b.len = kept
+		b.mu.Unlock()
+	}
 }
 
 // victim returns the position to give up for h, which is b.len while there is room.
@@ -146,15 +181,15 @@ func (t *hintTable) appendAt(dst []mtproto.Secret, p place) []mtproto.Secret {
 	return dst
 }
 
-// all yields every hint, each bucket's oldest first, so that putting them in order keeps their age.
-func (t *hintTable) all(yield func(hint) bool) {
+// all yields every hint with its day, each bucket's oldest first, so that putting them in order keeps their age.
+func (t *hintTable) all(yield func(hint, day) bool) {
 	for i := range t.buckets {
 		b := &t.buckets[i]
 		b.mu.Lock()
-		hints, n := b.hints, b.len
+		hints, days, n := b.hints, b.days, b.len
 		b.mu.Unlock()
-		for _, h := range slices.Backward(hints[:n]) {
-			if !yield(h) {
+		for j, h := range slices.Backward(hints[:n]) {
+			if !yield(h, days[j]) {
 				return
 			}
 		}

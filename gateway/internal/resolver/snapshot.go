@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
+	"slices"
 
 	"mmgate/gateway/internal/mtproto"
 )
@@ -18,6 +20,9 @@ import (
 //	"mmhints"  version:u8  salt:16  count:u32  count × (place:u64  fingerprint:u64)  crc32:u32
 //
 // A fingerprint is the start of SHA256(salt + secret), so only a holder of the secret can use it.
+//
+// A record whose place is placeOfDay has a day for its fingerprint: the hints that follow were
+// last used then. The first release skips such a record, and writes none; its hints count from today.
 const (
 	snapshotMagic   = "mmhints"
 	snapshotVersion = 1
@@ -38,18 +43,27 @@ func fingerprint(salt []byte, secret mtproto.Secret) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// WriteTo writes a snapshot of the hints, while searches go on. It holds clients' addresses but no secret.
+func appendRecord(b []byte, p place, value uint64) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, uint64(p)), value)
+}
+
+// WriteTo forgets the hints that are too old and writes a snapshot of the rest, while searches go on.
+// It holds clients' addresses but no secret.
 func (r *Resolver) WriteTo(w io.Writer) (int64, error) {
 	hints := r.settings.Load().hints
 	salt := make([]byte, countAt-saltAt)
 	_, _ = rand.Read(salt) // never fails
-	b := make([]byte, headerLen, headerLen+int(hints.held.Load())*recordLen+crc32.Size)
+	b := make([]byte, headerLen, headerLen+int(hints.held.Load()+hintDays)*recordLen+crc32.Size)
 	copy(b, snapshotMagic)
 	b[versionAt] = snapshotVersion
 	copy(b[saltAt:], salt)
-	for h := range hints.all {
-		b = binary.BigEndian.AppendUint64(b, uint64(h.place))
-		b = binary.BigEndian.AppendUint64(b, fingerprint(salt, h.secret))
+	hints.expire(today())
+	byDay := map[day][]byte{}
+	for h, used := range hints.all {
+		byDay[used] = appendRecord(byDay[used], h.place, fingerprint(salt, h.secret))
+	}
+	for _, used := range slices.Sorted(maps.Keys(byDay)) {
+		b = append(appendRecord(b, placeOfDay, uint64(used)), byDay[used]...)
 	}
 	binary.BigEndian.PutUint32(b[countAt:], uint32((len(b)-headerLen)/recordLen))
 	n, err := w.Write(binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b)))
@@ -77,11 +91,16 @@ func (r *Resolver) ReadFrom(src io.Reader) (int64, error) {
 		position[fingerprint(b[saltAt:countAt], live.at(i))] = uint32(i)
 	}
 	hints := r.settings.Load().hints
+	used := today()
 	for ; len(records) > 0; records = records[recordLen:] {
-		if i, ok := position[binary.BigEndian.Uint64(records[8:])]; ok {
-			hints.put(hint{place(binary.BigEndian.Uint64(records)), live.at(int(i))})
+		p, value := place(binary.BigEndian.Uint64(records)), binary.BigEndian.Uint64(records[8:])
+		if p == placeOfDay {
+			used = day(value)
+		} else if i, ok := position[value]; ok {
+			hints.putOn(hint{p, live.at(int(i))}, used)
 		}
 	}
+	hints.expire(today())
 	return int64(len(b)), nil
 }
 
@@ -107,7 +126,7 @@ func readSnapshot(buf *bytes.Buffer, src io.Reader) error {
 	case header[versionAt] != snapshotVersion:
 		return fmt.Errorf("read hints: the snapshot has version %d and this release reads %d; hints are learnt again without it",
 			header[versionAt], snapshotVersion)
-	case count > maxHints:
+	case count > maxHints+hintDays:
 		return errDamagedHints
 	}
 	if err := fill(count*recordLen + crc32.Size); err != nil {
