@@ -27,6 +27,7 @@ func OpenStore(cfg *Config) (handler http.Handler, closeStore func() error, err 
 		return nil, nil, err
 	}
 	server := admin.New(admin.Options{Log: log, Users: directory, Fleet: adminFleetOf(side)})
+	server.Add(server.AdoptRoute())
 	server.Configure(adminSettings(cfg))
 	return server.LocalHandler(), func() error {
 		side.close()

@@ -10,10 +10,10 @@ import (
 )
 
 // Check finds what Load cannot see in the file alone: mistakes in the user files,
-// and settings that this host cannot follow. It opens neither a port nor the
+// and settings that this host cannot follow. It opens no port, and only reads the
 // store. users counts those that the config and its files list.
 func Check(ctx context.Context, cfg *Config) (users int, warnings []string, err error) {
-	listed, warnings, err := userSources(cfg).Read(ctx)
+	users, warnings, err = userSources(cfg).Check(ctx, storePath(cfg))
 	errs := []error{err, checkFleet(cfg)}
 	if _, err := resolver.ChooseKernel(cfg.MTProto.Kernel); err != nil {
 		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))
@@ -21,5 +21,5 @@ func Check(ctx context.Context, cfg *Config) (users int, warnings []string, err 
 	if _, err := readTelegramSettings(cfg, 1); err != nil {
 		errs = append(errs, fmt.Errorf("%s: %w", cfg.Path, err))
 	}
-	return len(listed), slices.Concat(cfg.Warnings, warnings, hiddenFromService(cfg)), errors.Join(errs...)
+	return users, slices.Concat(cfg.Warnings, warnings, hiddenFromService(cfg)), errors.Join(errs...)
 }

@@ -36,8 +36,8 @@ type roster struct {
 func (x *examination) readRoster(ctx context.Context) *roster {
 	r := new(roster)
 	sources := userSources(x.cfg)
-	sources.ReadFile = func(ctx context.Context, path string) (users.File, error) {
-		f, err := pyconfig.Reader{Python: x.cfg.Users.Python}.Read(ctx, path)
+	sources.Parse = func(ctx context.Context, path string, source []byte) (users.File, error) {
+		f, err := pyconfig.Reader{Python: x.cfg.Users.Python}.Parse(ctx, path, source)
 		if err != nil {
 			return users.File{}, err
 		}

@@ -83,8 +83,8 @@ func (g *Gateway) startSuccessor() (*handover.Successor, error) {
 	if err := g.checkSuccessor(ctx); err != nil {
 		return nil, err
 	}
-	if err := g.users.Flush(); err != nil {
-		g.log.Warn("the successor starts without the latest usage", "error", err)
+	if err := g.users.FlushForHandover(); err != nil {
+		return nil, fmt.Errorf("the latest usage cannot be saved, and would end with the old process: %w", err)
 	}
 	successor, err := handover.Start(handover.Plan{
 		Path: g.path, Args: os.Args, Env: successorEnv(), Sockets: g.sockets.all(),

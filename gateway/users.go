@@ -22,8 +22,8 @@ func openUsers(cfg *Config, log *slog.Logger, feed users.SecretFeed, offline boo
 
 // userSources returns the users that the config lists, itself or through files.
 func userSources(cfg *Config) users.Sources {
-	s := users.Sources{Files: cfg.Users.Files, ReadFile: func(ctx context.Context, path string) (users.File, error) {
-		f, err := pyconfig.Reader{Python: cfg.Users.Python}.Read(ctx, path)
+	s := users.Sources{Files: cfg.Users.Files, Load: pyconfig.Load, Parse: func(ctx context.Context, path string, source []byte) (users.File, error) {
+		f, err := pyconfig.Reader{Python: cfg.Users.Python}.Parse(ctx, path, source)
 		if err != nil {
 			return users.File{}, err
 		}

@@ -2,6 +2,7 @@ package users
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"slices"
@@ -25,18 +26,32 @@ func (d *Directory) follow() error {
 
 // write runs fn in a transaction, with memory up to date. fn must leave memory
 // as it is, and the caller applies what was written once write has succeeded.
+// On a full disk fn runs again, in room from the store's reserve.
 func (d *Directory) write(fn func(*store.Tx) error) error {
+	return d.transact(func(fn func(*store.Tx) error) (int64, error) { return d.store.WriteUsingReserve(d.urgency(), fn) }, fn)
+}
+
+// transact is write, through one of the store's ways of writing.
+func (d *Directory) transact(write func(func(*store.Tx) error) (int64, error), fn func(*store.Tx) error) error {
 	var refused error
-	rev, err := d.store.Write(func(tx *store.Tx) error {
+	rev, err := write(func(tx *store.Tx) error {
 		c, err := tx.Changes(d.cursor)
 		if err != nil {
 			return err
 		}
 		d.apply(c)
-		refused = fn(tx)
-		return refused
+		if err := d.recallUnread(); err != nil {
+			return err
+		}
+		if refused = fn(tx); refused != nil {
+			return refused
+		}
+		if len(d.removed.unread) > 0 {
+			return fmt.Errorf("store %s: the earlier usage of user %q cannot be read", d.store.Path(), d.removed.unread[0].name)
+		}
+		return nil
 	})
-	if refused != nil {
+	if refused != nil && errors.Is(err, refused) {
 		return refused
 	}
 	d.reportStore(err)
@@ -89,6 +104,7 @@ func (a *Account) slot(slot string) *store.Totals {
 }
 
 func (a *Account) putTotals(row store.Totals) {
+	a.dir.resets.add(dayOfMicros(row.Since))
 	if old := a.slot(row.Slot); old == nil {
 		a.totals = append(a.totals, row)
 	} else if row.Version >= old.Version {
@@ -96,7 +112,7 @@ func (a *Account) putTotals(row store.Totals) {
 	}
 }
 
-// applyUser puts a record in its layer, and acts on the change if it is the one in force.
+// applyUser puts a record or a tombstone in its layer, and acts on the change.
 func (d *Directory) applyUser(row store.User, now time.Time) *Account {
 	a := d.account(row.Name)
 	if old := a.layers[row.Layer]; old != nil && row.Layer == store.Shared && old.Version > row.Version {
@@ -104,44 +120,28 @@ func (d *Directory) applyUser(row store.User, now time.Time) *Account {
 	}
 	row.Name = a.name
 	a.mu.Lock()
-	defer a.mu.Unlock()
 	a.layers[row.Layer] = &row
-	if row.Deleted && row.Layer != store.Shared {
-		a.layers[row.Layer] = nil
-	}
+	a.mu.Unlock()
 	if a.record(store.Own) != nil {
 		d.unjoined.Store(true)
 	}
 
-	var u *store.User
-	for layer := store.Listed; layer < store.Layers && u == nil; layer++ {
-		u = a.record(layer)
+	old := a.user.Load()
+	hadTwins := old != nil && d.secrets.twins[old.Secret] != nil
+	d.settle(a, now)
+	u := a.user.Load()
+	if hadTwins {
+		d.settleTwins(a, old, now)
 	}
-	if old := a.user.Load(); old != u {
-		d.replace(a, old, u, now)
+	if u == nil {
+		d.removed.vacant = append(d.removed.vacant, a)
+	} else if d.secrets.twins[u.Secret] != nil {
+		d.settleTwins(a, u, now)
 	}
 	if hidden := a.hidden(); hidden != nil && !d.box.loading {
 		d.log.Warn("two users have one name", "user", a.name, "serving", describe(u), "hidden", describe(hidden))
 	}
 	return a
-}
-
-// record returns the layer's record, or nil if it has none.
-func (a *Account) record(layer store.Layer) *store.User {
-	if u := a.layers[layer]; u != nil && !u.Deleted {
-		return u
-	}
-	return nil
-}
-
-// hidden returns a record with another secret that the one in force hides, or nil.
-func (a *Account) hidden() *store.User {
-	for layer := range store.Layers {
-		if u := a.record(layer); u != nil && u.Secret != a.user.Load().Secret {
-			return u
-		}
-	}
-	return nil
 }
 
 func describe(u *store.User) string {

@@ -40,7 +40,7 @@ func (p *plan) add(e Entry) error {
 	row := p.rows[len(p.rows)-1]
 	if e.Used > 0 || !e.Since.IsZero() {
 		p.quotas = append(p.quotas, quotaChange{user: &row, since: e.sinceMicros(p.now), used: e.Used, afresh: true})
-	} else if a := p.dir.byName[e.Name]; a != nil && a.hasUsage() {
+	} else if a := p.dir.known(e.Name); a != nil && a.hasUsage() {
 		p.resetQuota(&row)
 	}
 	return nil
@@ -125,7 +125,7 @@ func (p *plan) remove(name string) error {
 	if err := changeable(old); err != nil {
 		return err
 	}
-	p.rows = append(p.rows, p.stamp(tombstone(name, old.Layer)))
+	p.rows = append(p.rows, p.dir.byName[name].tombstone(old, p.now))
 	return nil
 }
 

@@ -23,7 +23,7 @@ func (d *Directory) Foreign(name, slot string) bool {
 // Clash is a name or a secret that two different users have.
 type Clash struct {
 	Name   string
-	Detail string // what is served, and the cure
+	Detail string // what is served, and the fix
 }
 
 // Clashes lists the clashes, by name.
@@ -47,6 +47,10 @@ func (a *Account) clash() string {
 	if hidden := a.hidden(); hidden != nil {
 		return fmt.Sprintf("%s and %s give this name different secrets, and this box serves the first; "+
 			"remove one of them, and add it again under another name with its secret", describe(u), describe(hidden))
+	}
+	if top := a.top(); top.Layer == store.Listed && a.merged() != top && a.stored() != nil {
+		return fmt.Sprintf("%s and %s both have this user, and the stricter of each limit applies; "+
+			"delete the user from the file, or run mmgate user adopt", describe(top), describe(a.stored()))
 	}
 	if billed := a.dir.secrets.find(u.Secret); billed != a {
 		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.name, describe(billed.user.Load()))

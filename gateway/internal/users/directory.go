@@ -72,14 +72,17 @@ type Directory struct {
 	changing sync.Mutex // one change at a time
 	fleet    Fleet      // guarded by changing
 
-	mu      sync.Mutex // guards the store's place in time, and all below
-	cursor  int64
-	box     box
-	unsaved backlog
-	untidy  bool // see litter
+	mu               sync.Mutex // guards the store's place in time, and all below
+	cursor           int64
+	box              box
+	unsaved          backlog
+	removed          removedNames
+	started, leaving bool // see urgency
+	untidy           bool // see litter
 
 	workers atomic.Pointer[[]worker]
 
+	resets resetDays
 	files  watcher
 	health health
 
@@ -112,14 +115,19 @@ func Open(opts Options) (*Directory, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	d.stop = stop
 	if !d.offline {
+		d.tendReserve()
 		d.done.Go(func() { d.keepStore(ctx) })
 		d.done.Go(func() { d.keepTime(ctx) })
+		d.done.Go(func() { d.keepNetworks(ctx) })
 		d.done.Go(func() { d.watch(ctx) })
 	}
 	return d, nil
 }
 
 func (d *Directory) load(opts Options) error {
+	if err := d.resets.load(d.store); err != nil {
+		return err
+	}
 	d.box.loading = true
 	loadStore := sync.OnceValue(d.follow)
 	var meanwhile sync.WaitGroup
@@ -151,13 +159,14 @@ func (d *Directory) Start() {
 	defer d.mu.Unlock()
 	d.box.self.Serving = true
 	d.tendBox()
+	d.started = true
 }
 
 // Close flushes usage and closes the store. Release every lease first.
 func (d *Directory) Close() error {
 	d.stop()
 	d.done.Wait()
-	err := d.Flush()
+	err := d.FlushForHandover()
 	return errors.Join(err, d.store.Close())
 }
 
@@ -178,23 +187,11 @@ func (d *Directory) Len() int { return int(d.count.Load()) }
 // Store returns the store, for reports and backups.
 func (d *Directory) Store() *store.Store { return d.store }
 
-// lookup also finds names that have usage but no record any more.
+// lookup may also find a name that has no user any more.
 func (d *Directory) lookup(name string) *Account {
 	d.names.RLock()
 	defer d.names.RUnlock()
 	return d.byName[name]
-}
-
-// account returns the name's account, making one if need be. The caller holds mu.
-func (d *Directory) account(name string) *Account {
-	a := d.byName[name]
-	if a == nil {
-		a = &Account{dir: d, name: name}
-		d.names.Lock()
-		d.byName[name] = a
-		d.names.Unlock()
-	}
-	return a
 }
 
 // accounts returns every account, in no order.

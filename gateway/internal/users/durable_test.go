@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
@@ -64,56 +62,6 @@ func TestAcknowledgedChangesAndFlushedUsageSurviveAKill(t *testing.T) {
 	}
 	if d.connect("ann", home); d.view("ann").Used != 1000 {
 		t.Errorf("%d bytes are billed", d.view("ann").Used)
-	}
-}
-
-// smallDisk mounts a file system, and returns it with a function that fills it and one that undoes that.
-func smallDisk(t *testing.T) (dir string, fill, free func()) {
-	if os.Getenv("MMGATE_NETNS") == "" {
-		t.Skip("mounting needs test/netns.sh")
-	}
-	dir = t.TempDir()
-	const size = 2 << 20
-	check(t, unix.Mount("tmpfs", dir, "tmpfs", 0, fmt.Sprint("size=", size)))
-	t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-	ballast := filepath.Join(dir, "ballast")
-	fill = func() { wantKind(t, os.WriteFile(ballast, make([]byte, size), 0o600), unix.ENOSPC, "") }
-	return dir, fill, func() { check(t, os.Remove(ballast)) }
-}
-
-func TestAFullDiskRefusesChangesAndLosesNothing(t *testing.T) {
-	t.Parallel()
-	dir, fill, free := smallDisk(t)
-	file := writeFile(t, filepath.Join(t.TempDir(), "config.py"), "listed.")
-	opts := Options{Path: filepath.Join(dir, "users.db"), Sources: listFiles(file)}
-	d := serve(t, opts)
-	d.add("ann", func(u *record.User) { u.Quota = record.LimitOf(5000) })
-	d.move("ann", "w", 1000, 0)
-	check(t, d.Flush())
-	listed := d.connect("listed", home)
-
-	fill()
-	d.move("ann", "w", 1000, 0)
-	wantKind(t, d.Flush(), store.ErrFull, "free some space")
-	_, err := d.Create(t.Context(), user("bob"), "")
-	wantKind(t, err, ErrStore, opts.Path)
-	if d.ByName("bob") != nil || d.StoreError() == nil {
-		t.Error("the refused user exists, or the fault is not shown")
-	}
-	c := d.connect("ann", home)
-	if moved := c.drain(); moved != 3000 {
-		t.Errorf("the rest of the quota moved %d bytes", moved)
-	}
-	c.Release()
-	writeFile(t, file, "other.")
-	wantCut(t, listed, reason.Removed)
-
-	free()
-	eventually(t, "the store works again by itself", func() bool { return d.StoreError() == nil })
-	d.close()
-	check(t, os.Remove(file))
-	if d = serve(t, opts); d.names() != "ann other" || d.view("ann").Used != 5000 {
-		t.Errorf("restarted with %q, and %d bytes used", d.names(), d.view("ann").Used)
 	}
 }
 

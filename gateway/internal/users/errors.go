@@ -37,9 +37,9 @@ func (e *Error) Unwrap() []error { return []error{e.Kind, e.cause} }
 
 // health holds the faults that last. Each is logged when it starts and when it ends.
 type health struct {
-	mu    sync.Mutex
-	store error
-	files map[string]error
+	mu                   sync.Mutex
+	store, full, reserve error
+	files                map[string]error
 }
 
 // StoreError returns why the store is failing, or nil while it works.

@@ -93,7 +93,7 @@ func (d *Directory) sharedVersions(rows []store.User) []int64 {
 	defer d.mu.Unlock()
 	versions := make([]int64, len(rows))
 	for i := range rows {
-		if a := d.byName[rows[i].Name]; a != nil && a.layers[store.Shared] != nil {
+		if a := d.known(rows[i].Name); a != nil && a.layers[store.Shared] != nil {
 			versions[i] = a.layers[store.Shared].Version
 		}
 	}
@@ -140,7 +140,7 @@ func (d *Directory) Join(ctx context.Context) error {
 
 func (p *plan) join(a *Account) {
 	own, shared := a.record(store.Own), a.record(store.Shared)
-	if own == nil || a.user.Load() != own || shared != nil && shared.Secret != own.Secret || p.dir.secrets.twins[own.Secret] != nil {
+	if own == nil || a.top() != own || shared != nil && shared.Secret != own.Secret || p.dir.secrets.twins[own.Secret] != nil {
 		return
 	}
 	if shared == nil {
@@ -148,7 +148,7 @@ func (p *plan) join(a *Account) {
 	} else if shared.User != own.User {
 		p.dir.log.Warn("the fleet has this user with other settings, and the fleet's now apply", "user", a.name)
 	}
-	p.rows = append(p.rows, p.stamp(tombstone(a.name, store.Own)))
+	p.rows = append(p.rows, a.tombstone(own, p.now))
 	p.joined = append(p.joined, a)
 }
 

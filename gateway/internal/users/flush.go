@@ -37,6 +37,7 @@ func (d *Directory) keepStore(ctx context.Context) {
 		if time.Since(flushed) >= flushEvery {
 			flushed = time.Now()
 			_ = d.flushUsage()
+			d.tendReserve()
 		} else if d.StoreError() == nil {
 			d.flushUrgent()
 		}
@@ -64,6 +65,10 @@ func (d *Directory) poll() {
 		d.reportStore(err)
 	}
 	d.tendBox()
+	d.forgetRemoved()
+	if d.StoreError() == nil {
+		_ = d.saveResetDays() // reported, and tried again once the store works
+	}
 	if d.StoreError() == nil && d.owesListed() {
 		_ = d.saveListed() // reported, and tried again once the store works
 	} else if d.untidy {
@@ -84,14 +89,16 @@ func (d *Directory) litter(users int) {
 func (d *Directory) keepTime(ctx context.Context) {
 	ticker := time.NewTicker(2 * tick)
 	defer ticker.Stop()
+	var swept store.Day
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		if now := d.now(); now.Unix() >= d.nextSweep.Load() {
-			d.nextSweep.Store((store.DayOf(now) + 1).Start().Unix())
+		if now := d.now(); now.Unix() >= d.nextSweep.Load() || store.DayOf(now) != swept {
+			swept = store.DayOf(now)
+			d.nextSweep.Store((swept + 1).Start().Unix())
 			d.online.each(func(a *Account) { a.enforce(now) })
 		}
 	}
@@ -170,6 +177,7 @@ func (d *Directory) flush(batch []*live, which int) error {
 		now := d.now()
 		for i, lv := range batch {
 			e := &entries[i]
+			*e = entry{}
 			e.collect(lv, which, tx.Origin(), now)
 			if e.totals != nil {
 				tx.PutTotals(e.totals)
@@ -210,9 +218,9 @@ func (e *entry) collect(lv *live, which int, origin string, now time.Time) {
 	}
 	e.live, e.upTo = lv, lv.saved+total.Bytes()
 	if len(e.bills) > 0 {
-		e.totals = a.nextTotals(origin, lv.since)
+		e.totals = a.nextTotals(origin, lv.since, now)
 		e.totals.Traffic = e.totals.Plus(total)
-		if e.totals.Since == lv.since {
+		if a.lastReset(e.totals, now) == lv.since {
 			e.totals.Used += max(e.upTo-lv.counted(), 0)
 		}
 	}
@@ -223,7 +231,7 @@ func (e *entry) collect(lv *live, which int, origin string, now time.Time) {
 
 // nextTotals returns the next version of this store's own row for the account,
 // with the quota started afresh at since if that is later than it was.
-func (a *Account) nextTotals(origin string, since int64) *store.Totals {
+func (a *Account) nextTotals(origin string, since int64, now time.Time) *store.Totals {
 	row := store.Totals{Name: a.name, Slot: origin, Mine: true}
 	if i := slices.IndexFunc(a.totals, func(t store.Totals) bool {
 		return strings.HasPrefix(t.Slot, origin) && a.owns(t.Tag, t.Mine)
@@ -238,7 +246,7 @@ func (a *Account) nextTotals(origin string, since int64) *store.Totals {
 	} else if a.layers[store.Shared] != nil {
 		row.Tag |= sharedBit
 	}
-	if since > row.Since {
+	if since > a.lastReset(&row, now) {
 		row.Since, row.Used = since, 0
 	}
 	return &row

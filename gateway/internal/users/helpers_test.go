@@ -197,11 +197,7 @@ func (c *clock) now() time.Time { return *c.Load() }
 
 // listFiles reads files that hold names, each with an optional "=seed" for its secret, and end in a full stop.
 func listFiles(paths ...string) Sources {
-	return Sources{Files: paths, ReadFile: func(_ context.Context, path string) (f File, _ error) {
-		b, err := os.ReadFile(path)
-		if err != nil {
-			return f, err
-		}
+	return Sources{Files: paths, Load: os.ReadFile, Parse: func(_ context.Context, path string, b []byte) (f File, _ error) {
 		text, whole := strings.CutSuffix(string(b), ".")
 		if !whole {
 			return f, fmt.Errorf("%s:1: cut short", path)

@@ -3,6 +3,7 @@ package users
 import (
 	"cmp"
 	"hash/maphash"
+	"maps"
 	"slices"
 	"sync"
 
@@ -70,7 +71,7 @@ func (x *index) holders(secret mtproto.Secret) []*Account {
 func (x *index) add(secret mtproto.Secret, a *Account) {
 	holders := append(x.holders(secret), a)
 	slices.SortFunc(holders, func(a, b *Account) int {
-		return cmp.Or(cmp.Compare(a.user.Load().Layer, b.user.Load().Layer), cmp.Compare(a.name, b.name))
+		return cmp.Or(cmp.Compare(a.billingRank(), b.billingRank()), cmp.Compare(a.name, b.name))
 	})
 	x.set(secret, holders)
 }
@@ -101,6 +102,17 @@ func (x *index) set(secret mtproto.Secret, holders []*Account) {
 		s.accounts = map[mtproto.Secret]*Account{}
 	}
 	s.accounts[secret] = holders[0]
+}
+
+// shrink gives back the room of the secrets that have gone.
+func (x *index) shrink() {
+	for i := range x.shards {
+		s := &x.shards[i]
+		smaller := maps.Collect(maps.All(s.accounts))
+		s.mu.Lock()
+		s.accounts = smaller
+		s.mu.Unlock()
+	}
 }
 
 func (x *index) attach(feed SecretFeed) {

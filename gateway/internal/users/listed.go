@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -20,6 +21,15 @@ const listedBatch = 5000
 type backlog struct {
 	accounts []*Account
 	sorted   bool
+
+	newcomers map[*Account]bool // new customers with an old name, whose quota starts afresh as they are saved
+}
+
+func (b *backlog) addNewcomer(a *Account) {
+	if b.newcomers == nil {
+		b.newcomers = map[*Account]bool{}
+	}
+	b.newcomers[a] = true
 }
 
 func (b *backlog) add(a *Account) {
@@ -40,9 +50,10 @@ func (b *backlog) next() []*Account {
 func (b *backlog) done(batch []*Account) {
 	for _, a := range batch {
 		a.unsaved = false
+		delete(b.newcomers, a)
 	}
 	if b.accounts = b.accounts[len(batch):]; len(b.accounts) == 0 {
-		b.accounts = nil
+		*b = backlog{}
 	}
 }
 
@@ -52,9 +63,13 @@ func (d *Directory) list(row store.User, now time.Time) {
 
 // applyListed takes a Listed row from the store, if this process goes by the store's word.
 func (d *Directory) applyListed(row store.User, now time.Time) {
-	if d.box.loading || d.box.following {
+	a := d.account(row.Name)
+	switch ours := a.listedRow(); {
+	case d.box.loading || d.box.following, row == adoptedRow(ours.User):
 		d.applyUser(row, now)
-	} else if a := d.account(row.Name); a.listedRow() != row {
+	case row == ours: // whoever wrote it has seen to the quota
+		delete(d.unsaved.newcomers, a)
+	case !row.Deleted || !ours.Deleted || row.Restored != ours.Restored:
 		d.unsaved.add(a)
 	}
 }
@@ -63,7 +78,7 @@ func (a *Account) listedRow() store.User {
 	if u := a.layers[store.Listed]; u != nil {
 		return *u
 	}
-	return tombstone(a.name, store.Listed)
+	return store.User{User: record.User{Name: a.name}, Layer: store.Listed, Deleted: true}
 }
 
 // owesListed reports whether there is something to save, and this process's word counts.
@@ -76,17 +91,24 @@ func (d *Directory) owesListed() bool {
 func (d *Directory) saveListed() error {
 	var batch []*Account
 	var yielded []store.User
+	var resets []store.Totals
 	var last bool
+	now := d.now()
 	err := d.write(func(tx *store.Tx) error {
 		if !d.owesListed() { // a newer process may just have come to light
 			return nil
 		}
-		batch = d.unsaved.next()
+		batch, yielded, resets = d.unsaved.next(), nil, nil
 		for _, a := range batch {
 			row := a.listedRow()
 			tx.PutUser(&row)
+			if d.unsaved.newcomers[a] {
+				reset := quotaChange{user: &row, since: now.UnixMicro(), afresh: true}.row(a, tx.Origin(), now)
+				tx.PutTotals(reset)
+				resets = append(resets, *reset)
+			}
 			if own := a.record(store.Own); own != nil && own.Restored && !row.Deleted && own.Secret == row.Secret {
-				yielded = append(yielded, tombstone(a.name, store.Own))
+				yielded = append(yielded, a.tombstone(own, now))
 				tx.PutUser(&yielded[len(yielded)-1])
 			}
 		}
@@ -101,8 +123,12 @@ func (d *Directory) saveListed() error {
 		return err
 	}
 	for _, row := range yielded {
-		d.applyUser(row, d.now())
+		d.applyUser(row, now)
 	}
+	for _, row := range resets {
+		d.applyTotals(row, now)
+	}
+	d.secrets.publish()
 	d.unsaved.done(batch)
 	d.files.goodUnsaved = d.files.goodUnsaved && !last
 	return nil

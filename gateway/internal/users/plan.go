@@ -27,9 +27,10 @@ type plan struct {
 	counts  Imported // what a change of many users did, which a receipt keeps
 }
 
+// current returns the record that a change to the name applies to, or nil.
 func (p *plan) current(name string) *store.User {
 	if a := p.dir.byName[name]; a != nil {
-		return a.user.Load()
+		return a.top()
 	}
 	return nil
 }
@@ -47,13 +48,9 @@ func notFound(name string) error {
 
 func changeable(u *store.User) error {
 	if u.Layer == store.Listed {
-		return refuse(ErrFileOwned, "user %q comes from %s; make the change in that file", u.Name, u.Source)
+		return refuse(ErrFileOwned, "user %q comes from %s; make the change in that file, or move its users into the store with mmgate user adopt", u.Name, u.Source)
 	}
 	return nil
-}
-
-func tombstone(name string, layer store.Layer) store.User {
-	return store.User{User: record.User{Name: name}, Layer: layer, Deleted: true}
 }
 
 // put checks u and adds it to the plan, in place of old if that is not nil.
@@ -84,7 +81,7 @@ func (p *plan) put(u record.User, old *store.User) error {
 // stamp gives a row a version above the one that it replaces, whatever the clocks say.
 func (p *plan) stamp(row store.User) store.User {
 	row.Version = p.now.UnixMicro()
-	if a := p.dir.byName[row.Name]; a != nil && a.layers[row.Layer] != nil {
+	if a := p.dir.known(row.Name); a != nil && a.layers[row.Layer] != nil {
 		row.Version = max(row.Version, a.layers[row.Layer].Version+1)
 	}
 	return row
@@ -95,6 +92,9 @@ func (p *plan) stamp(row store.User) store.User {
 func (d *Directory) change(ctx context.Context, ifMatch string, fill func(*plan) error) (Imported, error) {
 	d.changing.Lock()
 	defer d.changing.Unlock()
+	if d.store.Full() != nil {
+		d.tendReserve() // the operator may just have freed some space
+	}
 	var p *plan
 	draft := func() (*plan, error) {
 		p = &plan{dir: d, now: d.now(), layer: store.Own, secrets: map[mtproto.Secret]string{}, receipt: receiptOf(ctx)}
@@ -136,6 +136,9 @@ func (p *plan) draft(ctx context.Context, ifMatch string, fill func(*plan) error
 	if p.dryRun {
 		return errNothingToWrite
 	}
+	if err := p.dir.store.Full(); err != nil {
+		return &Error{Kind: ErrStore, cause: err}
+	}
 	p.signRows()
 	return nil
 }
@@ -146,7 +149,7 @@ func (d *Directory) carryOut(draft func() (*plan, error)) error {
 	defer d.mu.Unlock()
 	var p *plan
 	var totals []store.Totals
-	err := d.write(func(tx *store.Tx) (err error) {
+	err := d.transact(d.store.Write, func(tx *store.Tx) (err error) {
 		if p, err = draft(); err != nil {
 			return err
 		}
@@ -178,7 +181,7 @@ func (d *Directory) carryOut(draft func() (*plan, error)) error {
 
 // superseded reports whether a later version of the fleet's row has arrived already.
 func (d *Directory) superseded(row *store.User) bool {
-	a := d.byName[row.Name]
+	a := d.known(row.Name)
 	return a != nil && row.Layer == store.Shared && a.layers[row.Layer] != nil && a.layers[row.Layer].Version > row.Version
 }
 

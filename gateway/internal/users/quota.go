@@ -64,7 +64,7 @@ type sum struct {
 
 func (a *Account) sum(now time.Time) (s sum) {
 	if u := a.user.Load(); u != nil {
-		s.since = u.Period.Start(now) * int64(time.Second/time.Microsecond)
+		s.since = periodStart(u, now)
 	}
 	for i := range a.totals {
 		row := &a.totals[i]
@@ -72,10 +72,11 @@ func (a *Account) sum(now time.Time) (s sum) {
 			continue
 		}
 		s.Traffic = s.Plus(row.Traffic)
-		if row.Since > s.since {
-			s.since, s.used = row.Since, 0
+		since := a.lastReset(row, now)
+		if since > s.since {
+			s.since, s.used = since, 0
 		}
-		if row.Since == s.since {
+		if since == s.since {
 			s.used += row.Used
 		}
 	}

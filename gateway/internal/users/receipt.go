@@ -92,7 +92,7 @@ const (
 
 // rowReceipts returns those in the fleet's record of the name, which may be a tombstone.
 func (p *plan) rowReceipts(name string) (receipts []rowReceipt) {
-	if a := p.dir.byName[name]; a != nil && a.layers[store.Shared] != nil {
+	if a := p.dir.known(name); a != nil && a.layers[store.Shared] != nil {
 		a.layers[store.Shared].Field(receiptsField, &receipts)
 	}
 	return receipts

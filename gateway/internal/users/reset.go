@@ -45,26 +45,26 @@ func (q quotaChange) row(a *Account, origin string, now time.Time) *store.Totals
 	later := since/microsPerSecond - last/microsPerSecond
 	switch {
 	case q.afresh:
-		since = a.nextReset(since)
+		since = a.nextReset(since, now)
 	case later > 0:
 	case later < 0 && q.since != 0, add <= a.used(now):
 		return nil
 	default:
 		since, add = last, add-a.used(now)
 	}
-	row := a.nextTotals(origin, since)
+	row := a.nextTotals(origin, since, now)
 	row.Used += add
 	row.Tag = tagOf(q.user)
 	return row
 }
 
 // nextReset returns the first moment from since on that is later than every reset so far.
-func (a *Account) nextReset(since int64) int64 {
+func (a *Account) nextReset(since int64, now time.Time) int64 {
 	if a.live != nil {
 		since = max(since, a.live.since+1)
 	}
 	for i := range a.totals {
-		since = max(since, a.totals[i].Since+1)
+		since = max(since, a.lastReset(&a.totals[i], now)+1)
 	}
 	return since
 }

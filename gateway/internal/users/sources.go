@@ -1,15 +1,18 @@
 package users
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
+	"mmgate/gateway/internal/users/wholefile"
 )
 
 const (
@@ -19,15 +22,17 @@ const (
 	maxWarnings = 50 // from one reading
 )
 
-// Sources are the users that the operator lists in files. The first to list a name wins.
+// Sources are the users that the operator lists in files. The first to list a name
+// gives its secret, and every entry with that name or secret gives its limits.
 type Sources struct {
 	Inline []record.User // the config's own, with its path as their Source
 	Files  []string      // config.py files
 
-	ReadFile func(ctx context.Context, path string) (File, error)
+	Load  func(path string) ([]byte, error)
+	Parse func(ctx context.Context, path string, content []byte) (File, error)
 }
 
-// File is the content of one config.py. Its warnings, like ReadFile's errors, name the file.
+// File is the content of one config.py. Its warnings, like the errors of Load and Parse, name the file.
 type File struct {
 	Users    []record.User // in order
 	Warnings []string
@@ -40,21 +45,47 @@ type File struct {
 // reading is the content of the sources at one time.
 type reading struct {
 	sources  *Sources
-	stamps   []stamp
+	stamps   []wholefile.Stamp
+	sizes    []int64
 	users    []*record.User
-	byName   map[string]*record.User
-	bySecret map[mtproto.Secret]*record.User
+	byName   map[string]int // positions in users, as is bySecret
+	bySecret map[mtproto.Secret]int
+	narrowed map[string]bool // the names whose limits a hidden entry has made stricter
 	errs     map[string]error
 	warnings []string
 	workers  []worker
 }
 
+// loaded is one file's bytes, or why there are none.
+type loaded struct {
+	stamp   wholefile.Stamp // from before they were read
+	content []byte
+	err     error
+}
+
 // read reads every source. In place of a file at fault it takes lastGood's users for it.
 func read(ctx context.Context, s Sources, lastGood func(path string) []record.User) *reading {
-	r := &reading{sources: &s, stamps: stampAll(s.Files), errs: map[string]error{}}
+	all := make([]loaded, len(s.Files))
+	for i, path := range s.Files {
+		f := &all[i]
+		f.stamp = wholefile.StampOf(path)
+		f.content, f.err = s.Load(path)
+		if wholefile.StampOf(path) != f.stamp || f.err == nil && len(f.content) == 0 { // a bot may be rewriting it
+			f.content, f.err = wholefile.Read(ctx, path, 0, s.Load)
+		}
+	}
+	return parse(ctx, &s, all, lastGood)
+}
+
+func parse(ctx context.Context, s *Sources, all []loaded, lastGood func(path string) []record.User) *reading {
+	r := &reading{sources: s, errs: map[string]error{}, narrowed: map[string]bool{}}
 	files, most := []File{{Users: s.Inline}}, len(s.Inline)
-	for _, path := range s.Files {
-		f, err := s.ReadFile(ctx, path)
+	for i, path := range s.Files {
+		r.stamps, r.sizes = append(r.stamps, all[i].stamp), append(r.sizes, int64(len(all[i].content)))
+		f, err := File{}, all[i].err
+		if err == nil {
+			f, err = s.Parse(ctx, path, all[i].content)
+		}
 		if err != nil {
 			r.errs[path], f.Users = err, lastGood(path)
 		} else if len(f.Users) > 0 {
@@ -65,7 +96,7 @@ func read(ctx context.Context, s Sources, lastGood func(path string) []record.Us
 		}
 		files, most = append(files, f), max(most, len(f.Users))
 	}
-	r.byName, r.bySecret = make(map[string]*record.User, most), make(map[mtproto.Secret]*record.User, most)
+	r.byName, r.bySecret = make(map[string]int, most), make(map[mtproto.Secret]int, most)
 	for _, f := range files {
 		r.warnings = append(r.warnings, f.Warnings...)
 		r.add(f.Users)
@@ -79,19 +110,31 @@ func read(ctx context.Context, s Sources, lastGood func(path string) []record.Us
 func (r *reading) add(users []record.User) {
 	for i := range users {
 		u := &users[i]
+		holder, taken := r.bySecret[u.Secret]
 		if first, ok := r.byName[u.Name]; ok {
 			same := *u
-			if same.Source = first.Source; same != *first {
-				r.warnf("%s: user %q has another secret or other limits in %s, which wins", u.Source, u.Name, first.Source)
+			if same.Source = r.users[first].Source; same != *r.users[first] {
+				r.warnf("%s: user %q has another secret or other limits in %s, whose secret is served, with the stricter of each limit", u.Source, u.Name, same.Source)
+				r.narrow(first, u)
 			}
-		} else if holder, ok := r.bySecret[u.Secret]; ok {
-			r.warnf("%s: user %q has the secret of user %q, who is billed for both", u.Source, u.Name, holder.Name)
+		} else if taken {
+			r.warnf("%s: user %q has the secret of user %q, who is billed for both, with the stricter of each limit", u.Source, u.Name, r.users[holder].Name)
 		} else if err := u.Validate(); err != nil {
 			r.warnf("%s: user %q is left out: %v", u.Source, u.Name, err)
 		} else {
-			r.byName[u.Name], r.bySecret[u.Secret] = u, u
+			r.byName[u.Name], r.bySecret[u.Secret] = len(r.users), len(r.users)
 			r.users = append(r.users, u)
 		}
+		if taken {
+			r.narrow(holder, u)
+		}
+	}
+}
+
+// narrow holds the user at a position to the limits of an entry that they hide.
+func (r *reading) narrow(at int, hidden *record.User) {
+	if strict := r.users[at].Narrow(hidden); strict != *r.users[at] {
+		r.users[at], r.narrowed[strict.Name] = new(strict), true
 	}
 }
 
@@ -109,24 +152,29 @@ func (r *reading) err() error {
 
 // Read returns the users that the sources list now, for checks that must not touch the store.
 func (s Sources) Read(ctx context.Context) (users []record.User, warnings []string, err error) {
-	r := read(ctx, s, func(string) []record.User { return nil })
+	r := read(ctx, s, noUsers)
 	for _, u := range r.users {
 		users = append(users, *u)
 	}
 	return users, r.warnings, r.err()
 }
 
+func noUsers(string) []record.User { return nil }
+
 // lastGood returns the users that the file last gave.
 func (d *Directory) lastGood(path string) (users []record.User) {
 	for _, a := range d.accounts() {
-		if u := a.user.Load(); u != nil && u.Layer == store.Listed && u.Source == path {
+		a.mu.Lock()
+		if u := cmp.Or(a.record(store.Listed), a.adopted()); u != nil && u.Source == path {
 			users = append(users, u.User)
 		}
+		a.mu.Unlock()
 	}
 	return users
 }
 
-// openSources fails only for a file that has never been good, since then there is nothing to serve in its place.
+// openSources fails for a file that has never been good, since then there is nothing to serve
+// in its place, and for a source that is lost. A command goes on with that one, so that it can adopt its users.
 func (d *Directory) openSources(r *reading) error {
 	note, err := d.store.Note(goodFilesNote)
 	if err != nil {
@@ -138,7 +186,12 @@ func (d *Directory) openSources(r *reading) error {
 			return err
 		}
 	}
-	d.adopt(r)
+	if !d.offline {
+		if err := d.refuseLoss(r); err != nil {
+			return err
+		}
+	}
+	d.applyReading(r)
 	return nil
 }
 
@@ -148,23 +201,26 @@ func (d *Directory) Prepare(s Sources) (commit func(), err error) {
 	if err := r.err(); err != nil {
 		return nil, err
 	}
+	if err := d.refuseLoss(r); err != nil {
+		return nil, err
+	}
 	return func() {
 		d.files.mu.Lock()
 		defer d.files.mu.Unlock()
-		d.adopt(r)
+		d.applyReading(r)
 	}, nil
 }
 
-// adopt makes the reading the Listed layer. The store is told later, so that a
+// applyReading makes the reading the Listed layer. The store is told later, so that a
 // full disk cannot hold up a revocation. The caller holds files.mu.
-func (d *Directory) adopt(r *reading) {
+func (d *Directory) applyReading(r *reading) {
 	w := &d.files
 	for _, warning := range r.warnings {
 		if !d.offline && !slices.Contains(w.warned, warning) {
 			d.log.Warn(warning)
 		}
 	}
-	w.sources, w.stamps, w.warned = r.sources, r.stamps, r.warnings
+	w.sources, w.stamps, w.sizes, w.warned = r.sources, r.stamps, r.sizes, r.warnings
 	d.reportFiles(r.errs)
 	d.noteWorkers(r)
 
@@ -173,20 +229,71 @@ func (d *Directory) adopt(r *reading) {
 	if d.box.following {
 		return
 	}
-	if !slices.Equal(w.good, r.sources.Files) {
+	var lost map[string]int
+	if d.offline {
+		lost = r.lostSources(w.good, d.listedOnly)
+	}
+	if len(lost) == 0 && !slices.Equal(w.good, r.sources.Files) {
 		w.good, w.goodUnsaved = r.sources.Files, true
 	}
 	now := d.now()
-	for name, a := range d.byName {
-		if _, listed := r.byName[name]; !listed && a.layers[store.Listed] != nil {
-			d.list(tombstone(name, store.Listed), now)
-		}
-	}
+	d.unlistMissing(r, lost, now)
+	w.edits = nil
 	for _, u := range r.users {
-		if a := d.account(u.Name); a.layers[store.Listed] == nil || a.layers[store.Listed].User != *u {
-			d.list(store.User{User: *u}, now)
-		}
+		d.listEntry(r, u, now)
 	}
 	d.secrets.publish()
 	d.litter(len(r.users))
+	for err := d.StoreError(); err == nil && len(d.unsaved.newcomers) > 0 && d.owesListed(); {
+		err = d.saveListed() // reported, and tried again once the store works
+	}
+}
+
+// unlistMissing removes the listed users that the reading lacks, but for those of the sources in keep.
+func (d *Directory) unlistMissing(r *reading, keep map[string]int, now time.Time) {
+	kept := 0
+	for name, a := range d.byName {
+		u := cmp.Or(a.record(store.Listed), a.adopted())
+		if _, listed := r.byName[name]; listed || u == nil || keep[u.Source] > 0 {
+			continue
+		}
+		if u.Deleted && a.stored() != nil && slices.Contains(r.sources.Files, u.Source) {
+			kept++
+		}
+		d.list(a.tombstone(u, now), now)
+	}
+	if kept > 0 {
+		d.log.Warn("adopted users have left their file, and the store goes on serving them; remove them with mmgate user rm", "users", kept)
+	}
+}
+
+// narrowedExtra marks a Listed row whose limits come from several entries.
+const narrowedExtra = `{"narrowed":true}`
+
+// listEntry puts one of the reading's users in the Listed layer.
+func (d *Directory) listEntry(r *reading, u *record.User, now time.Time) {
+	a, row := d.account(u.Name), store.User{User: *u}
+	old := a.record(store.Listed)
+	if r.narrowed[u.Name] {
+		row.Extra = narrowedExtra
+	}
+	if old != nil && old.Extra == narrowedExtra && len(r.errs) > 0 { // the file at fault may be the one with the limits
+		row.User, row.Extra = u.Narrow(&old.User), narrowedExtra
+	}
+	if was := a.adopted(); was != nil && (a.stored() != nil || was.Secret == u.Secret) {
+		if len(r.errs) > 0 {
+			row.User = u.Narrow(&was.User)
+		}
+		if was.User != row.User {
+			d.files.edits = append(d.files.edits, row.User)
+		}
+		return
+	}
+	if old != nil && *old == row {
+		return
+	}
+	if a.top() == nil && a.hasUsage() && !a.lastHad(&row) {
+		d.unsaved.addNewcomer(a)
+	}
+	d.list(row, now)
 }

@@ -105,7 +105,7 @@ func TestWhichSourceWins(t *testing.T) {
 	if clashes := d.Clashes(); len(clashes) != 2 || clashes[0].Name != "cat" || clashes[1].Name != "dan" || d.view("bob").Source != one {
 		t.Errorf("clashes: %v", clashes)
 	}
-	reload(Sources{})
+	reload(listFiles(writeFile(t, one, "."), writeFile(t, two, ".")))
 	if d.names() != "cat dan" || d.BySecret(secretOf("dan")).Name() != "dan" || d.view("cat").Secret != secretOf("cat") {
 		t.Errorf("the store's users did not come back: %s", d.names())
 	}

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -105,23 +104,45 @@ func prepareCopy(backup, temp string, keep func(*User) bool) error {
 	if err != nil {
 		return err
 	}
-	moved := []string{}
-	for i := range all.Users {
-		if u := &all.Users[i]; u.Layer == Listed && !u.Deleted && !keep(u) {
-			moved = append(moved, u.Name)
-		}
-	}
-	names, err := json.Marshal(moved)
-	if err != nil {
-		return err
-	}
-	// The listed record was the one in force, so it replaces one that it hid.
-	if err := execute(temp, "UPDATE OR REPLACE users SET layer = ?, restored = 1, source = '' WHERE layer = ? AND name IN (SELECT value FROM json_each(?))",
-		int(Own), int(Listed), string(names)); err != nil {
+	if err := moveListed(temp, all.Users, keep); err != nil {
 		return err
 	}
 	// The box that the backup came from may still be billing under the old origin.
 	return execute(temp, renewOrigin+"; DELETE FROM processes; DELETE FROM presence; DELETE FROM notes WHERE key = 'backup'; PRAGMA journal_mode = WAL")
+}
+
+// moveListed makes the listed users that keep rejects the own users of the store at path.
+func moveListed(path string, users []User, keep func(*User) bool) (err error) {
+	own := map[string]*User{}
+	for i := range users {
+		if u := &users[i]; u.Layer == Own && !u.Deleted {
+			own[u.Name] = u
+		}
+	}
+	s := &Store{path: path}
+	if s.file, err = os.Stat(path); err != nil {
+		return err
+	}
+	if s.writer, err = connect(path, readWrite); err != nil {
+		return err
+	}
+	_, err = s.Write(func(tx *Tx) error {
+		for i := range users {
+			u := &users[i]
+			if u.Layer != Listed || u.Deleted || keep(u) {
+				continue
+			}
+			moved := User{User: u.User, Layer: Own, Restored: true}
+			if hidden := own[u.Name]; hidden != nil { // its limits were in force too, and must outlast the file's return
+				moved.User, moved.Restored = u.Narrow(&hidden.User), hidden.Restored
+			}
+			moved.Source = ""
+			tx.PutUser(&moved)
+			tx.exec("DELETE FROM users WHERE name = ? AND layer = ?", u.Name, int(Listed))
+		}
+		return nil
+	})
+	return errors.Join(err, s.Close())
 }
 
 // setAside renames the store at path, with its log, if there is one.

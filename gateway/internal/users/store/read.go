@@ -122,6 +122,11 @@ func queryInto[T any](ctx context.Context, all []T, tx *sql.Tx, scan func(*sql.R
 	if err != nil {
 		return nil, err
 	}
+	return scanAll(all, rows, scan)
+}
+
+// scanAll appends every row to all, and closes rows.
+func scanAll[T any](all []T, rows *sql.Rows, scan func(*sql.Rows, *T) error) ([]T, error) {
 	defer func() { _ = rows.Close() }() // Err reports what matters
 	for rows.Next() {
 		all = append(all, *new(T))

@@ -23,7 +23,7 @@ type User struct {
 	record.User
 	Layer    Layer
 	Deleted  bool   // a tombstone, so that the removal reaches other processes and edges
-	Restored bool   // was Listed in a backup, and gives way for good to a file that lists the same user
+	Restored bool   // Own: was Listed in a backup, and gives way for good to a file that lists the same user. A Listed tombstone: adopted.
 	Version  int64  // in the Shared layer the higher version wins
 	Extra    string // a JSON object of what has no column, but for the note; see extra.go
 }

@@ -45,19 +45,32 @@ type Store struct {
 	lock   *os.File
 	writer *sql.DB // one connection
 	reader *sql.DB
-	head   *sql.Stmt
 	damage atomic.Pointer[error]
+
+	full, keepsReserve atomic.Bool // see reserve.go
+
+	head, tombstonesOf, totalsOf *sql.Stmt
 }
 
 // Open opens the store at path, creating it if there is no file. It writes
 // nothing to a file that is damaged, foreign or newer.
 func Open(path string) (*Store, error) {
-	s := &Store{path: path}
-	if err := s.open(); err != nil {
+	for full := false; ; full = true {
+		s := &Store{path: path}
+		s.full.Store(full)
+		err := s.open()
+		if err == nil {
+			return s, nil
+		}
 		_ = s.Close() // the first error is the one to report
-		return nil, explain(path, err)
+		err = explain(path, err)
+		if !errors.Is(err, ErrFull) {
+			return nil, err
+		}
+		if released := s.releaseStep(opening); !released {
+			return nil, err
+		}
 	}
-	return s, nil
 }
 
 func (s *Store) open() (err error) {
@@ -82,8 +95,14 @@ func (s *Store) open() (err error) {
 	if err := inspect(s.reader, s.file.Size() <= checkAtOpen); err != nil {
 		return err
 	}
-	if s.head, err = s.reader.PrepareContext(context.Background(), "SELECT rev FROM meta"); err != nil {
-		return err
+	for stmt, text := range map[**sql.Stmt]string{
+		&s.head:         "SELECT rev FROM meta",
+		&s.tombstonesOf: "SELECT " + userColumns + " FROM users WHERE name = ? AND deleted",
+		&s.totalsOf:     "SELECT " + totalsColumns + " FROM totals WHERE name = ?",
+	} {
+		if *stmt, err = s.reader.PrepareContext(context.Background(), text); err != nil {
+			return err
+		}
 	}
 	if s.writer, err = connect(s.path, readWrite); err != nil {
 		return err
@@ -189,6 +208,9 @@ func (s *Store) Close() error {
 		if db != nil {
 			errs = append(errs, db.Close())
 		}
+	}
+	if s.keepsReserve.Load() {
+		s.reclaimLog()
 	}
 	if s.lock != nil {
 		errs = append(errs, s.lock.Close())

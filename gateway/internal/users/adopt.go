@@ -1,0 +1,148 @@
+package users
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"mmgate/gateway/internal/users/record"
+	"mmgate/gateway/internal/users/store"
+)
+
+// Adopting a listed user gives their record to the store. Their Listed row becomes a
+// tombstone that still holds the entry, so the entry is ignored for as long as a source
+// lists it, and an edit to it can be told and passed on to the store's record.
+
+// adopted returns the entry that the store has taken over, or nil.
+func (a *Account) adopted() *store.User {
+	if row := a.layers[store.Listed]; row != nil && row.Deleted && row.Restored {
+		return row
+	}
+	return nil
+}
+
+func adoptedRow(entry record.User) store.User {
+	return store.User{User: entry, Layer: store.Listed, Deleted: true, Restored: true}
+}
+
+// Adoption says which listed users leave their sources.
+type Adoption struct {
+	Files   []string // those whose Source is one of these; none for all
+	Discard bool     // remove them, instead of giving them to the store
+	IfMatch string
+}
+
+// ListedSources returns the files, the config among them, that users now come from.
+func (d *Directory) ListedSources() []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	sources := map[string]bool{}
+	for _, a := range d.byName {
+		if u := cmp.Or(a.record(store.Listed), a.adopted()); u != nil {
+			sources[u.Source] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(sources))
+}
+
+// Adopt moves listed users into the store, or in a fleet into the fleet, and
+// returns how many. They keep their secrets, limits, usage and connections.
+func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
+	counts, err := d.change(ctx, which.IfMatch, func(p *plan) error {
+		var chosen []*Account
+		for _, a := range d.byName {
+			if u := a.record(store.Listed); u != nil && (len(which.Files) == 0 || slices.Contains(which.Files, u.Source)) {
+				chosen = append(chosen, a)
+			}
+		}
+		slices.SortFunc(chosen, func(a, b *Account) int { return strings.Compare(a.name, b.name) })
+		for _, a := range chosen {
+			if !which.Discard {
+				if err := p.takeOver(a); err != nil {
+					return err
+				}
+			}
+			// This row comes second, so that no process sees the name without a user.
+			p.rows = append(p.rows, adoptedRow(a.record(store.Listed).User))
+		}
+		p.counts.Updated = len(chosen)
+		return nil
+	})
+	if err == nil && d.inFleet.Load() {
+		d.files.stale.Store(true) // a file may have changed while Redis was awaited
+	}
+	return counts.Updated, err
+}
+
+// takeOver plans the store's record of a listed user, with the limits that are in force.
+func (p *plan) takeOver(a *Account) error {
+	u := a.merged()
+	if hidden := a.hidden(); hidden != nil {
+		return refuse(ErrExists, "user %q has one secret in %s and another in %s, so nothing was adopted; "+
+			"rename the user in that file, or delete them from it", a.name, u.Source, describe(hidden))
+	}
+	row := store.User{User: u.User, Layer: p.layer}
+	row.Source = ""
+	old := a.stored()
+	if old != nil {
+		row.Layer, row.Extra = old.Layer, old.Extra
+	}
+	if old == nil || old.Restored || old.User != row.User {
+		p.rows = append(p.rows, p.stamp(row))
+	}
+	if row.Layer == store.Shared {
+		p.joined = append(p.joined, a)
+	}
+	return nil
+}
+
+// passOnEdits changes the store's records of adopted users as their entries have been
+// changed, so that a bot which still writes the file is obeyed.
+func (d *Directory) passOnEdits(ctx context.Context) error {
+	d.mu.Lock()
+	due := len(d.files.edits) > 0 && d.box.self.Serving && !d.box.following
+	d.mu.Unlock()
+	if !due {
+		return nil
+	}
+	counts, err := d.change(ctx, "", func(p *plan) error {
+		// Those that the last call passed on are dropped here, where they are seen to be done.
+		d.files.edits = slices.DeleteFunc(d.files.edits, func(entry record.User) bool {
+			was := d.account(entry.Name).adopted()
+			return was == nil || was.User == entry
+		})
+		for _, entry := range d.files.edits {
+			a := d.byName[entry.Name]
+			if old := a.stored(); old != nil {
+				row := *old
+				copyEdits(&row.User, &a.adopted().User, &entry)
+				if row.User != old.User {
+					p.rows = append(p.rows, p.stamp(row))
+					p.counts.Updated++
+				}
+			}
+			p.rows = append(p.rows, adoptedRow(entry))
+		}
+		return nil
+	})
+	if counts.Updated > 0 {
+		d.log.Info("edits to adopted users in the user files were applied to the store", "users", counts.Updated)
+	}
+	return err
+}
+
+// copyEdits gives u each setting of a user file that differs between was and is.
+func copyEdits(u, was, is *record.User) {
+	copyEdit(&u.Secret, was.Secret, is.Secret)
+	copyEdit(&u.Expires, was.Expires, is.Expires)
+	copyEdit(&u.MaxConns, was.MaxConns, is.MaxConns)
+	copyEdit(&u.Quota, was.Quota, is.Quota)
+}
+
+func copyEdit[T comparable](to *T, was, is T) {
+	if was != is {
+		*to = is
+	}
+}

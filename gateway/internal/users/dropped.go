@@ -1,0 +1,79 @@
+package users
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"mmgate/gateway/internal/users/store"
+)
+
+// This file keeps a config that has lost a source from dropping that source's users.
+
+// lostSources counts, by source, the users whom the reading would drop because their
+// source is no longer named. oldFiles are the files that were named before.
+func (r *reading) lostSources(oldFiles []string, listedOnly iter.Seq[*store.User]) map[string]int {
+	lost := map[string]int{}
+	for u := range listedOnly {
+		_, stays := r.bySecret[u.Secret]
+		if stays || slices.Contains(r.sources.Files, u.Source) {
+			continue
+		}
+		if slices.Contains(oldFiles, u.Source) || len(r.sources.Inline) == 0 {
+			lost[u.Source]++
+		}
+	}
+	// Deleting the config's last user removes a user, like deleting any other.
+	maps.DeleteFunc(lost, func(source string, users int) bool { return users == 1 && !slices.Contains(oldFiles, source) })
+	return lost
+}
+
+func refuseLoss(lost map[string]int) error {
+	if len(lost) == 0 {
+		return nil
+	}
+	sources := slices.Sorted(maps.Keys(lost))
+	var counts []string
+	for _, source := range sources {
+		counts = append(counts, fmt.Sprintf("%d from %s", lost[source], source))
+	}
+	return fmt.Errorf("the config no longer has a source of users, who would be dropped: %s; "+
+		"put it back, or move them into the store with `mmgate user adopt`; if they are meant to go, run `mmgate user adopt --discard %s`",
+		strings.Join(counts, ", "), strings.Join(sources, " "))
+}
+
+// listedOnly yields the listed users whose secret the store would not go on serving. The caller holds mu.
+func (d *Directory) listedOnly(yield func(*store.User) bool) {
+	for _, a := range d.byName {
+		u, stored := a.record(store.Listed), a.stored()
+		if u != nil && (stored == nil || stored.Secret != u.Secret) && !yield(u) {
+			return
+		}
+	}
+}
+
+func (d *Directory) refuseLoss(r *reading) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return refuseLoss(r.lostSources(d.files.good, d.listedOnly))
+}
+
+// Check is Read, and also fails if a gateway with the store at path would refuse
+// the sources. A store that is missing or cannot be read is passed over.
+func (s Sources) Check(ctx context.Context, path string) (users int, warnings []string, err error) {
+	r := read(ctx, s, noUsers)
+	if err := r.err(); err != nil {
+		return len(r.users), r.warnings, err
+	}
+	listed, note, err := store.ListedOnly(ctx, path, s.Files, goodFilesNote)
+	if err != nil {
+		return len(r.users), r.warnings, nil //nolint:nilerr // the start reports it
+	}
+	var oldFiles []string
+	_ = json.Unmarshal([]byte(note), &oldFiles) // a store may have no note
+	return len(r.users), r.warnings, refuseLoss(r.lostSources(oldFiles, slices.Values(listed)))
+}
