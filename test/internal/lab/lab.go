@@ -102,6 +102,8 @@ var debianPackages = map[string]string{
 	"systemd-analyze": "systemd",
 	"taskset":         "util-linux",
 	"tc":              "iproute2",
+	"vde_switch":      "vde-switch",
+	"wirefilter":      "vde-wirefilter",
 	"unshare":         "util-linux",
 }
 

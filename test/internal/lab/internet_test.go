@@ -1,0 +1,84 @@
+package lab_test
+
+import (
+	"errors"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"mmgate/test/internal/fake"
+	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
+)
+
+func TestBothNATsHideTheirInsides(t *testing.T) {
+	t.Parallel()
+	internet := lab.NewInternet(t)
+	vm := internet.CloudVM()
+	phone, public := internet.Subscriber(lab.MobilePath)
+	fake.NewBanner(t, vm.Listen(lab.Private4+":80"))
+	fake.NewBanner(t, internet.Listen(lab.Server4+":80"))
+	if seen := fake.ReadBanner(t, vm.Dial(lab.Server4+":80")); !strings.HasPrefix(seen, lab.Edge4+":") {
+		t.Errorf("the internet sees the VM as %s", seen)
+	}
+	conn := phone.Dial(lab.Edge4 + ":80")
+	if seen := fake.ReadBanner(t, conn); !strings.HasPrefix(seen, public+":") {
+		t.Errorf("the VM sees the phone as %s, want %s", seen, public)
+	}
+
+	began := time.Now()
+	lab.Check(t, fake.RoundTrip(conn, []byte("x")))
+	if took := time.Since(began); took < lab.MobilePath.RoundTrip*9/10 {
+		t.Errorf("a round trip took %v", took)
+	}
+	lab.Check(t, fake.RoundTrip(conn, mt.Pattern(20_000)))
+	lab.WantText(t, vm.Sh("ip route get "+public), "mtu 1280")
+}
+
+func TestAPathLosesPackets(t *testing.T) {
+	t.Parallel()
+	a, b := lab.NewHost(t), lab.NewHost(t)
+	_, far := lab.LinkOver(lab.Path{LossPercent: 50, MTU: 1500}, a, b, "10.0.0.0/24")
+	receiver, sender := b.ListenUDP(far.IP4+":9"), a.DialUDP(far.IP4+":9")
+	receiver.SetDeadline(time.Now().Add(lab.Patience))
+	const batch = 60
+	for i := range batch {
+		_, err := sender.Write([]byte{byte(i)})
+		lab.Check(t, err)
+	}
+	// Datagrams keep their order, so one of the second batch shows that the first is over.
+	for range batch {
+		_, err := sender.Write([]byte{batch})
+		lab.Check(t, err)
+	}
+	arrived := 0
+	for datagram := make([]byte, 1); ; arrived++ {
+		_, err := receiver.Read(datagram)
+		lab.Check(t, err)
+		if datagram[0] == batch {
+			break
+		}
+	}
+	if arrived == 0 || arrived == batch {
+		t.Errorf("%d of %d datagrams arrived", arrived, batch)
+	}
+}
+
+func TestAHostVanishesAndReappears(t *testing.T) {
+	t.Parallel()
+	for _, addrs := range [][]string{nil, {lab.Client4}} {
+		client, edge := lab.Pair(t)
+		fake.NewEcho(t, client.Listen(":80"))
+		var conn net.Conn = edge.Dial(lab.Client4 + ":80")
+		reappear := client.Vanish(addrs...)
+		conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
+		if err := fake.RoundTrip(conn, []byte("x")); !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("%v: got %v from a host that has vanished", addrs, err)
+		}
+		reappear()
+		fake.NewEcho(t, client.Listen(":81"))
+		lab.Check(t, fake.RoundTrip(edge.Dial(lab.Client4+":81"), []byte("x")))
+	}
+}
