@@ -6,17 +6,15 @@ set -euo pipefail
 
 out=$PWD/.tools/test
 mkdir -p "$out"
-rm -f "$out"/*.json "$out"/*.flaky
+rm -f "$out"/*.json
 
-# suite NAME PACKAGES FLAG...: runs one set of tests. A test that fails gets two
-# more tries, unless there was a data race or a panic.
+# suite NAME PACKAGES FLAG...: runs one set of tests.
 suite() {
 	local name=$1 packages=$2
 	shift 2
 	[ -n "$packages" ] || return 0
 	echo "== $name tests"
 	"$GOTESTSUM" --format pkgname --format-hide-empty-pkg --jsonfile "$out/$name.json" \
-		--rerun-fails=2 --rerun-fails-abort-on-data-race --rerun-fails-report "$out/$name.flaky" \
 		--packages "$packages" -- -vet=off -count=1 -p 2 -parallel 4 -timeout 20m "$@"
 }
 
@@ -45,10 +43,6 @@ if [ "$("$GO" env GOARCH)" != arm64 ]; then
 		[ -z "${CI:-}" ]
 	fi
 fi
-
-for report in "$out"/*.flaky; do
-	[ ! -s "$report" ] || sed 's/^/FLAKY /' "$report"
-done
 
 if [ -n "${CI:-}" ] && grep '"Action":"skip","Package":"mmgate/test/[^"]*","Test"' "$out/race.json"; then
 	echo "in CI, no end-to-end test may be skipped" >&2

@@ -19,8 +19,6 @@ var (
 	readyLine    = regexp.MustCompile(`(?m)^ready`)
 	stateDirLine = regexp.MustCompile(`(?m)^\s*state_dir\s*=\s*"(.*?)"`)
 	stunLine     = regexp.MustCompile(`(?m)^\s*stun\s*=`)
-	// A stack trace, whether it ended the process or was logged after a recover.
-	crash = regexp.MustCompile(`(?m)^panic: |^fatal error: |goroutine \d+ \[running`)
 )
 
 // A Gateway is mmgate with a directory of its own.
@@ -88,8 +86,10 @@ func (g *Gateway) Start() *Gateway {
 // Launch is Start without the wait.
 func (g *Gateway) Launch() *Process {
 	g.host.t.Helper()
-	g.Process = g.host.spawnMmgate(g.command(g.Wrap, "run", "-c", filepath.Join(g.Dir, "mmgate.toml")))
-	return g.Process
+	p := g.host.SpawnCmd(g.command(g.Wrap, "run", "-c", filepath.Join(g.Dir, "mmgate.toml")))
+	g.host.t.Cleanup(func() { g.failOnLeakedFlows(p) })
+	g.Process = p
+	return p
 }
 
 // WaitReady waits for the last line that "mmgate run" prints at start.
@@ -102,21 +102,7 @@ func (p *Process) WaitReady() {
 // go-mmproxy.
 func (h *Host) Mmgate(args ...string) *Process {
 	h.t.Helper()
-	return h.spawnMmgate(exec.Command(Binary(h.t), args...))
-}
-
-func (h *Host) spawnMmgate(cmd *exec.Cmd) *Process {
-	h.t.Helper()
-	p := h.SpawnCmd(cmd)
-	h.t.Cleanup(func() { h.failOnCrash(p.Log()) })
-	return p
-}
-
-func (h *Host) failOnCrash(log string) {
-	h.t.Helper()
-	if at := crash.FindStringIndex(log); at != nil {
-		h.t.Errorf("mmgate panicked:\n%s", log[max(0, at[0]-300):min(len(log), at[0]+4000)])
-	}
+	return h.SpawnCmd(exec.Command(Binary(h.t), args...))
 }
 
 func (g *Gateway) command(wrap []string, args ...string) *exec.Cmd {
@@ -129,9 +115,7 @@ func (g *Gateway) command(wrap []string, args ...string) *exec.Cmd {
 // Try runs an mmgate command in Dir, where it finds the config by itself.
 func (g *Gateway) Try(args ...string) Result {
 	g.host.t.Helper()
-	result := g.host.RunCmd(g.command(nil, args...))
-	g.host.failOnCrash(result.Stderr)
-	return result
+	return g.host.RunCmd(g.command(nil, args...))
 }
 
 // Cmd runs an mmgate command that must succeed, and returns its standard output.

@@ -63,3 +63,20 @@ func TestPeersStart(t *testing.T) {
 	lab.Check(t, err)
 	lab.Check(t, fake.Expect(conn, []byte("+PONG\r\n")))
 }
+
+func TestLeaksAreFound(t *testing.T) {
+	t.Parallel()
+	host := lab.NewHost(t)
+	fake.NewEcho(t, host.Listen("127.0.0.1:80"))
+	fake.NewEcho(t, host.Listen("127.0.0.1:81"))
+	p := host.Spawn(lab.Need(t, "bash"), "-c", `exec 3</dev/tcp/127.0.0.1/80 4</dev/tcp/127.0.0.1/81 5</dev/zero 6<&5 7<&5 8<&5
+		echo connected; read -r <&4; exec 4<&-; echo closed; exec sleep 600`)
+	p.WaitLog("connected")
+	leaks := lab.Leaks(p.Pid(), func(ok func() bool) bool {
+		p.WaitLog("closed")
+		return ok()
+	})
+	if len(leaks) != 2 || leaks[0] != "/dev/zero, 4 times" || !strings.HasSuffix(leaks[1], "to port 80") {
+		t.Errorf("found %q, want the file and the socket that was not closed", leaks)
+	}
+}

@@ -50,6 +50,7 @@ func (h *Host) HAProxy(port int, config string) *Process {
 // Further arguments, such as "--cluster-enabled", "yes", override that.
 func (h *Host) Redis(port int, args ...string) *Process {
 	h.t.Helper()
+	pooledPorts.Store(port, true)
 	return h.Serve(port, Need(h.t, "redis-server"), append([]string{
 		"--port", strconv.Itoa(port), "--dir", Dir(h.t), "--save", "", "--protected-mode", "no",
 	}, args...)...)

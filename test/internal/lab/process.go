@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ func (h *Host) RunCmd(cmd *exec.Cmd) Result {
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
 		Check(h.t, err)
 	}
-	failOnRace(h.t, cmd.String(), stderr.String())
+	failOnCrash(h.t, cmd.String(), stderr.String())
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
@@ -95,7 +96,8 @@ type Process struct {
 }
 
 // Spawn starts a program inside the host. It is killed when the test ends, and
-// its log is shown if the test failed.
+// its log is shown if the test failed. A panic or a data race in it fails the
+// test, and so does a descriptor that an mmgate has leaked.
 func (h *Host) Spawn(name string, args ...string) *Process {
 	h.t.Helper()
 	return h.SpawnCmd(exec.Command(name, args...))
@@ -117,8 +119,11 @@ func (h *Host) SpawnCmd(cmd *exec.Cmd) *Process {
 		close(p.done)
 	}()
 	h.t.Cleanup(func() {
+		if !h.t.Failed() {
+			p.failOnLeak()
+		}
 		p.Kill()
-		failOnRace(h.t, cmd.String(), p.Log())
+		failOnCrash(h.t, cmd.String(), p.Log())
 		if h.t.Failed() {
 			h.t.Logf("log of %v:\n%s", cmd, lastLines(p.Log(), 60))
 		}
@@ -126,11 +131,13 @@ func (h *Host) SpawnCmd(cmd *exec.Cmd) *Process {
 	return p
 }
 
-func failOnRace(t testing.TB, who, log string) {
+// crash matches a data race, or a Go stack trace, whether it ended the process or was logged after a recover.
+var crash = regexp.MustCompile(`(?m)WARNING: DATA RACE|^panic: |^fatal error: |goroutine \d+ \[running`)
+
+func failOnCrash(t testing.TB, who, log string) {
 	t.Helper()
-	if at := strings.Index(log, "WARNING: DATA RACE"); at >= 0 {
-		fmt.Println(log[at:min(len(log), at+8000)]) // not indented, or gotestsum would run the test again
-		t.Errorf("data race in %s", who)
+	if at := crash.FindStringIndex(log); at != nil {
+		t.Errorf("%s panicked or had a data race:\n%s", who, log[max(0, at[0]-300):min(len(log), at[0]+8000)])
 	}
 }
 
