@@ -121,13 +121,6 @@ type Refusal struct {
 	Count       int        `json:"count"`
 }
 
-// Imported counts what an import did.
-type Imported struct {
-	Added     int `json:"added"`
-	Updated   int `json:"updated"`
-	Unchanged int `json:"unchanged"`
-}
-
 // Usage is the traffic of one group. What the query does not group by is left out.
 type Usage struct {
 	Day      string `json:"day,omitempty"`
