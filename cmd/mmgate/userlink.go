@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 
 	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
+	"mmgate/cmd/mmgate/internal/outfile"
 	"mmgate/gateway/api"
 )
 
@@ -139,5 +139,5 @@ func (o linkOptions) savePicture(edge api.EdgeLinks) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(o.png, picture, 0o600)
+	return outfile.Write(o.png, picture, outfile.PNG)
 }
