@@ -76,9 +76,10 @@ func TestAClientThatTheBackendHasBannedTakesNothingOut(t *testing.T) {
 			f := newFarm(t, `connect_timeout = "1s"`)
 			f.backend.Sh(fmt.Sprintf(`nft 'table inet ban { chain in { type filter hook input priority 0; ip6 saddr %s %s; }; }'`, lab.Client6, c.verdict))
 			conn, err := f.Client.TryDial(c.network, "", lab.Addr(lab.Edge6, 5000))
-			lab.Check(t, err)
-			defer conn.Close()
-			fmt.Fprint(conn, "hello")
+			if err == nil { // the gateway's reset can come before connect returns
+				defer conn.Close()
+				fmt.Fprint(conn, "hello")
+			}
 			f.WaitLog("fails a client's address but not the gateway's")
 			f.wantNoBlame()
 		})
@@ -104,9 +105,13 @@ func TestOurOwnLackOfPortsTakesNothingOut(t *testing.T) {
 	f := newFarm(t, `source = "gateway"`)
 	f.Edge.Sysctl("net.ipv4.ip_local_port_range", "40000 40001")
 	lab.Eventually(t, "the ports to run out", func() bool {
-		conn := f.Client.Dial(lab.Addr(lab.Edge4, 5000))
-		_, err := conn.Read(make([]byte, 1))
+		conn, err := f.Client.TryDial("tcp", "", lab.Addr(lab.Edge4, 5000))
+		if err == nil {
+			t.Cleanup(func() { conn.Close() })
+			_, err = conn.Read(make([]byte, 1))
+		}
 		return err != nil
 	})
+	f.WaitRefused(1, "no_backend")
 	f.wantNoBlame()
 }

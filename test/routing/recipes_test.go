@@ -108,7 +108,12 @@ func TestRemoteRefusalComesBack(t *testing.T) {
 	s := newSite(t)
 	gw := s.Edge.Start(front(publicPort, s.far) + `connect_timeout = "10m"`)
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
-		if _, err := io.ReadAll(s.Client.Dial(lab.Addr(ip, publicPort))); os.IsTimeout(err) {
+		conn, err := s.Client.TryDial("tcp", "", lab.Addr(ip, publicPort))
+		if err == nil { // the gateway's reset can come before connect returns
+			_, err = io.ReadAll(conn)
+			conn.Close()
+		}
+		if os.IsTimeout(err) {
 			t.Errorf("%s: the backend's reset did not reach the gateway", ip)
 		}
 	}
