@@ -95,7 +95,11 @@ func needs(b Backend, mark uint32) []entry {
 	}
 	entries := []entry{route{v6}}
 	if !prefix.Overlaps(loopback) {
-		return append(entries, markEntries(v6, mark)...)
+		entries = append(entries, markEntries(v6, mark)...)
+		if b.UDP && prefix.IsSingleIP() && b.LastPort <= b.Port {
+			entries = append(entries, timeoutEntries(netip.AddrPortFrom(prefix.Addr(), b.Port), mark, b.Idle)...)
+		}
+		return entries
 	}
 	if prefix.Bits() < loopback.Bits() {
 		entries, prefix = append(entries, markEntries(v6, mark)...), loopback

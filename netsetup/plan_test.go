@@ -71,7 +71,7 @@ func TestPlanIsTheLeastThatServes(t *testing.T) {
 		"the last port":      {[]Backend{tcpAt("127.0.0.1:65535")}, []string{route4, "ip rule pref 101 from 127.0.0.1/32 ipproto tcp lookup 28013"}},
 		"UDP":                {[]Backend{udpAt("127.0.0.1:9000")}, []string{route4, udp4, icmp4, "nft table ip mmgate_udp_127_0_0_1_9000_113_120"}},
 		"UDP, no wildcard":   {[]Backend{specific}, []string{route4, udp4, icmp4}},
-		"other hosts":        {[]Backend{tcpAt("10.0.0.2:80"), udpAt("10.0.0.3:53")}, append([]string{route4}, marks...)},
+		"other hosts":        {[]Backend{tcpAt("10.0.0.2:80"), udpAt("10.0.0.3:53")}, slices.Concat([]string{route4}, marks, []string{"nft table ip mmgate_timeout_0a000003_53_113_65"})},
 		"any address": {
 			[]Backend{{Prefix: netip.MustParsePrefix("0.0.0.0/0"), Port: 20, LastPort: 22}},
 			append([]string{route4, "ip rule pref 100 from 127.0.0.0/8 ipproto tcp sport 20-22 lookup 28013"}, marks...),

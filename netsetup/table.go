@@ -13,13 +13,14 @@ const (
 	markTablePrefix    = "mmgate_marks_"
 	rewriteTablePrefix = "mmgate_udp_"
 	natTablePrefix     = "mmgate_udpnat_"
+	timeoutTablePrefix = "mmgate_timeout_"
 
 	// keptChain is empty and has no hook. It says that its table is kept.
 	keptChain = "kept"
 )
 
 var (
-	ownTableName = regexp.MustCompile("^(" + markTablePrefix + "|" + rewriteTablePrefix + "|" + natTablePrefix + ")[0-9a-f_]+$")
+	ownTableName = regexp.MustCompile("^(" + markTablePrefix + "|" + rewriteTablePrefix + "|" + natTablePrefix + "|" + timeoutTablePrefix + ")[0-9a-f_]+$")
 
 	familyNames = map[nftables.TableFamily]string{
 		nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6",
@@ -29,12 +30,14 @@ var (
 // table is a whole nftables table. Its name spells out every value that its
 // content depends on, so processes that share a name agree on the content.
 type table struct {
-	family   nftables.TableFamily
-	name     string
-	set      *nftables.Set // or nil
-	setText  string
-	chains   []chain
-	optional bool // most backends work without it
+	family      nftables.TableFamily
+	name        string
+	set         *nftables.Set // or nil
+	setText     string
+	timeout     *expr.CtTimeout // or nil
+	timeoutText string
+	chains      []chain
+	optional    bool // most backends work without it
 }
 
 type chain struct {
@@ -56,6 +59,9 @@ func (t table) commands() []string {
 	lines := []string{"nft add table " + t.path()}
 	if t.set != nil {
 		lines = append(lines, fmt.Sprintf("nft add set %s %s '{ %s }'", t.path(), t.set.Name, t.setText))
+	}
+	if t.timeout != nil {
+		lines = append(lines, fmt.Sprintf("nft add ct timeout %s %s '{ %s }'", t.path(), timeoutObject, t.timeoutText))
 	}
 	for _, c := range t.chains {
 		lines = append(lines, fmt.Sprintf("nft add chain %s %s '{ %s }'", t.path(), c.Name, c.text))
@@ -86,6 +92,9 @@ func (t table) add(kept bool) error {
 		if err := conn.AddSet(&set, nil); err != nil {
 			return err
 		}
+	}
+	if t.timeout != nil {
+		conn.AddObj(&nftables.NamedObj{Table: m, Name: timeoutObject, Type: nftables.ObjTypeCtTimeout, Obj: t.timeout})
 	}
 	for _, c := range t.chains {
 		c.Table = m

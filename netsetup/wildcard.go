@@ -38,10 +38,7 @@ var inUserNamespace = sync.OnceValue(func() bool {
 // The table writes that address itself, and the source rule then catches the
 // reply. NAT is the second choice: it turns conntrack on for the whole host.
 func wildcardEntries(backend netip.AddrPort, mark uint32, idle time.Duration) []entry {
-	h := ipv4Header
-	if backend.Addr().Is6() {
-		h = ipv6Header
-	}
+	h := headerOf(backend.Addr())
 	sender, receiver := h.end(true), h.end(false)
 	request := []clause{marked(mark), receiver.portIs(backend.Port()), receiver.addrIs(backend.Addr()), sender.remember()}
 	reply := func(then ...clause) []clause {
@@ -85,6 +82,13 @@ func flowTable(prefix string, h ipHeader, backend netip.AddrPort, mark uint32, i
 		setText: fmt.Sprintf("type %s . inet_service; size %d; flags dynamic,timeout; timeout %ds;", h.addrType.Name, flowSetSize, seconds),
 		chains:  chains,
 	}
+}
+
+func headerOf(addr netip.Addr) ipHeader {
+	if addr.Is6() {
+		return ipv6Header
+	}
+	return ipv4Header
 }
 
 // ipHeader says where the fields of one family's header are.

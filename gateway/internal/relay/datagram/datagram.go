@@ -33,7 +33,7 @@ type Policy interface {
 	// itself and its datagrams are all payload.
 	Proxied(sender netip.Addr) bool
 	// Parse reads a datagram from such a sender; data[n:] is payload. last is the
-	// origin of the sender's previous datagram, or zero if that flow has ended.
+	// origin of the sender's previous datagram, or zero if that is forgotten.
 	// A reason other than None drops the datagram.
 	Parse(data []byte, path Path, last Origin) (o Origin, n int, why reason.Reason)
 	Opener

@@ -151,7 +151,13 @@ func (f *flow) end(why reason.Reason) {
 		return
 	}
 	s := f.owner
-	defer func() { s.listener.unname(f, f.name) }() // an ended flow keeps its name
+	defer func() { // an ended flow keeps its name
+		if why == reason.Idle {
+			s.listener.rememberIdle(f)
+		} else {
+			s.listener.unname(f, f.name)
+		}
+	}()
 	s.unlink(f)
 	s.loop.Cancel(&f.timer)
 

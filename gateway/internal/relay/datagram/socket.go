@@ -114,6 +114,8 @@ func (s *Socket) find(policy Policy, request *slot, path Path) (*flow, reason.Re
 	named := s.listener.named(path)
 	if named != nil {
 		last = named.origin
+	} else {
+		last = s.listener.takeIdle(path)
 	}
 	origin, n, why := policy.Parse(request.payload, path, last)
 	request.payload = request.payload[n:]

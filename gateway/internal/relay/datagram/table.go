@@ -29,7 +29,8 @@ type index [shardCount]shard
 type shard struct {
 	sync.Mutex
 	flows map[key]*flow
-	_     [48]byte // a cache line each
+	idle  idleOrigins // in bySender only
+	_     [8]byte     // a cache line each
 }
 
 // key is a hash of two addresses at a listener, and never 0. The addresses
