@@ -102,7 +102,10 @@ type merged struct {
 func (s *Server) merge(entries []exchange.Entry, overwrite bool) merged {
 	m := merged{entries: make([]users.Entry, len(entries))}
 	for i, entry := range entries {
-		m.entries[i] = users.Entry{User: entry.User, Used: entry.Used, Since: time.Unix(entry.LastReset, 0)}
+		m.entries[i] = users.Entry{User: entry.User, Used: entry.Used}
+		if entry.LastReset != 0 {
+			m.entries[i].Since = time.Unix(entry.LastReset, 0)
+		}
 		old, err := s.opts.Users.View(entry.User.Name)
 		if err != nil {
 			if !entry.HasSecret() {

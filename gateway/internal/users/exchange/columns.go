@@ -93,7 +93,7 @@ var columns = []*column{
 	define(Used, "used_bytes", "used quotaused", func(e *Entry) *int64 { return &e.Used }, readUsed, func(n int64) any { return n }),
 	define(LastReset, "last_reset_epoch_secs", "", func(e *Entry) *int64 { return &e.LastReset },
 		readLastReset, func(second int64) any { return unless(second == 0, second) }),
-	define(Note, "note", "notes comment comments заметка примечание комментарий", func(e *Entry) *string { return &e.User.Note }, readText, writeText),
+	define(Note, "note", "notes comment comments remark remarks заметка примечание комментарий", func(e *Entry) *string { return &e.User.Note }, readText, writeText),
 }
 
 // allowsNobody reports whether a limit of 0 connections or addresses keeps the user out.

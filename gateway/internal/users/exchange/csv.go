@@ -191,7 +191,7 @@ func (im *importer) addRow(l layout, line int, row []string) (nameOnly bool) {
 		im.warnings.add(line, "%s is taken for a row of totals, and passed over", quote(filled[0]))
 		return false
 	case short:
-		im.errors.add(line, "only %d values under %d headings; remove the row if it is a note, check that the file is whole, "+
+		im.errors.add(line, "only %d of %d values; remove the row if it is a note, check that the file is whole, "+
 			"or add %q for each empty value", len(row), len(l.titles), l.comma)
 		return false
 	}

@@ -80,6 +80,8 @@ func Read(file []byte, o Options) (entries []Entry, warnings []string, err error
 	switch {
 	case len(bytes.TrimSpace(data)) == 0:
 		err = errors.New("the file is empty; it needs a header such as username,secret and a line for each user")
+	case bytes.HasPrefix(data, []byte("```")):
+		err = errors.New("line 1: the text was copied with its Markdown fence; remove the two lines that begin with ```")
 	case looksLikeJSON.Match(data):
 		err = im.readJSON(data)
 	default:
@@ -121,7 +123,7 @@ func decode(file []byte, name string) (data []byte, err error) {
 	number := 0
 	for line := range bytes.Lines(data) {
 		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d: not UTF-8 text; save the file as UTF-8, or name its encoding, as in --encoding windows-1251", number)
+			return nil, fmt.Errorf("line %d: not UTF-8 text, or it has a zero byte; save the file as UTF-8, or name its encoding, as in --encoding windows-1251", number)
 		}
 	}
 	return data, nil

@@ -54,6 +54,7 @@ func TestEveryShapeOfFileGivesTheSameUsers(t *testing.T) {
 		"links":            "user,key,quota\nЮля,tg://proxy?server=h&port=1&secret=ee$A6162,5kB\nbob,\"=\"\"$B\"\"\",\n",
 		"JSON":             `[{"name": "Юля", "secret": "$A", "quota": 5e3}, {"name": "bob", "secret": "$B", "quota": null}]`,
 		"JSON lines":       "{\"name\": \"Юля\", \"secret\": \"$A\", \"quota\": \"5 KB\"}\n{\"name\": \"bob\", \"secret\": \"$B\"}\n",
+		"JSON with spaces": `[{"name": " Юля ", "secret": " $A", "quota": "5kB "}, {"name": "bob", "secret": "$B"}]`,
 		"JSON map":         `{"users": {"Юля": {"secret": "$A", "quota": 5000}, "bob": "$B"}}`,
 		"API answer": `{"ok": true, "data": [{"username": "Юля", "secret": "$A", "data_quota_bytes": 5000, "links": {}},
 			{"username": "bob", "secret": "$B"}]}`,
@@ -134,7 +135,9 @@ func TestOrderOfDayAndMonth(t *testing.T) {
 
 func TestBadFilesNameTheLineAndTheFix(t *testing.T) {
 	for text, want := range map[string]string{
-		" \n":                        "empty",
+		" \n":              "empty",
+		"```json\n[]\n```": "Markdown fence",
+		`[{"x": "` + strings.Repeat("x", maxUserSize) + `"}]`: "one user takes more",
 		"PK\x03\x04":                 "save the sheet as CSV",
 		"a,b,c\n1,2,3":               "no header",
 		"name\n\xde\xeb\xff":         "line 2: not UTF-8",
@@ -176,7 +179,7 @@ func TestBadFilesNameTheLineAndTheFix(t *testing.T) {
 		"name,quota (GB)\na,1073741824":                               "too large for the heading's unit",
 		"name,quota\na,1.07374E+11":                                   "has rounded",
 		"name,quota\n7.90012E+11,1GB":                                 "dropped digits",
-		"name,secret,quota\na,$A":                                     "only 2 values under 3",
+		"name,secret,quota\na,$A":                                     "only 2 of 3",
 		"name,secret\n# a,$A":                                         "begins with #",
 		"a,$A,1GB\nname,secret,quota\nb,$B,":                          "line 1: this row looks like part of a table",
 		"name,quota\na,1GB\nname,quota,ips\nb,,1":                     "line 1: this row looks like part of a table",

@@ -8,7 +8,10 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 )
+
+const maxUserSize = 1 << 20
 
 var looksLikeJSON = regexp.MustCompile(`\A\s*(?:\{|\[\s*(?:[\[\]{"/]|\z)|/[/*])`)
 
@@ -108,7 +111,7 @@ func (r jsonReader) collection(n node, depth int) error {
 	for _, m := range members {
 		var named []cell
 		if n.isObject() {
-			named = []cell{{heading: heading{column: columns[0], title: "the key"}, text: m.key, verbatim: true, line: m.line}}
+			named = []cell{{heading: heading{column: columns[0], title: "the key"}, text: strings.TrimSpace(m.key), verbatim: true, line: m.line}}
 		}
 		if err := r.user(m, named); err != nil || r.gaveUp() {
 			return err
@@ -145,6 +148,9 @@ func (r jsonReader) user(n node, cells []cell) error {
 	if len(r.entries) == maxUsers {
 		return errTooMany
 	}
+	if len(n.raw) > maxUserSize {
+		return fmt.Errorf("line %d: one user takes more than %d MiB; check that it is the right file", n.line, maxUserSize>>20)
+	}
 	if !n.isObject() {
 		if len(cells) == 0 || n.raw[0] != '"' {
 			r.errors.add(n.line, `not a user; write {"username": "…", "secret": "…"}`)
@@ -155,10 +161,15 @@ func (r jsonReader) user(n node, cells []cell) error {
 	}
 	members, err := n.children(true)
 	fromAPI := slices.ContainsFunc(members, func(m node) bool { return m.key == answerMark })
+	// An export and the API show every field, and their text is exact. In any other file, spaces around a name are a slip.
+	exact := slices.ContainsFunc(members, func(m node) bool { return m.key == "user_ad_tag" })
 	var seen Fields
 	inMap := len(cells) > 0
 	for _, m := range members {
 		c := cell{heading: r.heading(m.key), text: m.text(), fromAPI: fromAPI, line: m.line}
+		if !exact {
+			c.text = strings.TrimSpace(c.text)
+		}
 		nested := m.isObject() || m.isArray()
 		switch {
 		case c.column == nil:
