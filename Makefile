@@ -32,7 +32,7 @@ sources = $(shell find . -name '.?*' -prune -o -name testdata -prune -o -name di
 # $(call need,TOOL,CURE) stops with a clear message.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
-.PHONY: build bin/mmgate run test lint tools lint-tools bench microbench soak fuzz generate clean
+.PHONY: build bin/mmgate run test lint tools lint-tools bench bench-commands microbench soak fuzz generate clean
 
 build: bin/mmgate
 
@@ -41,8 +41,8 @@ bin/mmgate:
 	$(GOBUILD) -o $@ ./cmd/mmgate
 
 run: build
-	@test -e "$(RUN)/mmgate.toml" || "$(MMGATE)" init -c "$(RUN)/mmgate.toml" --listen :$(PORT) --state-dir state >/dev/null
-	@exec "$(MMGATE)" run -c "$(RUN)/mmgate.toml" --links
+	@test -e "$(RUN)/mmgate.toml" || "$(MMGATE)" init -c "$(RUN)/mmgate.toml" --listen :$(PORT) --state-dir state --stun= >/dev/null
+	@exec "$(MMGATE)" run -c "$(RUN)/mmgate.toml" --local-links
 
 test: build $(GOTESTSUM) $(if $(shell command -v npm),.tools/tdlib/libtdjson.so)
 	$(call need,gcc,the race detector needs it: apt-get install gcc)
@@ -65,6 +65,10 @@ lint-tools: $(GOLANGCI_LINT)
 # the environment. Without a package argument, go test shows output as it comes.
 bench: build
 	cd test/bench && MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Compare -benchtime 1x
+
+# Times each command with 100,000 users.
+bench-commands: build
+	cd test/bench && MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Commands -benchtime 1x
 
 microbench:
 	$(GOTEST) -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchmem $$($(GO) list -f '{{if ne .ImportPath "mmgate/test/bench"}}{{.ImportPath}}{{end}}' $(PACKAGES))

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/gate"
 	"mmgate/gateway/internal/logs"
@@ -134,5 +135,5 @@ func connectionsThatFit(loops int) int {
 		return math.MaxInt32
 	}
 	all := int(min(limit.Cur, math.MaxInt32))
-	return (all - min(reserved+loops*relay.SpareDescriptors, all/2)) / 2
+	return (all - min(reserved+admin.MaxDescriptors()+loops*relay.SpareDescriptors, all/2)) / 2
 }
