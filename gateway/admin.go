@@ -59,6 +59,7 @@ func newAdminSide(g *Gateway) *adminSide {
 			},
 		},
 	})
+	server.Add(server.AdoptRoute())
 	for _, routes := range adminRoutes {
 		server.Add(routes(g)...)
 	}

@@ -25,7 +25,7 @@ func newUserCommand() *cobra.Command {
 commands work on its store.`,
 	}
 	cmd.AddCommand(newUserAddCommand(), newUserSetCommand(), newUserRemoveCommand(), newUserListCommand(),
-		newUserLinkCommand(), newUserWhyCommand(), newUserKickCommand(), newUserImportCommand(), newUserExportCommand())
+		newUserLinkCommand(), newUserWhyCommand(), newUserKickCommand(), newUserImportCommand(), newUserExportCommand(), newUserAdoptCommand())
 	return cmd
 }
 

@@ -16,7 +16,7 @@ func (s *Server) facts() *health.Facts {
 	g, settings := s.opts.Gateway, s.settings.Load()
 	f := &health.Facts{
 		Accepting: g.Accepting(), Direct: settings.Direct, Pools: settings.Pools, Backends: showBackends(g.Pools.Snapshot()),
-		Store: s.opts.Users.StoreError(), Files: s.opts.Users.FileErrors(),
+		Store: s.opts.Users.StoreHealth(), Files: s.opts.Users.FileErrors(),
 		Fleet: g.FleetStatus(), Address: addressStatus(s.knownEntry()), ClockAhead: g.ClockAhead(),
 	}
 	f.Tag, f.TagFix = g.Tag()

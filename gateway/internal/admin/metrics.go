@@ -84,7 +84,7 @@ func (c collector) collectUsers(e emitter) {
 		gauge("build_info", "Always 1. The labels name the release and the scan kernel.", 1)
 	e.gauge("users", "Users from all sources.", float64(directory.Len()))
 	e.gauge("users_online", "Users with a connection to this process.", float64(directory.Online()))
-	e.gauge("store_ok", "0 while the store is failing and changes are refused.", one(directory.StoreError() == nil))
+	e.gauge("store_ok", "0 while the store is failing and changes are refused.", one(directory.StoreHealth() == nil))
 	e.gauge("user_files_failing", "User files whose last good users are served in their place.", float64(len(directory.FileErrors())))
 	e.gauge("hints", "Hints held about which user is at which address.", float64(scan.Hints))
 	e.gauge("scan_queue", "Handshakes that wait for a scan of all secrets.", float64(scan.Queued))
