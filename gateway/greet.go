@@ -96,7 +96,7 @@ func (s *session) enter() {
 
 // trusts reports whether sender must name its client in a header, and is believed.
 func (in *entrance) trusts(sender netip.Addr) bool {
-	return in.proxies.Contains(sender) || in.OwnSenders && hostaddr.IsOwn(sender)
+	return in.proxies.Contains(sender) || in.OwnSenders && hostaddr.IsOwnNow(sender)
 }
 
 // warnOfSender tells of the first sender that go-mmproxy would have served and we refuse. Scanners

@@ -84,6 +84,16 @@ func TestLinksNameTheAddressThatSTUNSees(t *testing.T) {
 	}
 }
 
+func TestInitPrintsALinkOnlyWithAPublicAddress(t *testing.T) {
+	b, _ := onACloud(t, "10.0.0.0/24")
+	if out := b.Cmd("init", "-c", "learnt.toml", "--stun", stunAddr); !strings.Contains(out, publicLink) || !strings.Contains(out, "learnt by STUN") {
+		t.Errorf("with STUN:\n%s", out)
+	}
+	if out := b.Cmd("init", "-c", "unknown.toml", "--stun="); strings.Contains(out, "server=") || !strings.Contains(out, "--host") {
+		t.Errorf("without STUN:\n%s", out)
+	}
+}
+
 func TestWithoutAPublicAddressThereIsNoLink(t *testing.T) {
 	for name, c := range map[string]struct{ subnet, top string }{
 		"nobody to ask":  {"100.64.0.0/24", "stun = []"},

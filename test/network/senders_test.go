@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/pires/go-proxyproto"
 
@@ -74,11 +73,7 @@ func TestGoMMProxysFlagsBelieveOnlyNearSenders(t *testing.T) {
 
 			const later = "203.0.113.200"
 			edge.Sh("ip address add " + later + "/32 dev lo")
-			lab.Eventually(t, "a new address of the host to be believed", func() bool {
-				conn := try(edge, later, later)
-				conn.SetDeadline(time.Now().Add(200 * time.Millisecond))
-				return fake.Expect(conn, []byte("ping")) == nil
-			})
+			lab.Check(t, fake.Expect(try(edge, later, later), []byte("ping")))
 		})
 	}
 }

@@ -2,7 +2,6 @@
 package hostaddr
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 	"sync"
@@ -12,8 +11,15 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// maxAge bounds both how stale the list is and how often strangers can make us ask the kernel.
-const maxAge = 100 * time.Millisecond
+const (
+	// While the list is in steady use it is read again in the background, since the kernel can be
+	// slow to answer and the callers are event loops. Only a list older than maxAge is waited for.
+	refreshAge = 200 * time.Millisecond
+	maxAge     = time.Second
+
+	// maxRechecks bounds how often in a second strangers can make IsOwnNow ask the kernel.
+	maxRechecks = 10
+)
 
 // A snapshot never changes.
 type snapshot struct {
@@ -23,20 +29,31 @@ type snapshot struct {
 }
 
 var (
-	latest  atomic.Pointer[snapshot]
-	reading sync.Mutex
+	latest     atomic.Pointer[snapshot]
+	refreshing atomic.Bool
+
+	rechecks struct {
+		sync.Mutex
+		since time.Time
+		count int
+	}
 )
 
 func current() *snapshot {
-	if s := latest.Load(); s != nil && time.Since(s.read) < maxAge {
-		return s
+	s := latest.Load()
+	if s == nil || time.Since(s.read) > maxAge {
+		return read()
 	}
-	reading.Lock()
-	defer reading.Unlock()
-	old := cmp.Or(latest.Load(), new(snapshot))
-	if time.Since(old.read) < maxAge {
-		return old
+	if time.Since(s.read) > refreshAge && refreshing.CompareAndSwap(false, true) {
+		go func() {
+			read()
+			refreshing.Store(false)
+		}()
 	}
+	return s
+}
+
+func read() *snapshot {
 	list, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	s := &snapshot{read: time.Now()}
 	for _, entry := range list {
@@ -44,19 +61,41 @@ func current() *snapshot {
 		bits, _ := entry.Mask.Size()
 		s.addrs, s.subnets = append(s.addrs, ip.Unmap()), append(s.subnets, netip.PrefixFrom(ip.Unmap(), bits))
 	}
-	if err != nil { // as when descriptors run out; the last list is the best that we have
+	if old := latest.Load(); err != nil && old != nil { // as when descriptors run out; the last list is the best that we have
 		s.addrs, s.subnets = old.addrs, old.subnets
 	}
 	latest.Store(s)
 	return s
 }
 
-// Own returns the addresses that this host's interfaces have now. The caller must not change the slice.
+// Own returns the addresses of this host's interfaces, as of the last second. The caller must not change the slice.
 func Own() []netip.Addr { return current().addrs }
 
 // IsOwn reports whether ip is a loopback address or that of an interface.
 func IsOwn(ip netip.Addr) bool {
 	return ip.IsLoopback() || slices.Contains(Own(), ip.WithZone(""))
+}
+
+// IsOwnNow is IsOwn for a caller that refuses any other address. It also finds one that has just been added.
+func IsOwnNow(ip netip.Addr) bool {
+	if IsOwn(ip) {
+		return true
+	}
+	if !mayRecheck() {
+		return false
+	}
+	read()
+	return IsOwn(ip)
+}
+
+func mayRecheck() bool {
+	rechecks.Lock()
+	defer rechecks.Unlock()
+	if time.Since(rechecks.since) > time.Second {
+		rechecks.since, rechecks.count = time.Now(), 0
+	}
+	rechecks.count++
+	return rechecks.count <= maxRechecks
 }
 
 // OnOneLink reports whether two hosts are in one of this host's subnets, and so reach each other directly.
