@@ -48,7 +48,8 @@ func TestARemoteUDPBackendMaySpeakAfterAPause(t *testing.T) {
 	}
 	time.Sleep(1500 * time.Millisecond) // the pause itself
 	for conn, peer := range peers {
-		backend.WriteTo([]byte("news"), peer)
+		_, err := backend.WriteTo([]byte("news"), peer)
+		lab.Check(t, err)
 		lab.Check(t, fake.Expect(conn, []byte("news")))
 	}
 }

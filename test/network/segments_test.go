@@ -44,7 +44,7 @@ func segmentEnds(b *testbed.Bed, port, size int) (reply []byte, ends []int) {
 	var conn net.Conn
 	dialer := net.Dialer{Control: func(_, _ string, c syscall.RawConn) error {
 		return c.Control(func(fd uintptr) {
-			syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, size+timestampsOption)
+			lab.Check(b.T, syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, size+timestampsOption))
 		})
 	}}
 	lab.Check(b.T, b.Client.Do(func() (err error) {

@@ -46,7 +46,7 @@ func (s *Server) warnOfLinkHost(r *Request) {
 // NoLinks explains an entry that has no host.
 func NoLinks(entry api.Entry) string {
 	return "no link can be made, since the public address is unknown: " + entry.HostError +
-		". Name it with mmgate init --host HOST, or set public_host under [mtproto]"
+		". Set public_host under [mtproto], as mmgate init --host HOST does for a new config"
 }
 
 // LearntHost explains an entry whose host came from STUN.

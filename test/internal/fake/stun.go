@@ -31,7 +31,7 @@ func NewSTUN(conn *net.UDPConn) *STUN {
 				s.Ignore.Add(-1)
 				continue
 			}
-			conn.WriteToUDPAddrPort(bindingSuccess(buf[4:headerLen], from), from)
+			_, _ = conn.WriteToUDPAddrPort(bindingSuccess(buf[4:headerLen], from), from) // the client sees the loss
 		}
 	}()
 	return s
