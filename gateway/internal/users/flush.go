@@ -122,7 +122,12 @@ func (d *Directory) Flush() error {
 		}
 		d.mu.Unlock()
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.saveResetDays()
 }
 
 func (d *Directory) flushUsage() error {

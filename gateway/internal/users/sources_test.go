@@ -122,3 +122,20 @@ func TestWithNoFileWorkersAreProbedAsTheFirstListedUser(t *testing.T) {
 		t.Errorf("got %s, %v", got.Hex(), ok)
 	}
 }
+
+func TestAFileThatNeverKeepsStillIsFollowed(t *testing.T) {
+	t.Parallel()
+	restless, still := writeFile(t, tempFile(t), "ann bob."), writeFile(t, tempFile(t), "cat.")
+	d := serve(t, Options{Sources: listFiles(restless, still)})
+	c := d.connect("ann", home)
+	writeFile(t, still, "dan.")
+	for text, want := range map[string]string{"ann.": "ann dan", "ann eve fay.": "ann dan eve fay"} {
+		eventually(t, "the users are "+want, func() bool {
+			writeFile(t, restless, text)
+			return d.names() == want
+		})
+	}
+	if c.why() != reason.None {
+		t.Errorf("a user who was in every version was cut for %v", c.why())
+	}
+}

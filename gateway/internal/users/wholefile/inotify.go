@@ -20,8 +20,9 @@ const (
 
 // events are those of one file. Its folder is watched, since the file may be replaced.
 type events struct {
-	fd   int
-	name string
+	fd     int
+	name   string
+	closes int // by writers, so far
 }
 
 func watch(path string) (*events, error) {
@@ -29,7 +30,7 @@ func watch(path string) (*events, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &events{fd, filepath.Base(path)}
+	e := &events{fd: fd, name: filepath.Base(path)}
 	if _, err := unix.InotifyAddWatch(fd, filepath.Dir(path), unix.IN_CREATE|unix.IN_MODIFY|unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO); err != nil {
 		e.close()
 		return nil, err
@@ -70,6 +71,7 @@ func (e *events) drain() (latest state, written bool) {
 			case name != e.name && mask&unix.IN_Q_OVERFLOW == 0:
 			case mask&unix.IN_CLOSE_WRITE != 0:
 				latest = closed
+				e.closes++
 			case mask&unix.IN_MOVED_TO != 0:
 				latest = renamed
 			default:

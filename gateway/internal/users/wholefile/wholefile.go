@@ -44,6 +44,7 @@ func Read(ctx context.Context, path string, lastSize int64, load func(path strin
 	defer events.close()
 
 	var shorter []byte // the last version, if it was short enough to be the start of a rebuild
+	var shorterAt int  // its number among the versions
 	state := unknown
 	for start := time.Now(); time.Since(start) < patience && ctx.Err() == nil; {
 		if state == unknown || state == writing {
@@ -53,7 +54,7 @@ func Read(ctx context.Context, path string, lastSize int64, load func(path strin
 			continue
 		}
 		content, err := load(path)
-		wait, wasRenamed := pause, state == renamed
+		wait, wasRenamed, at := pause, state == renamed, events.closes
 		if wasRenamed || time.Since(start) > pauseWait {
 			wait = 0
 		}
@@ -63,10 +64,10 @@ func Read(ctx context.Context, path string, lastSize int64, load func(path strin
 		case written || err != nil || len(content) == 0: // a truncation shows before its event does
 		case wasRenamed || int64(len(content)) >= lastSize:
 			return content, nil
-		case shorter != nil && !extends(content, shorter): // its writer has begun anew, so it was whole
+		case shorter != nil && at == shorterAt+1 && !extends(content, shorter): // its writer has begun anew, so it was whole
 			return shorter, nil
 		default:
-			shorter = content
+			shorter, shorterAt = content, at
 		}
 	}
 	return nil, unfinished(path)
