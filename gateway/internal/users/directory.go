@@ -120,6 +120,7 @@ func Open(opts Options) (*Directory, error) {
 		d.done.Go(func() { d.keepTime(ctx) })
 		d.done.Go(func() { d.keepNetworks(ctx) })
 		d.done.Go(func() { d.watch(ctx) })
+		d.done.Go(func() { d.packHistory(ctx) })
 	}
 	return d, nil
 }

@@ -23,3 +23,12 @@ CREATE TABLE IF NOT EXISTS networks (
     latest INTEGER NOT NULL,
     seen   BLOB NOT NULL
 );
+
+-- A copy of each finished day of usage, for reports. The first release runs these triggers too.
+CREATE TABLE IF NOT EXISTS packed_days (
+    day  INTEGER PRIMARY KEY,
+    rows BLOB NOT NULL
+);
+CREATE TRIGGER IF NOT EXISTS usage_inserted AFTER INSERT ON usage BEGIN DELETE FROM packed_days WHERE day = new.day; END;
+CREATE TRIGGER IF NOT EXISTS usage_updated AFTER UPDATE ON usage BEGIN DELETE FROM packed_days WHERE day IN (old.day, new.day); END;
+CREATE TRIGGER IF NOT EXISTS usage_deleted AFTER DELETE ON usage BEGIN DELETE FROM packed_days WHERE day = old.day; END;
