@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -16,7 +17,7 @@ import (
 	"mmgate/gateway/internal/users/store"
 )
 
-// maxShown bounds the findings about user files, and those about a fleet's clashes.
+// maxShown bounds the findings about user files, and those about clashes.
 const maxShown = 10
 
 // roster is what the checks need to know of the users and their sources.
@@ -115,7 +116,7 @@ func (x *examination) checkStore(context.Context) []Finding {
 	path, err := storePath(x.cfg), x.roster().storeErr
 	found := slices.Concat(doctor.StateDir(x.cfg.StateDir), doctor.Private(path))
 	if x.gateway != nil {
-		err = cmp.Or(x.gateway.users.StoreError(), err)
+		err = cmp.Or(x.gateway.users.StoreHealth(), err)
 	}
 	_, logErr := os.Stat(path + "-wal")
 	missing := errors.Is(err, fs.ErrNotExist)
@@ -147,6 +148,12 @@ func (x *examination) checkUsers(context.Context) (found []Finding) {
 	}
 	if len(r.warnings) > maxShown {
 		found = append(found, doctor.Warning.Say("there are more warnings about the user files").Fix("`mmgate check` lists them"))
+	}
+	if x.gateway != nil {
+		clashes := x.gateway.users.Clashes()
+		for _, clash := range clashes[:min(len(clashes), maxShown)] {
+			found = append(found, doctor.Warning.Explain(fmt.Sprintf("user %q: %s", clash.Name, clash.Detail), "remove one of the two")...)
+		}
 	}
 	if x.options.User != "" && r.payer == nil {
 		found = append(found, doctor.Failure.Say("there is no user %q", x.options.User).Fix("give --user a name that `mmgate user ls` shows"))
@@ -183,10 +190,6 @@ func (x *examination) checkFleet(ctx context.Context) []Finding {
 		if s := joined.Status(); s.Err != nil {
 			found = doctor.Failure.Explain("the gateway has been out of touch since "+s.Since.Format(time.DateTime)+": "+s.Err.Error(), "read its log")
 		}
-	}
-	clashes := x.gateway.users.Clashes()
-	for _, clash := range clashes[:min(len(clashes), maxShown)] {
-		found = append(found, doctor.Warning.Say("user %q clashes with another of the fleet", clash.Name).Fix("`mmgate fleet status` says how; remove one of the two"))
 	}
 	return found
 }

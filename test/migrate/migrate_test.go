@@ -36,7 +36,24 @@ func TestRekeyAndTheWayBack(t *testing.T) {
 			t.Errorf("with rekey, adding a user warns: %s", warning)
 		}
 		h.wantPath(public, "carol", viaRekeyed)
+		adoptUsers(h)
 	})
+}
+
+// adoptUsers moves the files' users into the store, and lets go of the files.
+func adoptUsers(h *host) {
+	before := h.User("bob")
+	h.edit(h.config(), `(?m)^files = .*`, "")
+	if early := h.Try("reload"); early.Code != 1 || !strings.Contains(early.Stderr, "mmgate user adopt") {
+		h.T.Fatalf("a reload that would drop the files' users: exit %d, %s", early.Code, early.Output())
+	}
+	h.Cmd("user", "adopt")
+	h.Cmd("reload")
+	h.wantAllConnected()
+	h.wantPath(public, "bob", viaRekeyed)
+	if after := h.User("bob"); after.MaxConns == nil || *after.MaxConns != 50 || before.Total == 0 || after.Total < before.Total {
+		h.T.Errorf("bob was %+v\nand is %+v", before, after)
+	}
 }
 
 func TestDirectAndTheWayBack(t *testing.T) {
@@ -58,7 +75,6 @@ func moveAndGoBack(h *host, flag, path string, meanwhile func()) {
 	h.wantPath(lab.Edge4+":8080", "alice", ":8080 ")
 
 	printed := h.init(flag)
-	config := h.read(h.config())
 	if h.read(filepath.Join(h.Dir, oldFiles[0])) != oldFile || !strings.HasSuffix(h.Cmd("check"), "users listed: 2.\n") {
 		h.T.Fatal("init has changed a worker's file, or lost a user")
 	}
@@ -81,7 +97,7 @@ func moveAndGoBack(h *host, flag, path string, meanwhile func()) {
 	h.wantPath(public, "alice", viaNginx)
 	h.wantPath(lab.Edge4+":8080", "alice", ":8080 ")
 	if left := h.Edge.Sh(showNetwork); left != network || len(o.stop) > 0 || h.read(h.config()) != moved {
-		h.T.Errorf("%d units still run; the network was:\n%s\nand is:\n%s\nthe config was:\n%s\nand is:\n%s", len(o.stop), network, left, config, h.read(h.config()))
+		h.T.Errorf("%d units still run; the network was:\n%s\nand is:\n%s\nthe config was:\n%s\nand is:\n%s", len(o.stop), network, left, moved, h.read(h.config()))
 	}
 }
 

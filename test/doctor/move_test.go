@@ -45,3 +45,12 @@ func TestARefusedUserIsAFailure(t *testing.T) {
 	w.Write("config.py", fmt.Sprintf("USERS = {'bob': %q}\nUSER_DATA_QUOTA = {'bob': '10GB'}\n", bob))
 	w.doctor().wantOnly("fail users", `"bob" is refused`)
 }
+
+func TestAUserThatAFileAndTheStoreBothHave(t *testing.T) {
+	w := newWorkerWorld(t, rekeyed+"[users]\nfiles = [\"config.py\"]\n", &proxy{secrets: []string{rekey}})
+	w.Write("config.py", "USERS = {}\n")
+	w.Cmd("user", "add", "bob", "--secret", bob, "--max-conns", "9")
+	w.Write("config.py", fmt.Sprintf("USERS = {'bob': %q}\n", bob))
+	w.Start()
+	w.doctor().wantOnly("warn users", `"bob"`, "mmgate user adopt")
+}
