@@ -17,13 +17,13 @@ func (s *Server) facts() *health.Facts {
 	f := &health.Facts{
 		Accepting: g.Accepting(), Direct: settings.Direct, Pools: settings.Pools, Backends: showBackends(g.Pools.Snapshot()),
 		Store: s.opts.Users.StoreHealth(), Files: s.opts.Users.FileErrors(),
-		Fleet: g.FleetStatus(), Address: addressStatus(s.knownEntry()), ClockAhead: g.ClockAhead(),
+		Fleet: g.FleetStatus(), ClockAhead: g.ClockAhead(),
 	}
 	f.Tag, f.TagFix = g.Tag()
 	return f
 }
 
-func addressStatus(entry *api.Entry) *api.AddressStatus {
+func addressStatus(entry api.Entry) *api.AddressStatus {
 	address := &api.AddressStatus{Host: entry.Host, Port: entry.Port, Error: entry.HostError}
 	switch {
 	case entry.HostError != "":
@@ -40,8 +40,13 @@ func addressStatus(entry *api.Entry) *api.AddressStatus {
 	return address
 }
 
-func (s *Server) getStatus(*Request) (any, error) {
+func (s *Server) getStatus(r *Request) (any, error) {
 	f := s.facts()
+	// These two may wait for STUN and for the store, which a health check must not.
+	f.Address = addressStatus(s.entry(r.Context()))
+	for _, clash := range s.opts.Users.Clashes() {
+		f.Clashes = append(f.Clashes, api.Clash(clash))
+	}
 	status := api.Status{
 		Serving: f.Serving(), Problems: f.Problems(),
 		Version: s.opts.Version, Pid: os.Getpid(), Started: s.started.UTC(),

@@ -784,7 +784,7 @@ components:
         type: object
         required: [kind, outage, affects_users, message, fix]
         properties:
-          kind: {type: string, description: "draining, pool_down, backend_down, tag_off, address_unknown, clock, store, user_file or fleet"}
+          kind: {type: string, description: "draining, pool_down, backend_down, tag_off, address_unknown, clash, clock, store, user_file or fleet"}
           outage: {type: boolean, description: Some clients cannot be served}
           affects_users: {type: boolean, description: A Telegram customer may notice it}
           message: {type: string}

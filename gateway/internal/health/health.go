@@ -22,6 +22,7 @@ type Facts struct {
 	TagFix    string
 	Store     error
 	Files     []error
+	Clashes   []api.Clash
 	Fleet     *api.FleetStatus
 	Address   *api.AddressStatus
 
@@ -160,11 +161,18 @@ func (f *Facts) storageProblems() (problems []api.Problem) {
 	if f.Store != nil {
 		problems = append(problems, api.Problem{
 			Kind: "store", Message: f.Store.Error(),
-			Fix: "check the disk that holds state_dir; until the store works, clients are served and changes are refused",
+			Fix: "check the disk that holds state_dir; clients are still served, but changes may be refused",
 		})
 	}
 	for _, err := range f.Files {
 		problems = append(problems, api.Problem{Kind: "user_file", Message: err.Error(), Fix: "correct the file; until then its last good users are served"})
+	}
+	if len(f.Clashes) > 0 {
+		first := f.Clashes[0]
+		problems = append(problems, api.Problem{
+			Kind: "clash", Message: fmt.Sprintf("user %q: %s", first.Name, first.Detail),
+			Fix: fmt.Sprintf("give each user a name and a secret of their own (clashes in all: %d)", len(f.Clashes)),
+		})
 	}
 	if f.Fleet != nil && f.Fleet.Error != "" {
 		problems = append(problems, api.Problem{

@@ -40,6 +40,7 @@ func TestProblems(t *testing.T) {
 		{"a tag that is off in part", Facts{Tag: api.TagStatus{State: api.TagOff, DCs: []int{-2, 4}}, TagFix: "wait"}, true, "tag_off*", "for DC -2, 4"},
 		{"a slow clock", Facts{ClockAhead: -15 * time.Minute}, true, "clock*", "15m0s behind"},
 		{"no address", Facts{Address: &api.AddressStatus{Error: "no STUN server answers"}}, true, "address_unknown", "public_host"},
+		{"a clash", Facts{Clashes: []api.Clash{{Name: "alice", Detail: "two secrets"}}}, true, "clash", `user "alice": two secrets`},
 		{"storage", Facts{Store: errors.New("disk full"), Files: []error{errors.New("config.py:3")}}, true, "store user_file", "config.py:3"},
 		{
 			"outages come first",
