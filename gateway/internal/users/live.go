@@ -108,7 +108,8 @@ func (lv *live) countAddr(l *Lease, delta int32) {
 	}
 	address := l.address()
 	use := lv.addrs[address]
-	if use.conns += delta; delta > 0 {
+	use.conns += delta
+	if delta > 0 {
 		use.client = l.client
 	}
 	if use.conns == 0 {

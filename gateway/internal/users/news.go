@@ -55,7 +55,8 @@ func (a *Account) noticeSpread() {
 	for p := range a.others {
 		spread = spread || !p.onBox
 	}
-	if lv := a.live; lv.spread.Swap(spread) != spread {
+	if lv := a.live; lv.spread.Load() != spread {
+		lv.spread.Store(spread)
 		lv.untold(up) // what moved before is no other edge's concern
 		lv.untold(down)
 	}

@@ -56,12 +56,16 @@ func TestWaitingNewcomers(t *testing.T) {
 	leaving.Lease.cut(reason.Idle, d.now()) // a round waits until it has gone
 	d.ByName("ann").mu.Unlock()
 
-	for range 2 * maxWaiters {
+	var crowd []*newcomer
+	for i := range maxWaiters + 1 {
 		n, admit := d.arrive("ann", cafe)
-		if _, waits := admit(); !waits {
-			t.Fatal("newcomers who hung up still fill the list")
+		if _, waits := admit(); waits != (i < maxWaiters) {
+			t.Fatalf("newcomer %d waits: %v", i, waits)
 		}
-		n.Release()
+		crowd = append(crowd, n)
+	}
+	for _, n := range crowd {
+		n.Release() // it hangs up, which makes room for others to wait
 	}
 	winner, admitWinner := d.arrive("ann", cafe)
 	loser, admitLoser := d.arrive("ann", work)
@@ -72,7 +76,8 @@ func TestWaitingNewcomers(t *testing.T) {
 	if why, waits := admitWinner(); why != reason.None || waits {
 		t.Fatalf("the free place was not taken: %v", why)
 	}
-	for why, waits := reason.None, true; waits; {
+	for waits := true; waits; {
+		var why reason.Reason
 		<-loser.retry
 		if why, waits = admitLoser(); why != reason.UserConns {
 			t.Fatalf("the second newcomer: %v", why)

@@ -174,7 +174,8 @@ func (r *round) holders() presence.Holders {
 	all := presence.Holders{}
 	for l := range r.account.leases {
 		h, verdict := presence.Holder{Address: l.address()}, r.verdict(l)
-		switch l.halfClosed = verdict == liveness.HalfClosed; {
+		l.halfClosed = verdict == liveness.HalfClosed
+		switch {
 		case l.halfClosed:
 			h.HalfClosed = 1
 		case verdict == liveness.Silent:
@@ -221,7 +222,8 @@ func (r *round) decide(holders presence.Holders) {
 		if !w.inRound || u == nil || a.room(u, w.client) == reason.None {
 			continue
 		}
-		if need.Conns++; need.Conns == 1 {
+		need.Conns++
+		if need.Conns == 1 {
 			need.Address, need.NewAddress = presence.AddressOf(w.client), a.addressesFull(u, w.client)
 		}
 	}
