@@ -21,6 +21,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/store"
 )
 
 const (
@@ -29,8 +30,10 @@ const (
 	format = "v1"
 
 	roundEvery = 200 * time.Millisecond
-	timeout    = 5 * time.Second // for any answer but that to a claim
-	startWait  = 2 * time.Second // for the first round, before the edge serves without it
+	timeout    = 5 * time.Second  // for any answer but that to a claim
+	startWait  = 2 * time.Second  // for the first round, before the edge serves without it
+	leaveWait  = 30 * time.Second // for the last rounds, while each succeeds
+	tidyEvery  = time.Minute
 )
 
 var errNotYet = errors.New("no answer yet")
@@ -58,9 +61,14 @@ type Fleet struct {
 	status atomic.Pointer[Status]
 	claims *claims
 
-	turn     sync.Mutex // one round at a time; guards the next two
+	turn     sync.Mutex // one round at a time; guards the next four
 	progress progress
 	presence presence
+	ghosts   map[string]ghost
+	removals []store.User // tombstones for the next round
+
+	daily history
+	swept int64 // the cutoff of the last sweep; only keepTidy uses it
 
 	edges, losses atomic.Int64
 
@@ -88,7 +96,8 @@ func New(dir *users.Directory, opts Options) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{opts: opts, dir: dir, client: client}
+	f := &Fleet{opts: opts, dir: dir, client: client, ghosts: map[string]ghost{}}
+	f.daily.fleet, f.daily.due, f.daily.refillWait = f, make(chan struct{}, 1), refillWait
 	f.claims = &claims{fleet: f, waiting: make(chan *batch, maxWaiting)}
 	f.status.Store(&Status{Name: opts.Name, Server: server, Err: errNotYet, Since: time.Now()})
 	return f, nil
@@ -104,6 +113,7 @@ func (f *Fleet) Start() {
 	tried := make(chan struct{})
 	f.done.Go(func() { f.keepUp(ctx, sync.OnceFunc(func() { close(tried) })) })
 	f.done.Go(func() { f.keepJoining(ctx) })
+	f.done.Go(func() { f.keepTidy(ctx) })
 	for range maxFlights {
 		f.done.Go(func() { f.claims.fly(ctx) })
 	}
@@ -145,6 +155,27 @@ func (f *Fleet) keepJoining(ctx context.Context) {
 	}
 }
 
+// keepTidy audits the history and sweeps away removed names. What fails is tried at the next turn.
+func (f *Fleet) keepTidy(ctx context.Context) {
+	ticker := time.NewTicker(tidyEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-f.daily.due:
+		}
+		if f.Status().Err != nil || f.dir.Succeeded() {
+			continue
+		}
+		err := errors.Join(f.daily.audit(ctx), f.daily.expire(ctx), f.sweep(ctx))
+		if err != nil && ctx.Err() == nil && f.Status().Err == nil {
+			f.opts.Log.Warn("the upkeep of the fleet's Redis failed, and will be tried again", "error", err)
+		}
+	}
+}
+
 // ticks yields at once, and then at each interval until ctx ends.
 func ticks(ctx context.Context, every time.Duration) func(func() bool) {
 	return func(yield func() bool) {
@@ -172,10 +203,14 @@ func (f *Fleet) Close() {
 }
 
 func (f *Fleet) leave() {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
 	defer cancel()
 	_ = f.dir.Flush() // a failure has been reported
-	if _, err := f.CatchUp(ctx); err == nil && f.presence.member != "" {
+	_, err := f.CatchUp(ctx)
+	if err != nil && f.presence.member != "" && !f.dir.Succeeded() {
+		f.opts.Log.Warn("the fleet lacks this box's latest usage until it runs again; the store has it", "error", err)
+	}
+	if err == nil && f.presence.member != "" {
 		f.client.ZRem(ctx, f.key("alive"), f.presence.member) // or it times out there
 	}
 	f.turn.Lock()

@@ -40,6 +40,8 @@ type progress struct {
 	unsaved *checkpoint // the rows since this one are in memory, but the store failed to take some
 	mending bool        // they are being read again
 
+	purged int64 // as the last round gave it
+
 	saved   checkpoint
 	savedAt time.Time
 }
@@ -80,7 +82,16 @@ func (p *progress) advance(req *request, cursor, outbox int64, saved, behind boo
 func (p *progress) rewind(beat int64) {
 	line := p.last().Line
 	p.passed = slices.DeleteFunc(p.passed, func(c checkpoint) bool { return c.Line == line && c.Beat > beat })
-	p.line, p.relaying = rand.Text(), true
+	p.line, p.relaying, p.purged = rand.Text(), true, 0
+}
+
+// notePurge follows advance. If Redis has dropped a tombstone that this edge had yet to read, the
+// edge sends all its rows again; see repeatRemovals.
+func (p *progress) notePurge(req *request, purged int64) {
+	if purged != p.purged && req.Seen > 0 && req.Cursor < purged {
+		p.passed[len(p.passed)-1].Outbox = 0
+	}
+	p.purged = purged
 }
 
 // mend goes back for the rows that the store failed to take, once it works again.

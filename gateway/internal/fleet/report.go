@@ -90,18 +90,18 @@ func (f *Fleet) Usage(ctx context.Context, q store.Query) ([]store.Usage, error)
 	if _, err := f.CatchUp(ctx); err != nil {
 		return nil, err
 	}
-	days, err := f.days(ctx, q)
+	days, err := f.daily.days(ctx, q)
 	if err != nil {
 		return nil, f.explain(err)
 	}
 	report := store.Report{Query: q}
-	for _, day := range days {
-		rows, err := f.readHash(ctx, f.dayKey(day))
+	for _, d := range days {
+		rows, err := f.daily.read(ctx, d)
 		if err != nil {
 			return nil, f.explain(err)
 		}
 		for field, value := range rows {
-			if u, ok := decodeUsage(day, field, value); ok {
+			if u, ok := decodeUsage(d.day, field, value); ok {
 				if f.dir.Foreign(u.Name, u.Slot) {
 					u.Name += " (clash)"
 				}
@@ -124,26 +124,4 @@ func (f *Fleet) readHash(ctx context.Context, key string) (map[string]string, er
 			return rows, err
 		}
 	}
-}
-
-// days returns the days of q that have any usage.
-func (f *Fleet) days(ctx context.Context, q store.Query) (days []store.Day, err error) {
-	first, last := max(q.From, oldestDay()), store.DayOf(time.Now())+1 // another edge's clock may be ahead
-	if q.To != 0 {
-		last = min(last, q.To)
-	}
-	pipe := f.client.Pipeline()
-	var exists []*redis.IntCmd
-	for day := first; day <= last; day++ {
-		exists = append(exists, pipe.Exists(ctx, f.dayKey(day)))
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		return nil, err
-	}
-	for i, cmd := range exists {
-		if cmd.Val() > 0 {
-			days = append(days, first+store.Day(i))
-		}
-	}
-	return days, nil
 }

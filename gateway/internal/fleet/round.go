@@ -33,7 +33,6 @@ type request struct {
 	Cursor  int64  `json:"cursor"`
 	Limit   int    `json:"limit"`
 	Mark    int64  `json:"mark"`
-	Keep    int64  `json:"keep"` // seconds, for usage
 
 	Member string `json:"member"`
 	Dead   int64  `json:"dead"` // milliseconds
@@ -52,10 +51,13 @@ type answer struct {
 	absent             bool  // this process was not counted as alive
 
 	values, members, heard []string
+
+	audits int64 // how many times a report has asked the edges to check the history
+	purged int64 // the latest place in the log from which a tombstone was dropped
 }
 
 func readAnswer(reply []any) (a answer) {
-	reply = append(reply, make([]any, max(10-len(reply), 0))...)
+	reply = append(reply, make([]any, max(12-len(reply), 0))...)
 	number := func(i int) int64 { n, _ := reply[i].(int64); return n }
 	texts := func(i int) (all []string) {
 		list, _ := reply[i].([]any)
@@ -70,6 +72,7 @@ func readAnswer(reply []any) (a answer) {
 	a.cursor, a.mark, a.told = number(1), number(2), number(3)
 	a.behind, a.missed, a.absent = number(4) != 0, number(5) != 0, number(6) != 0
 	a.values, a.members, a.heard = texts(7), texts(8), texts(9)
+	a.audits, a.purged = number(10), number(11)
 	return a
 }
 
@@ -100,11 +103,15 @@ func (f *Fleet) exchange(ctx context.Context, evenIfDown bool) (mark int64, more
 	if unread != nil { // the directory reports that; the fleet's changes must still arrive
 		out, more = store.Changes{Rev: p.last().Outbox}, false
 	}
+	removals := len(f.removals)
+	out.Users = append(out.Users, f.removals...)
 	a, err := f.round(ctx, noMark, &out)
-	if a.verdict == "ok" && !more && unread == nil {
-		p.relaying = false
+	if a.verdict == "ok" {
+		f.removals = slices.Delete(f.removals, 0, removals)
+		p.relaying = p.relaying && (more || unread != nil)
 	}
-	return a.mark, more || a.behind || a.verdict == "lost", err
+	restarted := p.last().Outbox < out.Rev
+	return a.mark, more || a.behind || restarted || a.verdict == "lost", err
 }
 
 // Propose stores the rows, unless any user has changed since mark.
@@ -129,7 +136,7 @@ func (f *Fleet) Propose(ctx context.Context, mark int64, rows []store.User) (int
 
 // round sends out, and takes in what comes back. The caller holds turn.
 func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answer, error) {
-	req := request{Limit: pageSize, Mark: mark, Keep: keepDays * 24 * 60 * 60}
+	req := request{Limit: pageSize, Mark: mark}
 	f.progress.fill(&req)
 	f.presence.fill(&req, &f.opts)
 	a, err := f.send(ctx, &req, out)
@@ -149,10 +156,13 @@ func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answ
 		f.losses.Add(1)
 		f.opts.Log.Warn("Redis has lost rows, in a restart or a failover; filling it from this box's store")
 		f.progress.rewind(a.cursor)
+		clear(f.ghosts) // a snapshot brings back processes that were struck off
 	case a.verdict == "ok":
 		f.progress.advance(&req, a.cursor, out.Rev, f.merge(a.values), a.behind)
+		f.progress.notePurge(&req, a.purged)
+		f.daily.noteRound(a.audits, out.Usage)
 		f.presence.hear(&a)
-		f.evict(ctx, a.members)
+		f.dropDeadProcesses(ctx, a.members)
 		f.edges.Store(int64(len(a.members)))
 	}
 	f.report(nil)
@@ -209,5 +219,8 @@ func (f *Fleet) merge(values []string) (saved bool) {
 	if fault != nil {
 		f.opts.Log.Warn("passed over rows in Redis that no edge would write", "last", fault)
 	}
-	return f.dir.Merge(in.Users, in.Totals, f.progress.mending) == nil
+	live := slices.DeleteFunc(slices.Clone(in.Users), func(u store.User) bool { return u.Deleted })
+	saved = f.dir.Merge(in.Users, in.Totals, f.progress.mending) == nil
+	f.repeatRemovals(live)
+	return saved
 }

@@ -6,20 +6,20 @@
 -- alive  sorted set: process, by the millisecond of its latest round
 -- edges  hash: box -> "MILLISECOND BODY"
 -- news   list: the latest reports of open connections
--- Further keys are hashes of one day's usage, in the form of rows.
+-- Further keys are hashes of one day's usage, in the form of rows; see history.go.
 local rows, log, alive, edges, news = unpack(KEYS, 1, 5)
 local ask = cjson.decode(ARGV[1]) -- then come triples: a key's index, a field, a value
 local call = redis.call
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
-local state = call('HMGET', rows, '#seq', '#mark', '#news', '#beat ' .. ask.witness, '#beat ' .. ask.line)
-for i = 1, 5 do state[i] = tonumber(state[i]) or 0 end
+local state = call('HMGET', rows, '#seq', '#mark', '#news', '#beat ' .. ask.witness, '#beat ' .. ask.line, '#audits', '#purged')
+for i = 1, 7 do state[i] = tonumber(state[i]) or 0 end
 if (state[1] > 0) ~= (call('EXISTS', log) == 1) then -- one of the two was evicted
   call('UNLINK', rows, log)
-  state = {0, 0, 0, 0, 0}
+  state = {0, 0, 0, 0, 0, 0, 0}
 end
-local seq, mark, told, witnessed, beat = unpack(state)
+local seq, mark, told, witnessed, beat, audits, purged = unpack(state)
 
 if witnessed < ask.seen then return {'lost', witnessed} end
 if beat > ask.beat then return redis.error_reply('a later round overtook this one') end
@@ -50,7 +50,7 @@ for i = 2, #ARGV, 3 do
     end
   end
 end
-for i = 6, #KEYS do call('EXPIRE', KEYS[i], ask.keep) end
+for i = 6, #KEYS do call('PERSIST', KEYS[i]) end -- an edge of the first release sets an expiry
 -- Rows from the edge's store need not come back to it. Proposed ones are not there yet.
 if not behind and ask.mark < 0 then cursor = seq end
 
@@ -72,4 +72,4 @@ if ask.member ~= '' then
 end
 
 call('HSET', rows, '#seq', seq, '#mark', mark, '#news', told, '#beat ' .. ask.line, ask.beat)
-return {'ok', cursor, mark, told, behind and 1 or 0, missed and 1 or 0, absent and 1 or 0, values, members, heard}
+return {'ok', cursor, mark, told, behind and 1 or 0, missed and 1 or 0, absent and 1 or 0, values, members, heard, audits, purged}

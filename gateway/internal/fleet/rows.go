@@ -32,9 +32,10 @@ type userRow struct {
 	RateUp   int64         `json:"rate_up,omitzero"`
 	RateDown int64         `json:"rate_down,omitzero"`
 	AdTag    string        `json:"ad_tag,omitzero"`
+	Note     string        `json:"note,omitzero"`
 }
 
-var userFields = strings.Fields("name deleted secret disabled period expires max_conns max_addrs quota rate_up rate_down ad_tag")
+var userFields = strings.Fields("name deleted secret disabled period expires max_conns max_addrs quota rate_up rate_down ad_tag note")
 
 type totalsRow struct {
 	Name     string `json:"name"`
@@ -60,7 +61,7 @@ func rowValue(version int64, kind string, body []byte) string {
 func encodeUser(u *store.User) (field, value string) {
 	body := marshal(userRow{
 		u.Name, u.Deleted, hex.EncodeToString(u.Secret[:]), u.Disabled, u.Period, u.Expires,
-		u.MaxConns, u.MaxAddrs, u.Quota, u.RateUp, u.RateDown, u.AdTag.String(),
+		u.MaxConns, u.MaxAddrs, u.Quota, u.RateUp, u.RateDown, u.AdTag.String(), u.Note,
 	})
 	if u.Extra != "" {
 		body = append(append(body[:len(body)-1], ','), u.Extra[1:]...)
@@ -108,7 +109,7 @@ func decodeUser(body []byte) (store.User, error) {
 	err := errors.Join(json.Unmarshal(body, &r), json.Unmarshal(body, &extra))
 	u := store.User{Layer: store.Shared, Deleted: r.Deleted, User: record.User{
 		Name: r.Name, Disabled: r.Disabled, Period: r.Period, Expires: r.Expires,
-		MaxConns: r.MaxConns, MaxAddrs: r.MaxAddrs, Quota: r.Quota, RateUp: r.RateUp, RateDown: r.RateDown,
+		MaxConns: r.MaxConns, MaxAddrs: r.MaxAddrs, Quota: r.Quota, RateUp: r.RateUp, RateDown: r.RateDown, Note: r.Note,
 	}}
 	secret, badHex := hex.DecodeString(r.Secret)
 	if err != nil || badHex != nil || len(secret) != len(u.Secret) {
