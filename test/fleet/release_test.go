@@ -1,0 +1,66 @@
+package fleet
+
+import (
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	"mmgate/test/internal/lab"
+)
+
+// startEarlier runs the edge on the binary of an earlier release, which MMGATE_EARLIER names.
+func (e *edge) startEarlier(fleet string) {
+	e.T.Helper()
+	e.configure(fleet)
+	config, err := os.ReadFile(e.Dir + "/mmgate.toml")
+	lab.Check(e.T, err)
+	e.Write("mmgate.toml", strings.Replace(string(config), "stun = []\n", "", 1)) // the first release has no such key
+	e.Binary = os.Getenv("MMGATE_EARLIER")
+	e.Start()
+}
+
+func TestAnEdgeOfAnEarlierReleaseWorksBesideOurs(t *testing.T) {
+	if os.Getenv("MMGATE_EARLIER") == "" {
+		t.Skip("set MMGATE_EARLIER to the binary of an earlier release")
+	}
+	w := newWorld(t)
+	w.hub.Redis(6379)
+	w.edges = w.edges[:2]
+	ours, earlier := w.edges[0], w.edges[1]
+	ours.configure(oneRedis).Start()
+	earlier.startEarlier(oneRedis)
+	w.awaitRedis()
+
+	const note = "paid in cash"
+	ours.AddUser("ann", `"note": "`+note+`"`)
+	earlier.AddUser("bob", "")
+	for _, name := range []string{"ann", "bob"} {
+		w.useAll(name)
+		w.checkBill(name)
+	}
+	earlier.Call(http.MethodPatch, "/v1/users/ann", `{"max_tcp_conns": 7}`)
+	lab.Eventually(t, "the change", func() bool {
+		return strings.Contains(ours.Call(http.MethodGet, "/v1/users/ann", ""), `"max_tcp_conns":7`)
+	})
+	lab.WantText(t, ours.Call(http.MethodGet, "/v1/users/ann", ""), note)
+	ours.Cmd("user", "rm", "bob")
+	lab.EventuallyEqual(t, "the removed user", "", func() string { return earlier.User("bob").Name })
+
+	// With Redis emptied, the earlier edge alone has the note to put back.
+	ours.Stop()
+	w.cli(hubIP, 6379, "FLUSHALL")
+	earlier.WaitLog("Redis has lost rows")
+	fresh := w.newEdge("fresh")
+	fresh.configure(oneRedis).Start()
+	fresh.awaitUser("ann")
+	lab.WantText(t, fresh.Call(http.MethodGet, "/v1/users/ann", ""), note)
+
+	earlier.Stop()
+	earlier.Binary = lab.Binary(t)
+	earlier.configure(oneRedis).Start()
+	lab.WantText(t, earlier.Call(http.MethodGet, "/v1/users/ann", ""), note)
+	ours.Start()
+	w.useAll("ann")
+	w.checkBill("ann")
+}
