@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"os"
 	"strings"
@@ -69,7 +70,7 @@ func tlsConfig(on bool, caFile string, query url.Values) (*tls.Config, error) {
 	}
 	c := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: name}
 	if caFile != "" {
-		pem, err := os.ReadFile(caFile)
+		pem, err := readCAFile(caFile)
 		if err != nil {
 			return nil, fmt.Errorf("fleet.ca_file: %w", err)
 		}
@@ -78,6 +79,20 @@ func tlsConfig(on bool, caFile string, query url.Values) (*tls.Config, error) {
 		}
 	}
 	return c, nil
+}
+
+func readCAFile(path string) ([]byte, error) {
+	const most = 4 << 20
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	pem, err := io.ReadAll(io.LimitReader(f, most+1))
+	if len(pem) > most {
+		return nil, fmt.Errorf("%s is larger than 4 MiB; check that it is the right file", path)
+	}
+	return pem, err
 }
 
 func oneServer(text string, secure *tls.Config) (redis.UniversalClient, error) {

@@ -90,6 +90,7 @@ func TestURLs(t *testing.T) {
 		{"redis://127.0.0.1:1", missing, "need TLS"},
 		{"rediss://127.0.0.1:1", missing, "no such file"},
 		{"rediss://127.0.0.1:1", "format_test.go", "no PEM certificate"},
+		{"rediss://127.0.0.1:1", "/dev/zero", "larger than 4 MiB"},
 	} {
 		client, got, err := newClient(c.url, c.ca)
 		if err != nil {
