@@ -48,13 +48,13 @@ var timedCommands = []struct {
 	{"user export", reportTarget, commandUsers},
 	{"user export --json", reportTarget, commandUsers},
 	{"stats", reportTarget, 50},
-	{"stats --csv --top 0", reportTarget, commandUsers},
-	{"stats --json --top 0", reportTarget, commandUsers},
+	{"stats --csv", reportTarget, commandUsers},
+	{"stats --json", reportTarget, commandUsers},
 }
 
 // BenchmarkCommands times the operator's commands, from start to exit, against a
-// running gateway whose 100,000 users all have limits and traffic. It prints the
-// median of ROUNDS. CPU is the command's and the gateway's together.
+// running gateway whose 100,000 users all have limits and DAYS of traffic. It prints
+// the median of ROUNDS. CPU is the command's and the gateway's together.
 func BenchmarkCommands(b *testing.B) {
 	rounds := readSettings(b).rounds
 	bed := bedWithCustomers(b)
@@ -87,24 +87,29 @@ func bedWithCustomers(b *testing.B) *testbed.Bed {
 	}
 	bed.Cmd("user", "import", bed.Write("users.csv", users.String()))
 	bed.Stop()
-	addUsage(b, filepath.Join(bed.StateDir, "users.db"))
+	days, err := strconv.Atoi(cmp.Or(os.Getenv("DAYS"), "30"))
+	lab.Check(b, err)
+	db, err := sql.Open("sqlite", filepath.Join(bed.StateDir, "users.db")+"?_pragma=busy_timeout(10000)")
+	lab.Check(b, err)
+	defer db.Close()
+	addUsage(b, db, days)
 	bed.Start()
+	// A gateway that had run through those days would have packed each as it ended.
+	lab.EventuallyEqual(b, "the packed days", days-1, func() (packed int) {
+		lab.Check(b, db.QueryRow("SELECT count(*) FROM packed_days").Scan(&packed))
+		return packed
+	})
 	return bed
 }
 
-// addUsage writes DAYS of history for every user straight into the store, since real traffic would take hours.
-func addUsage(b *testing.B, path string) {
-	days, err := strconv.Atoi(cmp.Or(os.Getenv("DAYS"), "30"))
-	lab.Check(b, err)
-	db, err := sql.Open("sqlite", path)
-	lab.Check(b, err)
-	defer db.Close()
-	_, err = db.Exec(fmt.Sprintf(`
+// addUsage writes days of history for every user straight into the store, since real traffic would take hours.
+func addUsage(b *testing.B, db *sql.DB, days int) {
+	_, err := db.Exec(fmt.Sprintf(`
 		WITH RECURSIVE ago(n) AS (SELECT %d - 1 UNION ALL SELECT n - 1 FROM ago WHERE n > 0)
 		INSERT INTO usage (day, name, worker, slot, rev, up, down, connects)
 		SELECT unixepoch() / 86400 - n, name, 'telegram', origin, meta.rev, abs(random() %% 1000000), abs(random() %% 100000000), 20
 		FROM ago CROSS JOIN users CROSS JOIN meta;
-		INSERT INTO totals (name, slot, rev, version, mine, tag, up, down, connects, since, used)
+		REPLACE INTO totals (name, slot, rev, version, mine, tag, up, down, connects, since, used)
 		SELECT name, slot, max(rev), 1, 1, 0, sum(up), sum(down), sum(connects), 0, sum(up + down) FROM usage GROUP BY name`, days))
 	lab.Check(b, err)
 }
