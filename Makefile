@@ -19,6 +19,7 @@ PYLINT   ?= ruff check
 TOOLS         := $(CURDIR)/.tools
 GOLANGCI_LINT := .tools/bin/golangci-lint-v2.15.0
 GOTESTSUM     := .tools/bin/gotestsum-v1.13.0
+EARLIER       := .tools/bin/mmgate-feeb4f0
 TDLIB         := @prebuilt-tdlib/linux-$(if $(filter aarch64,$(shell uname -m)),arm64,x64)-glibc
 TDLIB_VERSION := 0.1008067.0
 
@@ -44,7 +45,7 @@ run: build
 	@test -e "$(RUN)/mmgate.toml" || "$(MMGATE)" init -c "$(RUN)/mmgate.toml" --listen :$(PORT) --state-dir state --stun= >/dev/null
 	@exec "$(MMGATE)" run -c "$(RUN)/mmgate.toml" --local-links
 
-test: build $(GOTESTSUM) $(if $(shell command -v npm),.tools/tdlib/libtdjson.so)
+test: build $(GOTESTSUM) $(EARLIER) $(if $(shell command -v npm),.tools/tdlib/libtdjson.so)
 	$(call need,gcc,the race detector needs it: apt-get install gcc)
 	GO=$(GO) GOTESTSUM=$(GOTESTSUM) test/run.sh $(PACKAGES)
 
@@ -57,7 +58,7 @@ lint: lint-tools
 	mypy --strict $(call sources,*.py)
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
 
-tools: $(GOTESTSUM) .tools/tdlib/libtdjson.so
+tools: $(GOTESTSUM) $(EARLIER) .tools/tdlib/libtdjson.so
 
 lint-tools: $(GOLANGCI_LINT)
 
@@ -93,6 +94,14 @@ clean:
 .tools/bin/gotestsum-%:
 	$(GOINSTALL) gotest.tools/gotestsum@$*
 	mv .tools/bin/gotestsum $@
+
+# The last release, for the tests of upgrades and mixed fleets. Without the history they are skipped.
+.tools/bin/mmgate-%:
+	@if git cat-file -e '$*^{commit}' 2>/dev/null; then set -ex; \
+		rm -rf .tools/earlier; mkdir -p .tools/earlier .tools/bin; git archive $* | tar -x -C .tools/earlier; \
+		CGO_ENABLED=0 $(GO) build -C .tools/earlier -buildvcs=false -ldflags "$(LDFLAGS) -X main.version=$*" -o "$(CURDIR)/$@" ./cmd/mmgate; \
+		rm -rf .tools/earlier; ln -sf $(@F) .tools/bin/mmgate-earlier; \
+	fi
 
 .tools/tdlib/libtdjson.so:
 	$(call need,npm,apt-get install npm)

@@ -2,34 +2,20 @@ package fleet
 
 import (
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 
 	"mmgate/test/internal/lab"
 )
 
-// startEarlier runs the edge on the binary of an earlier release, which MMGATE_EARLIER names.
-func (e *edge) startEarlier(fleet string) {
-	e.T.Helper()
-	e.configure(fleet)
-	config, err := os.ReadFile(e.Dir + "/mmgate.toml")
-	lab.Check(e.T, err)
-	e.Write("mmgate.toml", strings.Replace(string(config), "stun = []\n", "", 1)) // the first release has no such key
-	e.Binary = os.Getenv("MMGATE_EARLIER")
-	e.Start()
-}
-
 func TestAnEdgeOfAnEarlierReleaseWorksBesideOurs(t *testing.T) {
-	if os.Getenv("MMGATE_EARLIER") == "" {
-		t.Skip("set MMGATE_EARLIER to the binary of an earlier release")
-	}
 	w := newWorld(t)
 	w.hub.Redis(6379)
 	w.edges = w.edges[:2]
 	ours, earlier := w.edges[0], w.edges[1]
 	ours.configure(oneRedis).Start()
-	earlier.startEarlier(oneRedis)
+	earlier.configure(oneRedis).UseEarlier()
+	earlier.Start()
 	w.awaitRedis()
 
 	const note = "paid in cash"

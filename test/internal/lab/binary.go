@@ -28,6 +28,16 @@ func Release(t testing.TB) string {
 	return binary(t, "MMGATE_RELEASE", false)
 }
 
+// Earlier returns the path of the last released mmgate, which "make tools" builds from the project's history.
+func Earlier(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(Root(t), ".tools/bin/mmgate-earlier")
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, "the earlier release", "run make tools in a clone that has its history")
+	}
+	return path
+}
+
 func binary(t testing.TB, variable string, race bool) string {
 	t.Helper()
 	if path := os.Getenv(variable); path != "" {

@@ -68,6 +68,15 @@ func (g *Gateway) Configure(config string) {
 	g.Write("mmgate.toml", config)
 }
 
+// UseEarlier makes Start run the last released mmgate, on the config as it is now.
+func (g *Gateway) UseEarlier() {
+	g.host.t.Helper()
+	g.Binary = Earlier(g.host.t)
+	config, err := os.ReadFile(filepath.Join(g.Dir, "mmgate.toml"))
+	Check(g.host.t, err)
+	g.Write("mmgate.toml", strings.Replace(string(config), "stun = []\n", "", 1)) // that release has no such key
+}
+
 // Write replaces a file beside the config, and returns its path.
 func (g *Gateway) Write(name, text string) string {
 	g.host.t.Helper()

@@ -135,7 +135,7 @@ func breakConnection(fd int) (what string) {
 	}
 	local, _ := unix.Getsockname(fd)
 	peer, _ := unix.Getpeername(fd) // nil once a TCP connection is over
-	_, pooled := pooledPorts.Load(portOf(peer))
+	_, pooled := pooledPorts.Load(strconv.Itoa(portOf(peer)))
 	switch {
 	case protocol == "UNIX-STREAM" && peer != nil:
 		_ = unix.Shutdown(fd, unix.SHUT_RDWR) // it may be over already

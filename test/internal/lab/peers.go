@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 )
 
@@ -50,7 +51,6 @@ func (h *Host) HAProxy(port int, config string) *Process {
 // Further arguments, such as "--cluster-enabled", "yes", override that.
 func (h *Host) Redis(port int, args ...string) *Process {
 	h.t.Helper()
-	pooledPorts.Store(port, true)
 	return h.Serve(port, Need(h.t, "redis-server"), append([]string{
 		"--port", strconv.Itoa(port), "--dir", Dir(h.t), "--save", "", "--protected-mode", "no",
 	}, args...)...)
@@ -59,6 +59,12 @@ func (h *Host) Redis(port int, args ...string) *Process {
 // Serve is Spawn, and then waits for a TCP port (0: for none).
 func (h *Host) Serve(port int, name string, args ...string) *Process {
 	h.t.Helper()
+	if filepath.Base(name) == "redis-server" {
+		pooledPorts.Store(strconv.Itoa(port), true)
+		if i := slices.Index(args, "--tls-port"); i >= 0 {
+			pooledPorts.Store(args[i+1], true)
+		}
+	}
 	p := h.Spawn(name, args...)
 	p.Await(fmt.Sprint("port ", port), func() bool { return port == 0 || h.Listening("tcp", port) })
 	return p
