@@ -39,6 +39,7 @@ type flow struct {
 	fd        int32
 	seen      Events // on fd, and not yet used up by reads
 	state     flowState
+	window    windowState
 	readLog   uint8
 	up        bool
 	failed    bool // fd was reset: what it has queued can be read, but nothing written
@@ -69,6 +70,9 @@ func (f *flow) discard(l *Loop) {
 	f.held.Free()
 	l.pipes.put(f.spliced)
 	f.held, f.spliced = nil, nil
+	if f.window == released {
+		l.released--
+	}
 }
 
 // pump moves what it can from f's socket to that of to. False: the codec refused the bytes.
@@ -119,9 +123,9 @@ func (p *Pipe) ration(f *flow) int {
 func (p *Pipe) copy(f, to *flow, want int) bool {
 	b, n, errno := p.loop.read(f, want)
 	if f.up {
-		p.moved(f, n)
+		p.moved(f, to, n)
 	} else {
-		p.moved(f, len(b))
+		p.moved(f, to, len(b))
 	}
 	f.seen = f.seen.AfterRead(int(f.fd), n, want, errno)
 	if !f.got(n, want, errno) {
@@ -181,14 +185,13 @@ func (f *flow) sent(to *flow, n, of int, errno unix.Errno) {
 	}
 }
 
-func (p *Pipe) moved(f *flow, n int) {
+func (p *Pipe) moved(f, to *flow, n int) {
 	if n > 0 {
 		p.active = p.loop.now
 	}
-	wasBulk := f.out.bulk
 	f.out.Add(p.meter, n, p.loop.now)
-	if f.out.bulk && !wasBulk {
-		limitReceiveBuffer(int(f.fd))
+	if f.out.bulk {
+		p.fitWindow(f, to)
 		p.arm()
 	}
 }

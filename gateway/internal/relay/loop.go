@@ -67,6 +67,8 @@ type Loop struct {
 	scratch []byte
 	scatter []unix.Iovec
 	pipes   pipePool
+
+	released int // flows whose window is released
 }
 
 var epoch = time.Now()

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"math"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,6 +37,7 @@ type SendQueue struct {
 	unbilled    int32  // given to Hold, and not yet to Bill
 	billedAhead uint16 // at most billAhead
 	interval    uint8  // seconds
+	batches     uint8  // times that billBatch gathered within billDelay
 	up          bool
 	bulk        bool // billAhead was passed, and the backlog is limited
 	probing     bool // the kernel has been told to retry at least once an interval
@@ -71,6 +73,7 @@ func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
 		limitUnsent(int(q.fd))
 	}
 	if q.unbilled >= billBatch {
+		q.batches = min(q.batches+1, math.MaxInt8)
 		q.Bill(m, 0)
 	}
 	q.unbilled += int32(n)

@@ -17,6 +17,7 @@ const (
 
 	// A sender within nearRTT gets a fixed receive buffer, which is enough for 2 Gbit/s at that
 	// distance. The kernel would grow it to megabytes, and fill them when the other side stops reading.
+	// A far sender's buffer is left to the kernel, which fits it to the path.
 	nearRTT = time.Millisecond
 	// The kernel doubles this. It is the default net.core.rmem_max of older kernels, which caps it.
 	nearReceiveBuffer = 208 << 10
@@ -24,14 +25,20 @@ const (
 
 func limitUnsent(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) }
 
-// limitReceiveBuffer leaves a far sender's buffer to the kernel, which fits it to the path.
-func limitReceiveBuffer(fd int) {
-	if time.Duration(tcpInfo(fd).Min_rtt)*time.Microsecond >= nearRTT {
-		return
-	}
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, nearReceiveBuffer)
-	// A fixed buffer also stops the window's clamp from growing past its first 64 KB.
-	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_WINDOW_CLAMP, 2*nearReceiveBuffer)
+// isNear is also true of a unix socket.
+func isNear(fd int) bool { return time.Duration(tcpInfo(fd).Min_rtt)*time.Microsecond < nearRTT }
+
+func setReceiveBuffer(fd, size int) {
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, size)
+	// A fixed buffer also stops the window's clamp from growing.
+	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_WINDOW_CLAMP, 2*size)
+}
+
+// releaseReceiveBuffer grows the buffer as far as net.core.rmem_max allows, and from Linux 5.14 on
+// lets the kernel size it again. By itself the kernel would wait for a rate that the small buffer prevents.
+func releaseReceiveBuffer(fd int) {
+	setReceiveBuffer(fd, 2<<20)
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0)
 }
 
 // limitBackoff bounds the time between retransmissions and between window probes, from Linux 6.15 on.

@@ -19,7 +19,7 @@ func (p *Pipe) splice(f, to *flow, want int) bool {
 		f.seen = 0
 	}
 	k.queued = n
-	p.moved(f, n)
+	p.moved(f, to, n)
 	if !f.got(n, want, errno) {
 		p.loop.pipes.put(k)
 		return true
