@@ -55,13 +55,13 @@ func (s *Server) importUsers(r *Request) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !opts.DryRun {
+		if !opts.DryRun && !r.repeated() {
 			s.opts.Log.Info("users imported", "added", n.Added, "updated", n.Updated)
 		}
 		if m.ownCounts > 0 {
 			r.Warnf("%d users who exist keep their own count of used bytes: only --overwrite raises it, and only a reset lowers it", m.ownCounts)
 		}
-		return api.ImportResult{Added: n.Added, Updated: n.Updated, Unchanged: n.Unchanged, NewSecrets: m.newSecrets, DryRun: opts.DryRun}, nil
+		return api.ImportResult{Added: n.Added, Updated: n.Updated, Unchanged: n.Unchanged, NewSecrets: n.NewSecrets, DryRun: opts.DryRun}, nil
 	}
 }
 
@@ -93,9 +93,8 @@ func readEntries(r *Request, o exchange.Options) ([]exchange.Entry, error) {
 
 // merged is a file's entries, laid over the users who exist.
 type merged struct {
-	entries    []users.Entry
-	newSecrets int // new users for whom the file has no secret
-	ownCounts  int // users whose used bytes will not be the file's
+	entries   []users.Entry
+	ownCounts int // users whose used bytes will not be the file's
 }
 
 // merge lays each entry over the user of that name, so that a column which the file lacks stays as it is.
@@ -108,9 +107,6 @@ func (s *Server) merge(entries []exchange.Entry, overwrite bool) merged {
 		}
 		old, err := s.opts.Users.View(entry.User.Name)
 		if err != nil {
-			if !entry.HasSecret() {
-				m.newSecrets++
-			}
 			continue
 		}
 		m.entries[i].User = entry.Apply(old.User)

@@ -39,9 +39,12 @@ func (r *Request) hashRequest(body []byte) {
 	r.receipt.Request = [sha256.Size]byte(hash.Sum(nil))
 }
 
+// repeated reports whether an earlier request with the same key made the change.
+func (r *Request) repeated() bool { return r.receipt != nil && r.receipt.Repeat }
+
 // markReplay tells the client that an earlier request made the change.
 func (r *Request) markReplay() {
-	if r.receipt != nil && r.receipt.Repeat {
+	if r.repeated() {
 		r.writer.Header().Set("Idempotent-Replayed", "true")
 	}
 }

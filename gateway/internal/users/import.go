@@ -31,6 +31,7 @@ type ImportOptions struct {
 // Imported counts what an import did.
 type Imported struct {
 	Added, Updated, Unchanged int
+	NewSecrets                int // the added users who got a random secret
 }
 
 // ImportEntries adds many users, or none if one is refused. A zero secret keeps
@@ -77,6 +78,7 @@ func (p *plan) importOne(e Entry, overwrite bool) error {
 	if old == nil {
 		if e.Secret == (mtproto.Secret{}) {
 			e.Secret = mtproto.NewSecret()
+			p.counts.NewSecrets++
 		}
 		p.counts.Added++
 		return p.add(e)
