@@ -44,8 +44,9 @@ func received(t *testing.T, conn net.Conn) (n int64) {
 
 func TestAStalledTransferHoldsLittleKernelMemoryAndCountsWhatLeft(t *testing.T) {
 	eachWay(t, "", func(t *testing.T, r *relay, f flow) {
-		const warmUp = 12 << 20
-		transfer(t, f, warmUp)
+		// What the receiver's kernel takes must not bring the stream to 32 MiB, where it gets a large buffer.
+		lab.Check(t, f.to.SetReadBuffer(1<<20))
+		transfer(t, f, 20<<20)
 		sent := fill(t, f.from)
 		if queued, _ := edgeMemory(r); queued == 0 || queued >= 1e6 {
 			t.Errorf("the gateway's sockets hold %d bytes", queued)

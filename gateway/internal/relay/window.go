@@ -18,8 +18,8 @@ const (
 const (
 	// A fixed buffer makes the sender wait for our window updates. On one host its sending then runs
 	// on our core, which adds 40% to the CPU of a stream that nothing else slows. So a flow is released
-	// after this many of SendQueue's batches, which is 16 MiB at over 130 Mbit/s.
-	batchesUntilRelease = 4
+	// after this many of SendQueue's batches, which is 32 MiB at over 130 Mbit/s.
+	batchesUntilRelease = 8
 	// releasedPerLoop bounds the flows that can hold megabytes when they stall.
 	releasedPerLoop = 16
 )
