@@ -32,7 +32,9 @@ func TestFiltersChooseWhomToListChangeAndRemove(t *testing.T) {
 	o.add("bob", "--expires 2d")
 	o.add("carol", "--expires 2001-01-01")
 	o.add("dave", "")
-	lab.Check(t, o.Connect(testbed.Direct, "alice").Download(85_000))
+	c := o.Connect(testbed.Direct, "alice")
+	lab.Check(t, c.Download(85_000))
+	lab.EventuallyEqual(t, "alice's bill", testbed.WireBytes(c), func() int64 { return o.User("alice").Used })
 	for flags, want := range map[string]string{
 		"--status expired,disabled": "carol", "--expires-within 1w --sort expires": "bob alice", "--used-over 80%": "alice",
 		"--used-over 1MB": "", "--reverse --limit 2 --offset 1": "dave carol", "A --status ok": "alice dave",
