@@ -44,6 +44,10 @@ func (s *Server) importUsers(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.Overwrite && !opts.DryRun {
+		// A count is raised by what it lacks, so bytes that a kill could still lose would leave it short of the file's.
+		_ = s.opts.Users.Flush() // a store that fails refuses the import too
+	}
 	for try := 1; ; try++ {
 		// The revision keeps a change made since the merge from being undone.
 		opts.IfMatch = cmp.Or(r.ifMatch(), s.revision())
