@@ -15,6 +15,12 @@ import (
 // BenchmarkSlowReaders has 300 clients download at 2 Mbit/s each, with the default bound on memory.
 // Like an app, each keeps several parts of a file on order. It fails if one is cut.
 func BenchmarkSlowReaders(b *testing.B) {
+	b.Run("within-5s", func(b *testing.B) { slowReaders(b, 5*time.Second) })
+	b.Run("at-once", func(b *testing.B) { slowReaders(b, 0) })
+}
+
+// slowReaders spreads the starts of the downloads over the given time.
+func slowReaders(b *testing.B, spread time.Duration) {
 	const clients, rate, part, ordered, parts = 300, 250_000, 512 << 10, 4, 10
 	internet, edge := lab.Pair(b)
 	internet.Sysctl("net.ipv4.tcp_rmem", "4096 65536 131072") // as on a slow path, the kernel holds little
@@ -25,13 +31,14 @@ func BenchmarkSlowReaders(b *testing.B) {
 	for range clients {
 		readers = append(readers, w.connectOver(&pacedConn{Conn: w.Client.Dial(edge4), rate: rate}, mt.Options{}))
 	}
-	var cut, running atomic.Int64
+	var cut, running, took atomic.Int64
 	var done sync.WaitGroup
-	began := time.Now()
 	running.Store(clients)
-	for _, c := range readers {
+	for n, c := range readers {
 		done.Go(func() {
 			defer running.Add(-1)
+			time.Sleep(spread * time.Duration(n) / clients)
+			began := time.Now()
 			var err error
 			for i := 0; i < parts+ordered && err == nil; i++ {
 				if i >= ordered {
@@ -41,6 +48,7 @@ func BenchmarkSlowReaders(b *testing.B) {
 					err = c.AskDownload(part)
 				}
 			}
+			took.Add(int64(time.Since(began)))
 			if err != nil {
 				cut.Add(1)
 			}
@@ -55,7 +63,7 @@ func BenchmarkSlowReaders(b *testing.B) {
 		slowest, sum, echoes = max(slowest, time.Since(asked)), sum+time.Since(asked), echoes+1
 	}
 	done.Wait()
-	b.ReportMetric(parts*part*8/1e6/time.Since(began).Seconds(), "Mbit/s/client")
+	b.ReportMetric(parts*part*8/1e6/time.Duration(took.Load()/clients).Seconds(), "Mbit/s/client")
 	b.ReportMetric(peak/(1<<20), "peak-MiB")
 	b.ReportMetric((sum / echoes).Seconds(), "mean-echo-s")
 	b.ReportMetric(slowest.Seconds(), "slowest-echo-s")

@@ -50,7 +50,7 @@ type history struct {
 	refillWait time.Duration // tests shorten it
 
 	audits  int64        // as the last round gave it; guarded by Fleet.turn
-	started bool         // a round has succeeded; guarded by Fleet.turn
+	started bool         // a round has succeeded since the start or the last loss; guarded by Fleet.turn
 	newest  atomic.Int32 // the latest day that this edge has signed
 
 	auditing  sync.Mutex

@@ -156,7 +156,8 @@ func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answ
 		f.losses.Add(1)
 		f.opts.Log.Warn("Redis has lost rows, in a restart or a failover; filling it from this box's store")
 		f.progress.rewind(a.cursor)
-		clear(f.ghosts) // a snapshot brings back processes that were struck off
+		f.daily.started = false // the list of signers may be gone
+		clear(f.ghosts)         // a snapshot brings back processes that were struck off
 	case a.verdict == "ok":
 		f.progress.advance(&req, a.cursor, out.Rev, f.merge(a.values), a.behind)
 		f.progress.notePurge(&req, a.purged)

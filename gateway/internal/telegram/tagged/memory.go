@@ -12,19 +12,20 @@ import (
 // loop's share of memory, it takes these steps:
 //
 //	1/4  memory is short: clients that have answers waiting get their requests read more slowly
+//	1/2  so do all others, since a download starts with several requests at once
 //	3/4  it is full: the links are not read until the clients have taken some
 //
-// Only a client that does not read is cut, and only when memory is full. The last quarter is kept
-// for part-received packets.
+// Only a client that does not read is cut, and only when it slows the others. The last quarter is
+// kept for part-received packets.
 const (
 	// requestGap is the time between two packets of a client that is being slowed.
 	requestGap = 100 * time.Millisecond
 
 	// A client reads if it takes 1/progressPart of its waiting answers within a given time.
 	progressPart = 32
-	// When memory fills, those that have not done so for stuckAfter are cut at once.
-	stuckAfter = 10 * time.Second
-	// pauseLimit is that time for the others, and so the longest for which they hold the links up.
+	// stuckAfter is that time once answers fill half of the share.
+	stuckAfter = 30 * time.Second
+	// pauseLimit is that time while the links are paused, and so the longest for which they are.
 	pauseLimit = 3 * time.Second
 )
 
@@ -34,6 +35,8 @@ type memory struct {
 	held             atomic.Int64 // packets and answers, for Stats
 	packets, answers int64
 	holders          []*Client
+
+	nextCheck time.Duration // for stuck clients
 
 	paused bool // the links are not read
 	timer  relay.Timer
@@ -51,8 +54,11 @@ func (m *memory) share() int64 { return m.host.carrier.share.Load() }
 func (m *memory) short() bool  { return m.answers > m.share()/4 }
 func (m *memory) limit() int64 { return m.share() * 3 / 4 }
 
-// room reports whether paused links may be read again. Clients that read get there within pauseLimit.
-func (m *memory) room() bool { return m.answers <= m.limit()-m.limit()/progressPart }
+// resumeAt is where paused links are read again. Clients that read get there within pauseLimit.
+func (m *memory) resumeAt() int64 { return m.limit() - m.limit()/progressPart }
+
+// slows reports whether the client's packets are spaced out.
+func (m *memory) slows(c *Client) bool { return m.short() && c.out.len > 0 || m.answers > m.share()/2 }
 
 // allowance is the number of unsent chunks at which a client's requests wait.
 func (m *memory) allowance() int32 {
@@ -98,7 +104,10 @@ func (m *memory) enforce() {
 	if !m.paused && m.answers > m.limit() {
 		m.paused = true
 		m.host.loop.Schedule(&m.timer, m.host.carrier.pauseLimit, m)
-		m.cutStuck(max(stuckAfter, m.host.carrier.pauseLimit))
+	}
+	if now := m.host.loop.Now(); m.answers > m.share()/2 && now >= m.nextCheck {
+		m.nextCheck = now + time.Second
+		m.cutStuck(max(stuckAfter, m.host.carrier.pauseLimit), m.share()/2)
 	}
 	m.resumeIfRoom()
 }
@@ -106,12 +115,12 @@ func (m *memory) enforce() {
 // Expire implements relay.Expirer: the links have been paused for pauseLimit.
 func (m *memory) Expire() {
 	m.host.loop.Schedule(&m.timer, m.host.carrier.pauseLimit, m)
-	m.cutStuck(m.host.carrier.pauseLimit)
+	m.cutStuck(m.host.carrier.pauseLimit, m.resumeAt())
 	m.resumeIfRoom()
 }
 
 func (m *memory) resumeIfRoom() {
-	if !m.paused || !m.room() {
+	if !m.paused || m.answers > m.resumeAt() {
 		return
 	}
 	m.paused = false
@@ -121,9 +130,9 @@ func (m *memory) resumeIfRoom() {
 	}
 }
 
-// cutStuck makes room by cutting clients that have not read for the given time.
-func (m *memory) cutStuck(stuck time.Duration) {
-	for !m.room() {
+// cutStuck cuts clients that have not read for the given time, until the answers are down to target.
+func (m *memory) cutStuck(stuck time.Duration, target int64) {
+	for m.answers > target {
 		c := m.worst(stuck, func(c *Client) int32 { return c.answers })
 		if c == nil {
 			return

@@ -70,6 +70,21 @@ func TestAClientThatDoesNotReadIsCutWhenMemoryIsFull(t *testing.T) {
 	other.expect(noise(64))
 }
 
+func TestAStuckClientDoesNotSlowTheOthersForGood(t *testing.T) {
+	r := newRig(t)
+	r.SetMemory(16<<20, 1)
+	s := r.server(0)
+	stuck, other := r.user(), r.user()
+	conn := stuck.greet(s)
+	for range 20 {
+		s.send(answer(conn, noise(part)))
+	}
+	r.eventually("the others are slowed", func() bool { return r.memory(func(m *memory) bool { return m.answers > m.share()*9/16 }) })
+	stuck.home.Do(func() { stuck.client.progressed, stuck.client.host.memory.nextCheck = -stuckAfter, 0 })
+	other.send(noise(64))
+	stuck.wantDone(reason.Memory)
+}
+
 func TestRequestsAreSlowedWhileMemoryIsShort(t *testing.T) {
 	const requests = 4
 	r := newRig(t)

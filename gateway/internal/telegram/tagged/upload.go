@@ -74,11 +74,11 @@ func (c *Client) read() {
 	}
 }
 
-// readSize says how much to read now. While memory is short, a client with unsent answers is read one
-// packet at a time, with a gap between, since each small request can bring an answer of 1 MiB.
+// readSize says how much to read now. A client that is being slowed is read one packet at a time,
+// with a gap between, since each small request can bring an answer of 1 MiB.
 func (c *Client) readSize() int {
 	const lookAhead = 16 // reaches the next length, and never the end of a packet
-	if c.out.len == 0 || !c.host.memory.short() {
+	if !c.host.memory.slows(c) {
 		return clientRead
 	}
 	if wait := c.nextRead - c.host.loop.Now(); wait > 0 {
