@@ -23,7 +23,7 @@ func twoBills(t *testing.T) (s *server, a, b *edge, days []string) {
 	a.add(record.User{Name: "ann"})
 	for e, n := range map[*edge]int{a: 1, b: 10} {
 		e.move("ann", n)
-		check(t, e.online().Fleet.daily.audit(t.Context()))
+		check(t, e.online().daily.audit(t.Context()))
 	}
 	return s, a, b, s.Keys(t.Context(), "*:usage:*").Val()
 }
@@ -44,7 +44,7 @@ func TestAVolatilePolicyEvictsNoUsage(t *testing.T) {
 
 func TestAnEvictedDayIsSentAgainBeforeItIsReported(t *testing.T) {
 	s, a, _, days := twoBills(t)
-	a.Fleet.daily.refillWait = time.Minute
+	a.daily.refillWait = time.Minute
 	check(t, s.Del(t.Context(), days...).Err())
 	a.add(record.User{Name: "bob"})
 	a.move("bob", 100) // and so the key is there again
@@ -57,12 +57,12 @@ func TestAReportRefusesADayThatLacksAnEdge(t *testing.T) {
 	s, a, b, days := twoBills(t)
 	b.stop()
 	check(t, s.Del(t.Context(), days...).Err())
-	a.Fleet.daily.refillWait = 0
+	a.daily.refillWait = 0
 	if rows, err := a.Fleet.Usage(t.Context(), store.Query{}); err == nil || !strings.Contains(err.Error(), `edge "b" has not sent`) {
 		t.Errorf("got %v, %v", rows, err)
 	}
 	lone(t, b.path).join(s.url(), "b")
-	a.Fleet.daily.refillWait = time.Minute
+	a.daily.refillWait = time.Minute
 	if got := a.history()["ann"]; got != 11 {
 		t.Errorf("the history has %d bytes, want 11", got)
 	}
