@@ -11,12 +11,12 @@ import (
 
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
-	"mmgate/gateway/internal/gate"
+	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
+	"mmgate/gateway/internal/metrics"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/sni"
-	"mmgate/gateway/internal/tally"
 	"mmgate/gateway/internal/upstream"
 )
 
@@ -44,15 +44,15 @@ type entrance struct {
 	name    string
 	to      *route     // nil: only a header or a server name leads anywhere
 	names   *sni.Table // nil without sni
-	proxies *gate.Set  // the senders of PROXY headers
-	allowed *gate.Set  // nil: everyone
+	proxies *limit.Set // the senders of PROXY headers
+	allowed *limit.Set // nil: everyone
 	access  *logs.Access
 
 	warnUntrusted sync.Once // of the first sender that go-mmproxy mode's default refuses
 
 	// These two pass from era to era.
-	tally   *tally.Listener
-	limiter *gate.Limiter
+	tally   *metrics.Listener
+	limiter *limit.Limiter
 }
 
 // route is a destination, and through fallback those that stand in for it.
@@ -92,10 +92,10 @@ func (g *Gateway) newEra(cfg *Config, pools *upstream.Plan, access *logs.AccessP
 func (g *Gateway) newEntrance(e *era, l *config.Listener, access *logs.AccessPlan) *entrance {
 	in := &entrance{
 		Listener: l, era: e, name: l.Addr.String(), to: e.routes[l.To],
-		names: sni.NewTable(l.SNI), proxies: gate.NewSet(l.ProxyProtocol), access: access.Log(l.AccessLog),
+		names: sni.NewTable(l.SNI), proxies: limit.NewSet(l.ProxyProtocol), access: access.Log(l.AccessLog),
 	}
 	if len(l.Allow)+len(l.Deny) > 0 {
-		in.allowed = gate.Allowed(l.Allow, l.Deny)
+		in.allowed = limit.Allowed(l.Allow, l.Deny)
 	}
 	if old := g.era.Load(); old != nil {
 		for _, before := range old.entrances {
@@ -105,7 +105,7 @@ func (g *Gateway) newEntrance(e *era, l *config.Listener, access *logs.AccessPla
 			}
 		}
 	}
-	in.tally, in.limiter = tally.NewListener(len(g.loops)), gate.NewLimiter()
+	in.tally, in.limiter = metrics.NewListener(len(g.loops)), limit.NewLimiter()
 	return in
 }
 

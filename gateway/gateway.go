@@ -16,15 +16,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"mmgate/gateway/internal/gate"
 	"mmgate/gateway/internal/handover"
+	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/metrics"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/replay"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/skew"
-	"mmgate/gateway/internal/tally"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
 )
@@ -40,7 +40,7 @@ type Gateway struct {
 	log     *logs.Log
 	version string
 	path    string // of the program, for upgrades
-	tally   *tally.Gateway
+	tally   *metrics.Gateway
 	loops   []*relay.Loop
 	shards  []*shard // one for each loop
 
@@ -51,7 +51,7 @@ type Gateway struct {
 	access      *logs.AccessSet
 	masks       *mask.Mask
 	clientClock skew.Tracker
-	maskBudget  gate.Budget
+	maskBudget  limit.Budget
 	telegram    *telegramSide
 	udp         *udpSide
 
@@ -87,7 +87,7 @@ func New(cfg *Config, opts Options) (*Gateway, error) {
 	g := &Gateway{
 		log:      logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, logFormat(cfg)),
 		version:  opts.Version,
-		tally:    tally.NewGateway(),
+		tally:    metrics.NewGateway(),
 		ready:    make(chan struct{}),
 		aborted:  make(chan struct{}),
 		replaced: make(chan struct{}),

@@ -6,8 +6,8 @@ import (
 	"net/netip"
 
 	"mmgate/gateway/internal/config"
-	"mmgate/gateway/internal/gate"
 	"mmgate/gateway/internal/hostaddr"
+	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/reason"
 )
@@ -78,7 +78,7 @@ func (s *session) enter() {
 		return
 	}
 	if s.in.RateUp > 0 || s.in.RateDown > 0 {
-		s.throttle = gate.NewThrottle(s.in.RateUp, s.in.RateDown)
+		s.throttle = limit.NewThrottle(s.in.RateUp, s.in.RateDown)
 	}
 	switch u := s.setup; {
 	case len(s.in.AllowedDestinations) > 0 && u.local.IsValid():
@@ -117,10 +117,10 @@ func (in *entrance) denies(client netip.Addr) bool {
 }
 
 // admit holds a client's address against the access lists and the limits for each address.
-func (in *entrance) admit(client netip.Addr) (slot gate.Slot, why reason.Reason) {
+func (in *entrance) admit(client netip.Addr) (slot limit.Slot, why reason.Reason) {
 	if in.denies(client) {
 		return slot, reason.Denied
 	}
-	slot, verdict := in.limiter.Admit(client, gate.Limits{Conns: in.MaxConnsPerIP, Rate: in.MaxRatePerIP})
-	return slot, [...]reason.Reason{gate.TooMany: reason.AddressConns, gate.TooFast: reason.AddressRate}[verdict]
+	slot, verdict := in.limiter.Admit(client, limit.Limits{Conns: in.MaxConnsPerIP, Rate: in.MaxRatePerIP})
+	return slot, [...]reason.Reason{limit.TooMany: reason.AddressConns, limit.TooFast: reason.AddressRate}[verdict]
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/config"
-	"mmgate/gateway/internal/gate"
 	"mmgate/gateway/internal/hostaddr"
+	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/relay"
 )
@@ -27,7 +27,7 @@ func (s *session) planMasked(plan *relay.Plan) {
 }
 
 // maskAllowance is what the client's address may still move through site, or nil if there is no bound.
-func (s *session) maskAllowance(site *mask.Site) *gate.Allowance {
+func (s *session) maskAllowance(site *mask.Site) *limit.Allowance {
 	cfg := s.in.era.cfg
 	if cfg.Limits.MaskedBytes == 0 || isOwnSite(site, cfg.MTProto.MaskSource) {
 		return nil
@@ -49,7 +49,7 @@ func isOwnSite(site *mask.Site, source config.Source) bool {
 // maskMeter adds an address's allowance, which both directions share, to a connection's meter.
 type maskMeter struct {
 	relay.BillingMeter
-	allowance *gate.Allowance
+	allowance *limit.Allowance
 	loop      *relay.Loop
 }
 

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"mmgate/balancer"
-	"mmgate/gateway/internal/gate"
+	"mmgate/gateway/internal/limit"
+	"mmgate/gateway/internal/metrics"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
-	"mmgate/gateway/internal/tally"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/tagged"
 	"mmgate/gateway/internal/users"
@@ -19,7 +19,7 @@ import (
 type session struct {
 	*shard
 	in      *entrance
-	traffic *tally.Traffic
+	traffic *metrics.Traffic
 	client  netip.AddrPort // the header's source, or else the sender
 
 	setup  *setup
@@ -27,9 +27,9 @@ type session struct {
 	tagged *tagged.Client
 
 	place    place
-	slot     gate.Slot
+	slot     limit.Slot
 	lease    users.Lease
-	throttle *gate.Throttle
+	throttle *limit.Throttle
 	backend  *balancer.Backend
 	dc       *telegram.Address // the DC address that was dialled, until it has answered
 	story    *story            // nil unless something logs this connection

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"mmgate/gateway/internal/gate"
+	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay/datagram"
@@ -15,7 +15,7 @@ var errDatagramRefused = errors.New("a datagram was answered with an ICMP error:
 // udpFlow implements datagram.Session. It keeps the era in which it began.
 type udpFlow struct {
 	*udpPolicy
-	slot gate.Slot
+	slot limit.Slot
 	way  udpWay
 
 	up, down uint64
@@ -26,7 +26,7 @@ type udpFlow struct {
 	unrefused time.Duration // when the first datagram since the last refusal went up, or 0
 }
 
-func (p *udpPolicy) newFlow(loop int, slot gate.Slot, way udpWay) *udpFlow {
+func (p *udpPolicy) newFlow(loop int, slot limit.Slot, way udpWay) *udpFlow {
 	p.in.era.enter()
 	traffic := p.in.tally.Loop(loop)
 	traffic.Accepted.Add(1)

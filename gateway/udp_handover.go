@@ -11,7 +11,7 @@ import (
 
 	"mmgate/balancer"
 	"mmgate/gateway/internal/config"
-	"mmgate/gateway/internal/gate"
+	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay/datagram"
 	"mmgate/transparent"
@@ -129,7 +129,7 @@ func (r resumer) Open(loop int, o datagram.Origin, path datagram.Path) (datagram
 	if way, ok := r.findWay(o); ok {
 		if way, fd, err := r.connect(way, o, r.saved.From); err == nil {
 			// As after a reload, the flow is not judged again. It does count towards max_conns_per_ip.
-			slot, _ := r.in.limiter.Admit(o.Client.Addr(), gate.Limits{Conns: r.in.MaxConnsPerIP})
+			slot, _ := r.in.limiter.Admit(o.Client.Addr(), limit.Limits{Conns: r.in.MaxConnsPerIP})
 			return r.newFlow(loop, slot, way), r.routeOver(way, fd, o), reason.None
 		}
 	}

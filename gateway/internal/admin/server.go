@@ -15,8 +15,8 @@ import (
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/health"
 	"mmgate/gateway/internal/manage"
+	"mmgate/gateway/internal/metrics"
 	"mmgate/gateway/internal/resolver"
-	"mmgate/gateway/internal/tally"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/store"
@@ -35,7 +35,7 @@ type Options struct {
 
 // Gateway is what only a running gateway has.
 type Gateway struct {
-	Tally       *tally.Gateway
+	Tally       *metrics.Gateway
 	Pools       *upstream.Set
 	Resolver    *resolver.Resolver
 	Listeners   func() []Listener
@@ -49,7 +49,7 @@ type Gateway struct {
 // Listener is one [[listen]] table's counters.
 type Listener struct {
 	Addr, Protocol string
-	Tally          *tally.Listener
+	Tally          *metrics.Listener
 }
 
 // Fleet answers for all edges.

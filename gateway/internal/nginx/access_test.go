@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"mmgate/gateway/internal/gate"
+	"mmgate/gateway/internal/limit"
 )
 
 // firstMatch is how nginx judges an address.
@@ -32,7 +32,7 @@ func TestAccessListsJudgeAsOrderedRulesDo(t *testing.T) {
 			rules[i] = rule{prefix.Masked(), random.IntN(2) == 0}
 		}
 		allow, deny := accessLists(rules)
-		admitted := gate.Allowed(allow, deny)
+		admitted := limit.Allowed(allow, deny)
 		for _, ip := range addrs {
 			if got, want := admitted.Contains(ip), firstMatch(rules, ip); got != want {
 				t.Fatalf("rules %v became allow %v, deny %v: %v admitted %v, want %v", rules, allow, deny, ip, got, want)

@@ -1,4 +1,4 @@
-package gate
+package limit
 
 import (
 	"hash/maphash"

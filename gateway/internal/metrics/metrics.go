@@ -1,5 +1,5 @@
-// Package tally holds the counters that the data path writes and the metrics read.
-package tally
+// Package metrics holds the counters that the data path writes and the metrics read.
+package metrics
 
 import (
 	"sync/atomic"

@@ -1,6 +1,6 @@
-// Package gate decides who gets in, and how fast: by prefix, by the connections
+// Package limit decides who gets in, and how fast: by prefix, by the connections
 // and the rate of each address, and by the bytes a second of each connection.
-package gate
+package limit
 
 import (
 	"cmp"
