@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 
@@ -15,6 +16,7 @@ import (
 // is full it is given up a step at a time, since whatever filled the disk would take all
 // of it at once. SQLite then writes its log over again, so a step lasts long.
 const (
+	minReserve   = 2 << 20 // and as much again as the store takes, in whole multiples of this
 	maxReserve   = 32 << 20
 	diskShare    = 8 // the reserve is at most this fraction of the disk
 	reserveSteps = 16
@@ -42,11 +44,15 @@ func (s *Store) room() (step, free int64, err error) {
 	if os.Geteuid() == 0 {
 		blocks = disk.Bfree
 	}
+	reserve := int64(minReserve)
+	if file, err := os.Stat(s.path); err == nil {
+		reserve = min(minReserve*(1+file.Size()/minReserve), maxReserve)
+	}
 	size := int64(disk.Blocks) * disk.Bsize
 	if size == 0 { // a file system with no bound
-		return maxReserve / reserveSteps, 2 * maxReserve, nil
+		return reserve / reserveSteps, math.MaxInt64 / 2, nil
 	}
-	return min(size/diskShare, maxReserve) / reserveSteps, int64(blocks) * disk.Bsize, nil
+	return min(size/diskShare, reserve) / reserveSteps, int64(blocks) * disk.Bsize, nil
 }
 
 func (s *Store) reserved() int64 {
