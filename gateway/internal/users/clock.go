@@ -41,7 +41,7 @@ func (r *resetDays) noticedOn(day, today store.Day) store.Day {
 	defer r.mu.Unlock()
 	r.review(today)
 	if noticed, ok := r.noticed[day]; ok {
-		return min(noticed, today)
+		return noticed
 	}
 	return today
 }
@@ -52,8 +52,8 @@ func (r *resetDays) review(today store.Day) {
 	}
 	r.reviewed = today
 	for day := range r.all {
-		switch _, known := r.noticed[day]; {
-		case day > today && !known:
+		switch noticed, known := r.noticed[day]; {
+		case day > today && (!known || noticed > today):
 			r.noticed[day], r.unsaved = today, true
 		case day <= today && known:
 			delete(r.noticed, day)
@@ -102,9 +102,9 @@ func (d *Directory) saveResetDays() error {
 	return err
 }
 
-// lastReset returns the Unix microsecond from which the row's used bytes count. The caller holds mu.
-func (a *Account) lastReset(row *store.Totals, now time.Time) int64 {
-	u := a.user.Load()
+// lastReset returns the Unix microsecond from which the row's used bytes count for u, who may be nil.
+// The caller holds mu.
+func (a *Account) lastReset(u *store.User, row *store.Totals, now time.Time) int64 {
 	if u == nil || u.Period == record.Never || dayOfMicros(row.Since) <= store.DayOf(now) {
 		return row.Since
 	}
@@ -113,5 +113,7 @@ func (a *Account) lastReset(row *store.Totals, now time.Time) int64 {
 			return 0 // a later reset has replaced it
 		}
 	}
-	return periodStart(u, a.dir.resets.noticedOn(dayOfMicros(row.Since), store.DayOf(now)).Start())
+	// The fraction of a second keeps a reset by command apart from the one before it.
+	noticed := a.dir.resets.noticedOn(dayOfMicros(row.Since), store.DayOf(now))
+	return periodStart(u, noticed.Start()) + row.Since%microsPerSecond
 }

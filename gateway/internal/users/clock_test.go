@@ -79,3 +79,23 @@ func TestAResetHoldsWhateverTheClockSays(t *testing.T) {
 		}
 	}
 }
+
+func TestAResetWhileTheClockIsBehindHoldsOverARestoredRow(t *testing.T) {
+	t.Parallel()
+	wall := clockAt(t, "2030-01-10 12:00:00")
+	d := serve(t, Options{now: wall.now})
+	d.add("ann", func(u *record.User) { u.Quota, u.Period = record.LimitOf(1000), record.Monthly })
+	d.move("ann", "", 100, 0)
+	check(t, d.Flush())
+	_, err := d.RenewOrigin() // as a restore does
+	check(t, err)
+	wall.set(t, "2029-01-10 12:00:00")
+	d.move("ann", "", 10, 0)
+	check(t, d.Delete(t.Context(), "ann", ""))
+	d.add("ann", func(u *record.User) { u.Quota, u.Period = record.LimitOf(1000), record.Monthly })
+	d.move("ann", "", 1, 0)
+	for _, at := range []string{"2029-01-10 12:00:00", "2028-01-10 12:00:00", "2030-01-10 12:01:00"} {
+		wall.set(t, at)
+		d.wantUsed("ann", 1)
+	}
+}

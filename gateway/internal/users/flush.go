@@ -223,9 +223,10 @@ func (e *entry) collect(lv *live, which int, origin string, now time.Time) {
 	}
 	e.live, e.upTo = lv, lv.saved+total.Bytes()
 	if len(e.bills) > 0 {
-		e.totals = a.nextTotals(origin, lv.since, now)
+		u := a.user.Load()
+		e.totals = a.nextTotals(u, origin, lv.since, now)
 		e.totals.Traffic = e.totals.Plus(total)
-		if a.lastReset(e.totals, now) == lv.since {
+		if a.lastReset(u, e.totals, now) == lv.since {
 			e.totals.Used += max(e.upTo-lv.counted(), 0)
 		}
 	}
@@ -234,9 +235,9 @@ func (e *entry) collect(lv *live, which int, origin string, now time.Time) {
 	}
 }
 
-// nextTotals returns the next version of this store's own row for the account,
+// nextTotals returns the next version of this store's own row for the account's user u,
 // with the quota started afresh at since if that is later than it was.
-func (a *Account) nextTotals(origin string, since int64, now time.Time) *store.Totals {
+func (a *Account) nextTotals(u *store.User, origin string, since int64, now time.Time) *store.Totals {
 	row := store.Totals{Name: a.name, Slot: origin, Mine: true}
 	if i := slices.IndexFunc(a.totals, func(t store.Totals) bool {
 		return strings.HasPrefix(t.Slot, origin) && a.owns(t.Tag, t.Mine)
@@ -246,12 +247,12 @@ func (a *Account) nextTotals(origin string, since int64, now time.Time) *store.T
 		row.Slot += "." + strconv.Itoa(len(a.totals))
 	}
 	row.Version++
-	if u := a.user.Load(); u != nil {
+	if u != nil {
 		row.Tag = tagOf(u)
 	} else if a.layers[store.Shared] != nil {
 		row.Tag |= sharedBit
 	}
-	if since > a.lastReset(&row, now) {
+	if since > a.lastReset(u, &row, now) {
 		row.Since, row.Used = since, 0
 	}
 	return &row

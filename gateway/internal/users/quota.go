@@ -63,7 +63,8 @@ type sum struct {
 }
 
 func (a *Account) sum(now time.Time) (s sum) {
-	if u := a.user.Load(); u != nil {
+	u := a.user.Load()
+	if u != nil {
 		s.since = periodStart(u, now)
 	}
 	for i := range a.totals {
@@ -72,7 +73,7 @@ func (a *Account) sum(now time.Time) (s sum) {
 			continue
 		}
 		s.Traffic = s.Plus(row.Traffic)
-		since := a.lastReset(row, now)
+		since := a.lastReset(u, row, now)
 		if since > s.since {
 			s.since, s.used = since, 0
 		}
@@ -85,8 +86,11 @@ func (a *Account) sum(now time.Time) (s sum) {
 
 // used returns the bytes that count against the quota now. The caller holds mu.
 func (a *Account) used(now time.Time) int64 {
-	s := a.sum(now)
-	if lv := a.live; lv != nil && lv.since == s.since {
+	s, lv := a.sum(now), a.live
+	if u := a.user.Load(); u != nil && lv != nil && lv.since != s.since {
+		a.budget(u, now) // the period has just turned, and a new connection must not wait for the sweep
+	}
+	if lv != nil && lv.since == s.since {
 		return s.used + max(lv.spent.Load()-lv.counted(), 0)
 	}
 	return s.used

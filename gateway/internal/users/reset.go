@@ -45,26 +45,32 @@ func (q quotaChange) row(a *Account, origin string, now time.Time) *store.Totals
 	later := since/microsPerSecond - last/microsPerSecond
 	switch {
 	case q.afresh:
-		since = a.nextReset(since, now)
+		since = a.nextReset(q.user, since, now)
 	case later > 0:
 	case later < 0 && q.since != 0, add <= a.used(now):
 		return nil
 	default:
 		since, add = last, add-a.used(now)
 	}
-	row := a.nextTotals(origin, since, now)
+	row := a.nextTotals(q.user, origin, since, now)
 	row.Used += add
-	row.Tag = tagOf(q.user)
 	return row
 }
 
 // nextReset returns the first moment from since on that is later than every reset so far.
-func (a *Account) nextReset(since int64, now time.Time) int64 {
+// That is in the future if the last reset is, so that it stays the last when the clock is corrected.
+func (a *Account) nextReset(u *store.User, since int64, now time.Time) int64 {
 	if a.live != nil {
 		since = max(since, a.live.since+1)
 	}
+	last := periodStart(u, now)
 	for i := range a.totals {
-		since = max(since, a.lastReset(&a.totals[i], now)+1)
+		last = max(last, a.lastReset(u, &a.totals[i], now))
+	}
+	for i := range a.totals {
+		if row := &a.totals[i]; a.lastReset(u, row, now) == last {
+			since = max(since, row.Since+1)
+		}
 	}
 	return since
 }
