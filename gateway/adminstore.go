@@ -1,12 +1,16 @@
 package gateway
 
 import (
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
+	"strings"
 
+	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/exchange"
 )
 
@@ -17,7 +21,9 @@ func OpenStore(cfg *Config) (handler http.Handler, closeStore func() error, err 
 		return nil, nil, fmt.Errorf("create state_dir: %w; run this as root, or as the gateway's own user", err)
 	}
 	log := slog.New(slog.DiscardHandler) // whatever fails is in the answer
-	directory, err := openUsers(cfg, log, nil, true)
+	directory, err := users.Open(users.Options{
+		Path: storePath(cfg), Sources: userSources(cfg), Log: log, Offline: true, Partial: cfg.Fleet.Redis == "",
+	})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -29,10 +35,28 @@ func OpenStore(cfg *Config) (handler http.Handler, closeStore func() error, err 
 	server := admin.New(admin.Options{Log: log, Users: directory, Fleet: adminFleetOf(side)})
 	server.Add(server.AdoptRoute())
 	server.Configure(adminSettings(cfg))
-	return server.LocalHandler(), func() error {
+	return loadingAll(directory, server.LocalHandler()), func() error {
 		side.close()
 		return directory.Close()
 	}, nil
+}
+
+// loadingAll has the directory read every user before a request that needs more than one.
+func loadingAll(directory *users.Directory, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		rest, isUsers := strings.CutPrefix(r.URL.EscapedPath(), "/v1/users")
+		oneUser := isUsers && (len(rest) > 1 || r.Method == http.MethodPost) && r.Header.Get("If-Match") == ""
+		var err error
+		if !oneUser {
+			err = directory.LoadAll()
+		}
+		if err == nil {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.WriteHeader(http.StatusServiceUnavailable)
+		_ = json.NewEncoder(w).Encode(api.Envelope[any]{Error: &api.Error{Code: "store_failing", Message: err.Error()}}) // to memory
+	})
 }
 
 // CSVCell returns text as a CSV cell that a spreadsheet will not take for a formula, as exports write it.

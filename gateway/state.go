@@ -40,7 +40,7 @@ func (g *Gateway) openState(cfg *Config) (err error) {
 	}
 	g.onClose(g.resolver.Close)
 	g.replay = replay.New(cfg.Limits.Replay)
-	if g.users, err = openUsers(cfg, g.log.Logger, g.resolver, false); err != nil {
+	if g.users, err = openUsers(cfg, g.log.Logger, g.resolver); err != nil {
 		return err
 	}
 	g.onClose(func() {

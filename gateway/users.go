@@ -14,10 +14,9 @@ import (
 // storePath returns the store's place in state_dir.
 func storePath(cfg *Config) string { return filepath.Join(cfg.StateDir, "users.db") }
 
-// openUsers opens the store and reads the config's users. feed may be nil.
-// offline is for a command on a box where no gateway runs.
-func openUsers(cfg *Config, log *slog.Logger, feed users.SecretFeed, offline bool) (*users.Directory, error) {
-	return users.Open(users.Options{Path: storePath(cfg), Sources: userSources(cfg), Secrets: feed, Log: log, Offline: offline})
+// openUsers opens the store and reads the config's users.
+func openUsers(cfg *Config, log *slog.Logger, feed users.SecretFeed) (*users.Directory, error) {
+	return users.Open(users.Options{Path: storePath(cfg), Sources: userSources(cfg), Secrets: feed, Log: log})
 }
 
 // userSources returns the users that the config lists, itself or through files.

@@ -20,6 +20,9 @@ func (d *Directory) Create(ctx context.Context, u record.User, ifMatch string) (
 		u.Secret = mtproto.NewSecret()
 	}
 	_, err := d.change(ctx, ifMatch, func(p *plan) error {
+		if err := d.fetch(u.Name); err != nil {
+			return err
+		}
 		if made, err := p.madeInFleet(u.Name); made != nil {
 			p.finishReset(u.Name, made)
 			return err

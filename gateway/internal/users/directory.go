@@ -32,6 +32,9 @@ type Options struct {
 	// processes need not share limits with it.
 	Offline bool
 
+	// Partial, with Offline, lets users be read as they are needed. See LoadAll.
+	Partial bool
+
 	now func() time.Time // for tests
 }
 
@@ -49,6 +52,7 @@ type Directory struct {
 	now     func() time.Time
 	offline bool
 
+	partial  atomic.Bool
 	secrets  index
 	revision atomic.Uint64 // the XOR of the hashes of all records in force
 	count    atomic.Int64
@@ -76,6 +80,7 @@ type Directory struct {
 	cursor           int64
 	box              box
 	unsaved          backlog
+	fetched          mtproto.Secret // the last one that fetchSecret looked for
 	removed          removedNames
 	started, leaving bool // see urgency
 	untidy           bool // see litter
@@ -131,6 +136,9 @@ func (d *Directory) load(opts Options) error {
 	}
 	d.box.loading = true
 	loadStore := sync.OnceValue(d.follow)
+	if opts.Partial && len(opts.Sources.Files) == 0 { // files may list everyone
+		loadStore = sync.OnceValue(d.loadListed)
+	}
 	var meanwhile sync.WaitGroup
 	meanwhile.Go(func() { _ = loadStore() })
 	r := read(context.Background(), opts.Sources, func(path string) []record.User {

@@ -41,6 +41,9 @@ func (r *removedNames) mayHave(name string) bool {
 	return r.forgotten[word]&bit != 0
 }
 
+// mayBeStored reports whether the store may have rows for a name that memory lacks.
+func (d *Directory) mayBeStored(name string) bool { return d.partial.Load() || d.removed.mayHave(name) }
+
 // account returns the name's account, making one if need be.
 func (d *Directory) account(name string) *Account {
 	a := d.byName[name]
@@ -52,7 +55,7 @@ func (d *Directory) account(name string) *Account {
 	d.byName[name] = a
 	d.names.Unlock()
 	d.removed.vacant = append(d.removed.vacant, a)
-	if !d.removed.mayHave(name) {
+	if !d.mayBeStored(name) {
 		return a
 	}
 	if err := d.recall(a); err != nil {
@@ -63,14 +66,14 @@ func (d *Directory) account(name string) *Account {
 
 // known returns the name's account, or nil if the name has never been used.
 func (d *Directory) known(name string) *Account {
-	if a := d.byName[name]; a != nil || !d.removed.mayHave(name) {
+	if a := d.byName[name]; a != nil || !d.mayBeStored(name) {
 		return a
 	}
 	return d.account(name)
 }
 
 func (d *Directory) recall(a *Account) error {
-	tombstones, totals, err := d.store.Remains(a.name)
+	users, totals, err := d.store.Name(a.name)
 	if err != nil {
 		return err
 	}
@@ -78,7 +81,10 @@ func (d *Directory) recall(a *Account) error {
 	for _, row := range totals {
 		d.applyTotals(row, now)
 	}
-	for _, row := range tombstones {
+	for _, row := range users {
+		if !row.Deleted && !d.partial.Load() { // another process has just written it, and follow brings it
+			continue
+		}
 		if old := a.layers[row.Layer]; old == nil || old.Deleted && old.Version < row.Version {
 			d.applyUser(row, now)
 		}

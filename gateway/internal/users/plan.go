@@ -36,6 +36,9 @@ func (p *plan) current(name string) *store.User {
 }
 
 func (p *plan) find(name string) (*store.User, error) {
+	if err := p.dir.fetch(name); err != nil {
+		return nil, err
+	}
 	if u := p.current(name); u != nil {
 		return u, nil
 	}
@@ -64,6 +67,9 @@ func (p *plan) put(u record.User, old *store.User) error {
 	}
 	if err := u.Validate(); err != nil {
 		return refuse(ErrInvalid, "user %q: %w", u.Name, err)
+	}
+	if err := p.dir.fetchSecret(u.Secret); err != nil {
+		return err
 	}
 	holder := p.secrets[u.Secret]
 	if a := p.dir.secrets.find(u.Secret); a != nil && !p.freed[u.Secret] && (old == nil || old.Secret != u.Secret) {

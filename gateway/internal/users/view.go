@@ -34,6 +34,13 @@ type View struct {
 
 // View returns one user, or ErrNotFound.
 func (d *Directory) View(name string) (View, error) {
+	if d.partial.Load() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if err := d.fetch(name); err != nil {
+			return View{}, err
+		}
+	}
 	if a := d.lookup(name); a != nil {
 		if v, ok := a.view(d.now()); ok {
 			return v, nil

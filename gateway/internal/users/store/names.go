@@ -8,12 +8,12 @@ import (
 	"os"
 )
 
-// Remains returns what a removed name has left in the store, apart from its history.
-func (s *Store) Remains(name string) (tombstones []User, totals []Totals, err error) {
+// Name returns the records, tombstones and totals of one name.
+func (s *Store) Name(name string) (users []User, totals []Totals, err error) {
 	ctx := context.Background()
-	rows, err := s.tombstonesOf.QueryContext(ctx, name)
+	rows, err := s.usersOf.QueryContext(ctx, name)
 	if err == nil {
-		tombstones, err = scanAll(nil, rows, scanUser)
+		users, err = scanAll(nil, rows, scanUser)
 	}
 	if err == nil {
 		rows, err = s.totalsOf.QueryContext(ctx, name)
@@ -21,7 +21,27 @@ func (s *Store) Remains(name string) (tombstones []User, totals []Totals, err er
 	if err == nil {
 		totals, err = scanAll(nil, rows, scanTotals)
 	}
-	return tombstones, totals, s.explain(err)
+	return users, totals, s.explain(err)
+}
+
+// ListedNames returns the names that a source lists, adopted or not.
+func (s *Store) ListedNames() ([]string, error) {
+	return s.names("layer = ? AND (NOT deleted OR restored)", int(Listed))
+}
+
+// NamesWithSecret returns the names that have a record with the secret.
+func (s *Store) NamesWithSecret(secret []byte) ([]string, error) {
+	return s.names("secret = ?", secret)
+}
+
+func (s *Store) names(condition string, arg any) (names []string, err error) {
+	ctx := context.Background()
+	scan := func(rows *sql.Rows, name *string) error { return rows.Scan(name) }
+	err = s.read(ctx, func(tx *sql.Tx) (err error) {
+		names, err = query(ctx, tx, scan, "SELECT name FROM users WHERE "+condition, arg)
+		return err
+	})
+	return names, err
 }
 
 // ListedOnly returns a note of the store at path, and the listed users who come from none

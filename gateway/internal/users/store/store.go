@@ -49,7 +49,7 @@ type Store struct {
 
 	full, keepsReserve atomic.Bool // see reserve.go
 
-	head, tombstonesOf, totalsOf *sql.Stmt
+	head, usersOf, totalsOf *sql.Stmt
 }
 
 // Open opens the store at path, creating it if there is no file. It writes
@@ -96,9 +96,9 @@ func (s *Store) open() (err error) {
 		return err
 	}
 	for stmt, text := range map[**sql.Stmt]string{
-		&s.head:         "SELECT rev FROM meta",
-		&s.tombstonesOf: "SELECT " + userColumns + " FROM users WHERE name = ? AND deleted",
-		&s.totalsOf:     "SELECT " + totalsColumns + " FROM totals WHERE name = ?",
+		&s.head:     "SELECT rev FROM meta",
+		&s.usersOf:  "SELECT " + userColumns + " FROM users WHERE name = ?",
+		&s.totalsOf: "SELECT " + totalsColumns + " FROM totals WHERE name = ?",
 	} {
 		if *stmt, err = s.reader.PrepareContext(context.Background(), text); err != nil {
 			return err
