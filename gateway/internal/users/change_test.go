@@ -37,7 +37,7 @@ func TestRefusedChanges(t *testing.T) {
 	}
 
 	check(t, second(d.Patch(ctx, "listed", Patch{ResetQuota: true, IfMatch: revision})))
-	n, err := d.Import(ctx, []record.User{user("bob"), {Name: "ann", RateUp: 1}, user("listed")}, true, revision)
+	n, err := d.Import(ctx, []record.User{{Name: "bob"}, {Name: "ann", RateUp: 1}, user("listed")}, true, revision)
 	if err != nil || n != (Imported{Added: 1, Updated: 1, Unchanged: 1, NewSecrets: 1}) || d.view("ann").Secret != secretOf("ann") {
 		t.Errorf("imported %+v: %v", n, err)
 	}
