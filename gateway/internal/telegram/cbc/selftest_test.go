@@ -13,7 +13,7 @@ func TestABrokenKernelIsNotUsed(t *testing.T) {
 		t.Skip("there is no assembly for this CPU")
 	}
 	want := func(fault string, encrypt func([]Job), decrypt func(*Decrypter, []byte) int) {
-		if got, err := choose(supported, encrypt, decrypt); got != supported-1 || err == nil {
+		if got, err := choose(supported, encrypt, decrypt); got+1 != supported || err == nil {
 			t.Errorf("with %s, kernel %d is chosen: %v", fault, got, err)
 		}
 	}
