@@ -50,6 +50,8 @@ func NewGateway() *Gateway {
 type Listener struct {
 	// Refused counts the clients that were turned away, masked or cut.
 	Refused [reason.Count]atomic.Int64
+	// Outside is set once a client has come from an address other than loopback.
+	Outside atomic.Bool
 
 	loops []Traffic
 }

@@ -1,0 +1,254 @@
+// Package front holds a client's connection from accept to close.
+package front
+
+import (
+	"log/slog"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/limit"
+	"mmgate/gateway/internal/logs"
+	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/metrics"
+	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/replay"
+	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/skew"
+	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/tagged"
+	"mmgate/gateway/internal/upstream"
+	"mmgate/gateway/internal/users"
+	"mmgate/transparent"
+)
+
+// Options is all that the data path uses. Each part outlives reloads, and the caller closes it.
+type Options struct {
+	Loops   []*relay.Loop // in the order of their indexes
+	Log     *slog.Logger
+	Metrics *metrics.Gateway
+	Sockets Sockets
+	Masks   *mask.Mask
+	Clock   *skew.Tracker
+
+	// These three are nil in a gateway that has no users.
+	Users    *users.Directory
+	Resolver *resolver.Resolver
+	Replay   *replay.Cache
+
+	Fleet   func() *fleet.Fleet     // returns nil while the gateway runs alone
+	SOCKS   func() *telegram.SOCKS5 // returns nil while DCs are dialled directly
+	DCs     *telegram.Table
+	Carrier *tagged.Carrier
+
+	InheritedFlows   *os.File // in an upgrade, the stream for ReceiveFlows
+	OtherDescriptors int      // how many the rest of the process may need
+}
+
+// Sockets owns the listening descriptors, each set under its PortKey.
+type Sockets interface {
+	// Take returns n or more sockets, calling listen for those that it lacks. They stay open until Release.
+	Take(key string, n int, listen func(missing int) ([]int, error)) ([]int, error)
+	Release(key string)
+	// HoldsPort reports whether this process listens on that port at any address.
+	HoldsPort(network string, port uint16) bool
+}
+
+// Server serves the listeners of one config after another. Any goroutine may call its methods, but
+// from Prepare until Commit or Abort there must be no other Prepare, HandOver or Close.
+type Server struct {
+	Options
+	shards     []*shard
+	maskBudget limit.Budget
+	udp        *udpSide
+	era        atomic.Pointer[Snapshot]
+
+	mu      sync.Mutex
+	ports   map[string]port // by PortKey
+	serving bool
+}
+
+// New opens no socket.
+func New(opts Options) *Server {
+	srv := &Server{Options: opts, ports: map[string]port{}}
+	for _, loop := range opts.Loops {
+		srv.shards = append(srv.shards, newShard(srv, loop))
+	}
+	srv.udp = newUDPSide(srv)
+	return srv
+}
+
+// A port reads one address's sockets, of which the i-th belongs to loop i modulo their number.
+// Its methods are called under Server.mu, and have taken effect on every loop when they return.
+type port interface {
+	// serve sends new clients through l from now on. Nothing is read before the first call.
+	serve(l *Listener)
+	// retire leaves new clients to another process that has the same sockets.
+	retire()
+	// close is the last call before the sockets are closed. It may follow retire.
+	close()
+}
+
+// PortKey, such as "tcp :443", is what makes a listener the same one after a reload or an upgrade.
+func PortKey(l *config.Listener) string { return network(l) + " " + l.Addr.String() }
+
+func network(l *config.Listener) string {
+	if l.Protocol == config.ProtocolUDP {
+		return "udp"
+	}
+	return "tcp"
+}
+
+// Snapshot returns the config in force, or nil before the first Commit.
+func (srv *Server) Snapshot() *Snapshot { return srv.era.Load() }
+
+// Pending is a config whose sockets are open, and that is not in force yet.
+type Pending struct {
+	srv    *Server
+	next   *Snapshot
+	opened map[string]port
+}
+
+// Prepare opens the sockets that cfg adds. Commit or Abort must follow.
+func (srv *Server) Prepare(cfg *config.Config, pools *upstream.Plan, access *logs.AccessPlan) (*Pending, error) {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	p := &Pending{srv: srv, next: srv.newEra(cfg, pools, access), opened: map[string]port{}}
+	for _, l := range p.next.Listeners {
+		key := PortKey(l.Listener)
+		if srv.ports[key] != nil {
+			continue
+		}
+		opened, err := srv.openPort(l)
+		if err != nil {
+			p.Abort()
+			return nil, err
+		}
+		p.opened[key] = opened
+	}
+	return p, nil
+}
+
+func (srv *Server) openPort(l *Listener) (port, error) {
+	listen := transparent.ListenConfig{
+		Addr: netip.AddrPortFrom(l.Addr.IP, l.Addr.Port), UDP: l.Protocol == config.ProtocolUDP,
+		Join: srv.Sockets.HoldsPort(network(l.Listener), l.Addr.Port), Transparent: l.Transparent, KeepAlive: l.Keepalive,
+	}
+	fds, err := srv.Sockets.Take(PortKey(l.Listener), len(srv.Loops), listen.Listen)
+	if err != nil {
+		srv.traceBindFailure(l, err)
+		return nil, err
+	}
+	if listen.UDP {
+		return srv.udp.newPort(fds), nil
+	}
+	return srv.newTCPPort(fds), nil
+}
+
+// Abort closes the sockets that Prepare opened.
+func (p *Pending) Abort() {
+	for key := range p.opened {
+		p.srv.Sockets.Release(key)
+	}
+}
+
+// Commit puts the config in force. release is called, in a goroutine of its own, once the config
+// has been replaced and its last connection has ended.
+func (p *Pending) Commit(release func()) {
+	srv := p.srv
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	p.next.releaseRouting = release
+	old := srv.era.Swap(p.next)
+	for key, opened := range p.opened {
+		srv.ports[key] = opened
+	}
+	if srv.serving {
+		srv.servePorts()
+	}
+	wanted := map[string]bool{}
+	for _, l := range p.next.Listeners {
+		wanted[PortKey(l.Listener)] = true
+	}
+	for key := range srv.ports {
+		if !wanted[key] {
+			srv.closePort(key)
+		}
+	}
+	if old != nil {
+		old.leave()
+	}
+}
+
+// Start begins to accept clients. It follows the first Commit.
+func (srv *Server) Start() {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	srv.serving = true
+	srv.servePorts()
+	srv.traceListening(srv.Snapshot())
+}
+
+func (srv *Server) servePorts() {
+	for _, l := range srv.Snapshot().Listeners {
+		srv.ports[PortKey(l.Listener)].serve(l)
+	}
+}
+
+// HandOver sends the UDP flows to a successor that has the same sockets, and closes the ports.
+func (srv *Server) HandOver(flows *os.File) {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	srv.udp.handOver(flows)
+	for key, p := range srv.ports {
+		p.retire()
+		srv.closePort(key)
+	}
+}
+
+// ReceiveFlows carries on the UDP flows of Options.InheritedFlows. Until then no datagram is read.
+func (srv *Server) ReceiveFlows() { srv.udp.takeOver() }
+
+// Close stops listening. Open TCP connections go on until they end or their loop stops.
+func (srv *Server) Close() {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	for key := range srv.ports {
+		srv.closePort(key)
+	}
+}
+
+func (srv *Server) closePort(key string) {
+	srv.ports[key].close()
+	delete(srv.ports, key)
+	srv.Sockets.Release(key)
+}
+
+// Collector returns the metrics that Options.Metrics lacks.
+func (srv *Server) Collector() prometheus.Collector { return srv.udp.collector() }
+
+// Destinations names the listener's pool and its fallbacks, in order.
+func (l *Listener) Destinations() (names []string) {
+	for r := l.to; r != nil; r = r.fallback {
+		names = append(names, r.name)
+	}
+	return names
+}
+
+// HeaderForm is the PROXY header that a source setting sends.
+func HeaderForm(source config.Source) proxyhdr.Form {
+	switch source {
+	case config.SourceProxyV1:
+		return proxyhdr.V1
+	case config.SourceProxyV2:
+		return proxyhdr.V2
+	default:
+		return proxyhdr.None
+	}
+}

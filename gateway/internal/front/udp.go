@@ -1,0 +1,93 @@
+package front
+
+import (
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/relay/datagram"
+)
+
+// udpSide is what all UDP listeners share. It outlives reloads.
+//
+// A datagram's path runs through udp_policy.go (its header and the listener's limits), and for a new
+// flow through udp_flow.go and udp_dial.go. Package datagram moves the bytes.
+type udpSide struct {
+	g       *Server
+	flows   *datagram.Table
+	sources sourceSet
+	lost    atomic.Int64 // datagrams of a flow that the kernel did not take
+
+	inheritance *os.File // in an upgrade, until the flows have come over it; under Gateway.changing
+}
+
+func newUDPSide(g *Server) *udpSide {
+	return &udpSide{g: g, flows: datagram.NewTable(0), inheritance: g.InheritedFlows}
+}
+
+func (u *udpSide) collector() prometheus.Collector {
+	return prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "mmgate_udp_lost_total", Help: "Datagrams of a flow that could not be sent on: too long, or a socket's buffer was full.",
+	}, func() float64 { return float64(u.lost.Load()) })
+}
+
+// udpPort implements port. Its flows last as long as it does, whatever else a reload changes.
+type udpPort struct {
+	*udpSide
+	listener *datagram.Listener
+	fds      []int
+	sockets  []*datagram.Socket // from the first serve on
+	policy   *udpPolicy
+}
+
+func (u *udpSide) newPort(fds []int) port {
+	return &udpPort{udpSide: u, listener: u.flows.NewListener(), fds: fds}
+}
+
+func (p *udpPort) serve(in *Listener) {
+	p.flows.SetLimit(flowsThatFit(in.era.Config, len(p.g.Loops), p.g.OtherDescriptors))
+	p.policy = &udpPolicy{p.udpSide, in}
+	p.listener.SetPolicy(p.policy)
+	for i := len(p.sockets); i < len(p.fds); i++ {
+		p.sockets = append(p.sockets, p.listener.NewSocket(p.g.Loops[i%len(p.g.Loops)], p.fds[i]))
+	}
+	if p.inheritance == nil {
+		p.read()
+	}
+}
+
+// read also waits until each loop is done with the policy before.
+func (p *udpPort) read() {
+	p.eachSocket(func(s *datagram.Socket) {
+		if err := s.StartReading(); err != nil {
+			p.g.Log.Error("a listening socket cannot be served", "listener", p.policy.in.Name, "error", err)
+		}
+	})
+}
+
+func (p *udpPort) retire() { p.eachSocket((*datagram.Socket).StopReading) }
+
+func (p *udpPort) close() {
+	p.retire() // first, so that no loop opens a flow again that another has just ended
+	p.eachSocket((*datagram.Socket).Close)
+}
+
+// eachSocket calls f on each socket's own loop, one after another.
+func (p *udpPort) eachSocket(f func(*datagram.Socket)) {
+	for i, s := range p.sockets {
+		p.g.Loops[i%len(p.g.Loops)].Do(func() { f(s) })
+	}
+}
+
+// flowsThatFit bounds the flows, which take a descriptor each. Anyone can open one with a forged
+// datagram, so they leave half of the descriptors to TCP listeners, if there are any.
+func flowsThatFit(cfg *config.Config, loops, other int) int {
+	fit := ConnectionsThatFit(loops, other)
+	if !slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool { return l.Protocol != config.ProtocolUDP }) {
+		fit *= 2
+	}
+	return min(cfg.Limits.UDPFlows, fit)
+}
