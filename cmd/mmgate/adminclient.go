@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -69,10 +70,27 @@ func printJSON(cmd *cobra.Command, v any) error {
 }
 
 // printJSONText prints JSON as it is into a file or a pipe, and indented on a terminal.
-func printJSONText(cmd *cobra.Command, text []byte) error {
-	if isTerminal(cmd.OutOrStdout()) {
-		return printJSON(cmd, json.RawMessage(text))
+// It reads all of it first, so that a pager cannot keep the gateway waiting.
+func printJSONText(cmd *cobra.Command, text io.Reader) error {
+	var all pieces
+	if _, err := io.Copy(&all, text); err != nil {
+		return err
 	}
-	_, err := cmd.OutOrStdout().Write(append(text, '\n'))
-	return err
+	if isTerminal(cmd.OutOrStdout()) {
+		return printJSON(cmd, json.RawMessage(slices.Concat(all...)))
+	}
+	for _, piece := range append(all, []byte("\n")) {
+		if _, err := cmd.OutOrStdout().Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pieces keeps what is written to it. Unlike a buffer it never copies to grow, which counts at 100 MB.
+type pieces [][]byte
+
+func (p *pieces) Write(b []byte) (int, error) {
+	*p = append(*p, slices.Clone(b))
+	return len(b), nil
 }

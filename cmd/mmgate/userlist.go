@@ -1,9 +1,8 @@
 package main
 
 import (
-	"bytes"
+	"bufio"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -76,14 +75,11 @@ func printUsersJSON(cmd *cobra.Command, c *client.Client, query url.Values) erro
 		return err
 	}
 	defer body.Close()
-	data, err := io.ReadAll(body) // all of it, so that a pager cannot keep the gateway waiting
-	if err != nil {
-		return err
-	}
-	if !bytes.HasPrefix(data, []byte("[")) { // it has ignored the query
+	text := bufio.NewReader(body)
+	if first, _ := text.Peek(1); string(first) == "{" { // it has ignored the query
 		return client.ErrOlderGateway
 	}
-	return printJSONText(cmd, data)
+	return printJSONText(cmd, text)
 }
 
 func printUserTable(cmd *cobra.Command, c *client.Client, query url.Values) error {
