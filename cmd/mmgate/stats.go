@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -105,12 +106,27 @@ func (o statsOptions) newReport() (*statsReport, error) {
 	return &statsReport{From: first.Format(time.DateOnly), To: last.Format(time.DateOnly)}, nil
 }
 
-func (r *statsReport) fill(cmd *cobra.Command, c *client.Client, o statsOptions) (err error) {
+func (r *statsReport) fill(cmd *cobra.Command, c *client.Client, o statsOptions) error {
 	ask := func(query url.Values) ([]api.Usage, error) {
 		maps.Copy(query, url.Values{"from": {r.From}, "to": {r.To}, "user": {o.user}, "fleet": {strconv.FormatBool(o.fleet)}})
 		return client.Get[[]api.Usage](cmd.Context(), c, "/v1/usage?"+query.Encode())
 	}
-	if r.Workers, err = ask(url.Values{"by": {"worker"}}); err != nil {
+	byUser := url.Values{"by": {"user"}}
+	if o.everyUser {
+		byUser.Set("idle", "true")
+	} else if o.top > 0 {
+		byUser.Set("limit", strconv.Itoa(o.top))
+	}
+	// Each question reads the whole period, so they are asked at the same time.
+	var errs [3]error
+	var asking sync.WaitGroup
+	asking.Go(func() { r.Workers, errs[0] = ask(url.Values{"by": {"worker"}}) })
+	asking.Go(func() { r.Users, errs[1] = ask(byUser) })
+	if o.days {
+		asking.Go(func() { r.Days, errs[2] = ask(url.Values{"by": {"day"}}) })
+	}
+	asking.Wait()
+	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
 	for _, u := range r.Workers {
@@ -121,16 +137,7 @@ func (r *statsReport) fill(cmd *cobra.Command, c *client.Client, o statsOptions)
 			return err
 		}
 	}
-	byUser := url.Values{"by": {"user"}}
-	if o.everyUser {
-		byUser.Set("idle", "true")
-	} else if o.top > 0 {
-		byUser.Set("limit", strconv.Itoa(o.top))
-	}
-	if r.Users, err = ask(byUser); err == nil && o.days {
-		r.Days, err = ask(url.Values{"by": {"day"}})
-	}
-	return err
+	return nil
 }
 
 // statsSection is one table of the report.
@@ -156,7 +163,7 @@ func (r *statsReport) writeTables(w io.Writer) error {
 	for _, section := range r.sections() {
 		var rows [][]string
 		for _, u := range section.rows {
-			share := min(100*float64(u.Total)/float64(max(r.Total.Total, 1)), 100) // later tables are a moment younger than the total
+			share := min(100*float64(u.Total)/float64(max(r.Total.Total, 1)), 100) // a table may be a moment younger than the total
 			rows = append(rows, []string{usageName(u), units.Size(u.Down), units.Size(u.Up), units.Size(u.Total), fmt.Sprintf("%.1f%%", share), fmt.Sprint(u.Connects)})
 		}
 		fmt.Fprintln(w)
