@@ -2,58 +2,67 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"iter"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
+	"runtime"
+	"slices"
 	"sync"
 	"time"
 
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/doctor"
+	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/skew"
+	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/upstream"
+	"mmgate/gateway/internal/users"
 )
 
 // Finding is what one of Doctor's checks found out. Its Status is "ok", "warn", "fail" or "skip".
 type Finding = doctor.Finding
 
-// DoctorOptions say how Doctor goes about it.
-type DoctorOptions struct {
-	// Timeout bounds each dial and each exchange. The checks end within six times that, and 30 s.
-	Timeout time.Duration `json:"timeout_ns"`
-	// User may be counted a few hundred bytes by workers that have no rekey secret. With none, the
-	// modes of such workers are read from their files.
-	User string `json:"user"`
-}
-
-func (o DoctorOptions) limit() time.Duration { return 30*time.Second + 6*o.Timeout }
+// DoctorOptions are the timeout of each step, and the user as whom workers may be tried.
+type DoctorOptions = doctor.Options
 
 // Doctor tries the whole path of cfg's clients. A gateway that runs with cfg's state_dir makes the
 // checks itself, with its own rights, limits and config in force. With none, this process does.
 func Doctor(ctx context.Context, cfg *Config, o DoctorOptions) []Finding {
 	found, err := askGateway(ctx, cfg, o)
-	x := examination{cfg: cfg, options: o, portsHeld: true}
-	var first doctor.Finding
-	switch {
-	case err == nil:
+	if err == nil {
 		return found
-	case errors.Is(err, ErrNotRunning):
-		first, x.portsHeld = doctor.Warning.Say("none runs, so the checks have this command's rights and limits").Fix("start it with `mmgate run`, or `systemctl start mmgate`"), false
-	case errors.Is(err, fs.ErrPermission):
-		first = doctor.Failure.Say("%s is closed to this user", cfg.StateDir).Fix("run this as root, or as the gateway's own user")
-		first.Check = "gateway"
-		return []Finding{first}
-	default:
-		first = doctor.Failure.Say("it runs, but makes no checks: %v", err).
-			Fix("read its log: it may be stopped (`kill -CONT`), out of descriptors, or older than this command (`mmgate upgrade`)")
 	}
-	first.Check = "gateway"
-	return append([]Finding{first}, x.run(ctx)...)
+	setup := doctorSetup(cfg, cmp.Or(cfg.Loops, runtime.NumCPU()))
+	if errors.Is(err, ErrNotRunning) {
+		return doctor.ExamineStopped(ctx, setup, o)
+	}
+	return doctor.ExamineUnreachable(ctx, setup, o, err)
+}
+
+func doctorSetup(cfg *Config, loops int) doctor.Setup {
+	s := doctor.Setup{
+		Config: cfg, StorePath: storePath(cfg), Users: userSources(cfg), Modes: modesOf(cfg.MTProto.Modes), Masks: maskOptions(cfg),
+		WorkerPools: workerPools(cfg), Transparent: borrowedBackends(cfg), MaxClients: connectionsThatFit(loops),
+		HeaderForm: headerForm, ListenHTTP: listenForAdmin,
+		LinkEntry: func(ctx context.Context) api.Entry { return findEntry(ctx, cfg) },
+		OpenFleet: func() (*fleet.Fleet, error) { return new(fleetSide).open(cfg.Fleet) },
+	}
+	if t, err := readTelegramSettings(cfg, 1); err == nil {
+		s.DCs, s.Middle = t.dcs, t.middle
+	} else if leadsToTelegram(cfg) {
+		s.TelegramErr = err
+	}
+	return s
 }
 
 func askGateway(ctx context.Context, cfg *Config, o DoctorOptions) ([]Finding, error) {
@@ -66,7 +75,7 @@ func askGateway(ctx context.Context, cfg *Config, o DoctorOptions) ([]Finding, e
 		return nil, err
 	}
 	const slack = 10 * time.Second
-	client.Timeout = o.limit() + slack
+	client.Timeout = o.Limit() + slack
 	if err := askJSON(ctx, &client, http.MethodPost, "/v1/doctor", o, &answer); err != nil {
 		return nil, err
 	} else if answer.Error != nil {
@@ -108,68 +117,36 @@ func (g *Gateway) doctorRoutes() []admin.Route {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(g.stopping, cancel)()
-		x := examination{cfg: g.config(), options: o, gateway: g, portsHeld: true}
-		return x.run(ctx), nil
+		setup := doctorSetup(g.config(), len(g.loops))
+		setup.Running = running{g}
+		return doctor.Examine(ctx, setup, o), nil
 	}}}
 }
 
-// An examination is one run of all the checks.
-type examination struct {
-	*doctor.Exam
-	cfg       *Config
-	options   DoctorOptions
-	gateway   *Gateway // nil outside its process
-	portsHeld bool     // by a gateway, whether or not that is this process
+// running implements doctor.Running.
+type running struct{ g *Gateway }
 
-	roster  func() *roster // the first check to ask waits for it
-	routing routingState
-}
-
-func (x *examination) run(parent context.Context) []Finding {
-	ctx, cancel := context.WithTimeout(parent, x.options.limit())
-	defer cancel()
-	x.Exam = doctor.NewExam(x.options.Timeout)
-	x.roster = sync.OnceValue(func() *roster { return x.readRoster(ctx) })
-	var release func()
-	x.routing, release = x.lendRouting()
-	defer release()
-
-	found := doctor.Run(ctx,
-		doctor.Check{Name: "gateway", Run: x.checkProcess},
-		doctor.Check{Name: "config", Run: x.checkConfig},
-		doctor.Check{Name: "capabilities", Run: x.checkCapabilities},
-		doctor.Check{Name: "descriptors", Run: x.checkDescriptors},
-		doctor.Check{Name: "kernel", Run: x.checkKernel},
-		doctor.Check{Name: "store", Run: x.checkStore},
-		doctor.Check{Name: "users", Run: x.checkUsers},
-		doctor.Check{Name: "fleet", Run: x.checkFleet},
-		doctor.Check{Name: "ports", Run: x.checkPorts},
-		doctor.Check{Name: "firewall", Run: x.checkFirewall},
-		doctor.Check{Name: "routing", Run: func(context.Context) []Finding { return x.routing.found }},
-		doctor.Check{Name: "backend", Run: x.checkBackends},
-		doctor.Check{Name: "bypass", Run: x.checkBypass},
-		doctor.Check{Name: "dc", Run: x.checkDCs},
-		doctor.Check{Name: "middle", Run: x.checkMiddle},
-		doctor.Check{Name: "nat", Run: x.checkLinks},
-		doctor.Check{Name: "mask", Run: x.checkMasks},
-	)
-	return append(found, doctor.Run(ctx, doctor.Check{Name: "clock", Run: x.checkClock})...)
-}
-
-// checkProcess waits for every loop, so one that is stuck shows as a check that does not end.
-func (x *examination) checkProcess(context.Context) []Finding {
-	g := x.gateway
-	if g == nil {
-		return nil
-	}
-	for _, loop := range g.loops {
+func (r running) Process() doctor.Process {
+	for _, loop := range r.g.loops {
 		loop.Do(func() {})
 	}
-	f := doctor.OK.Say("process %d, version %s, serves with %d loops and made these checks", os.Getpid(), g.version, len(g.loops))
-	if panics := g.tally.Panics.Load(); !g.accepting() {
-		f = doctor.Failure.Say("process %d takes no new clients", os.Getpid()).Fix("it is starting or stopping; run this again, or start it again")
-	} else if panics > 0 {
-		f = doctor.Warning.Say("bugs have ended %d connections of process %d", panics, os.Getpid()).Fix("please report the stack in its log")
-	}
-	return []Finding{f}
+	return doctor.Process{Version: r.g.version, Loops: len(r.g.loops), Accepting: r.g.accepting(), Panics: r.g.tally.Panics.Load()}
 }
+
+func (r running) Reached(l *config.Listener) bool {
+	return slices.ContainsFunc(r.g.era.Load().entrances, func(in *entrance) bool {
+		return in.Addr == l.Addr && in.Protocol == l.Protocol && in.tally.Totals().Accepted > 0
+	})
+}
+
+func (r running) OpenClients() int            { return int(r.g.openClients()) }
+func (r running) Kernel() string              { return r.g.resolver.Stats().Kernel }
+func (r running) Backends() []upstream.Status { return r.g.pools.Snapshot() }
+func (r running) Masks() []mask.Status        { return r.g.masks.Status() }
+func (r running) DCs() *telegram.Table        { return r.g.telegram.dcs }
+func (r running) Middle() middle.Status       { return r.g.telegram.links.Status() }
+func (r running) ClientClock() *skew.Tracker  { return &r.g.clientClock }
+func (r running) Users() iter.Seq[users.View] { return r.g.users.All() }
+func (r running) Clashes() []users.Clash      { return r.g.users.Clashes() }
+func (r running) StoreHealth() error          { return r.g.users.StoreHealth() }
+func (r running) Fleet() *fleet.Fleet         { return r.g.fleet.current() }

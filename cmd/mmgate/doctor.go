@@ -23,9 +23,9 @@ var _ = register(newDoctorCommand)
 func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Try the whole path, and print the cure for each failure",
+		Short: "Try the whole path, and print the fix for each failure",
 		Long: `Try everything that a client depends on, from this host's rights and firewall to
-the backends and Telegram, and print the cure for each failure. It exits 1 if
+the backends and Telegram, and print the fix for each failure. It exits 1 if
 there is one. A running gateway makes the checks itself; with none, this command
 does. It leaves nothing changed, bills nobody and prints no secret.`,
 		Args: cobra.NoArgs,
@@ -64,8 +64,8 @@ func examine(cmd *cobra.Command, o gateway.DoctorOptions) (found []gateway.Findi
 	cfg, err := loadConfig(cmd)
 	if err != nil {
 		for line := range strings.Lines(err.Error()) {
-			cause, cure, _ := strings.Cut(strings.TrimSpace(line), "; ")
-			found = append(found, gateway.Finding{Check: "config", Status: "fail", Detail: cause, Cure: cmp.Or(cure, "correct the config")})
+			cause, fix, _ := strings.Cut(strings.TrimSpace(line), "; ")
+			found = append(found, gateway.Finding{Check: "config", Status: "fail", Detail: cause, Fix: cmp.Or(fix, "correct the config")})
 		}
 		return found, nil
 	}
@@ -89,8 +89,8 @@ func printFindings(w io.Writer, found []gateway.Finding) {
 			text = f.Subject + ": " + text
 		}
 		fmt.Fprintf(w, line, display.Safe(status), display.Safe(f.Check), display.Safe(text))
-		if f.Cure != "" {
-			fmt.Fprintf(w, line, "", "", "cure: "+display.Safe(f.Cure))
+		if f.Fix != "" {
+			fmt.Fprintf(w, line, "", "", "fix: "+display.Safe(f.Fix))
 		}
 	}
 }

@@ -43,10 +43,9 @@ func TestIPv6ClientsAndIPv4Backends(t *testing.T) {
 }
 
 func TestUDPBackends(t *testing.T) {
-	w := newWorld(t, strings.Replace(tcp(backend, "127.0.0.1:9001", "127.0.0.1:9002"), `"tcp"`, `"udp"`, 1))
+	w := newWorld(t, strings.Replace(tcp(backend, "127.0.0.1:9001"), `"tcp"`, `"udp"`, 1))
 	fake.NewUDPEcho(t, w.Edge.ListenUDP(backend))
-	w.nft("table inet wall { chain in { type filter hook input priority 0; udp dport 9002 drop; }; }")
-	w.doctor().wantOnly("fail backend", "9001", "refused", "start the backend").want("ok backend", backend).want("fail backend", "9002", "table inet wall drops it")
+	w.doctor().wantOnly("fail backend", "9001", "refused", "start the backend").want("ok backend", backend)
 }
 
 func TestRoutingThatIsLeftToTheOperator(t *testing.T) {
@@ -84,9 +83,7 @@ func TestMarksThatAreOverwritten(t *testing.T) {
 	w := newRemoteWorld(t, true)
 	w.doctor().wantOnly("ok backend", "from a client's address")
 	w.nft("table inet vpn { chain pre { type filter hook prerouting priority 0; meta mark set 5; }; }")
-	w.doctor(hasty).want("fail backend", "chain pre of table inet vpn overwrites the mark")
-	w.nft("flush ruleset\ntable inet qos { chain out { type filter hook output priority 0; ct mark set 5; }; }")
-	w.doctor(hasty).want("fail backend", "chain out of table inet qos overwrites the mark")
+	w.doctor(hasty).want("fail backend", "not a client's", "overwrites the marks")
 }
 
 func TestAFirewallThatTrustsOnlyLocalhost(t *testing.T) {

@@ -30,7 +30,7 @@ connections = 100
 [fleet]
 redis = "redis://:%s@127.0.0.1:6379"
 `, adTag, workerAddr, lab.Edge4, rekey, password))
-	w.nft("table inet t { chain in { type filter hook input priority 0; iif != lo tcp dport 8080 drop; }; }")
+	w.closeWorkers("8080")
 	w.serve(w.Edge.Listen(":8080"), &proxy{secrets: []string{rekey}})
 	w.serve(w.Client.Listen(dcAddr), &proxy{})
 	w.serveMiddle(fakemiddle.Options{})
@@ -73,10 +73,10 @@ redis = "redis://:%s@127.0.0.1:6379"
 	}
 }
 
-func TestTheTextHasCuresAndASum(t *testing.T) {
+func TestTheTextHasFixesAndASum(t *testing.T) {
 	w := newWorld(t, tcp(backend))
 	result := w.Try("doctor", patient)
-	for _, want := range []string{"\nFAIL  backend       web " + backend + ": ", "cure: start the backend", "\nFailures: 1, "} {
+	for _, want := range []string{"\nFAIL  backend       web " + backend + ": ", "fix: start the backend", "\nFailures: 1, "} {
 		if result.Code != 1 || !strings.Contains(result.Stdout, want) || result.Stderr != "" {
 			t.Errorf("exit %d, and no %q in:\n%s", result.Code, want, result.Output())
 		}

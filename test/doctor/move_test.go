@@ -13,11 +13,20 @@ func TestAWorkerThatIsOpenToOtherHosts(t *testing.T) {
 	w.serve(w.Edge.Listen(":8080"), &proxy{secrets: []string{rekey}})
 	w.bothWays(func() { w.doctor().wantOnly("fail bypass", ":8080", `LISTEN_ADDR_IPV4 = "127.0.0.1"`) })
 
-	const drop = " t { chain in { type filter hook input priority 0; iif != lo tcp dport 8080 drop; }; }"
-	w.nft("table ip" + drop)
+	w.nft(input("drop", "tcp dport 8080 accept", ""))
 	w.doctor().wantOnly("fail bypass")
-	w.nft("table ip6" + drop)
-	w.doctor().wantOnly("ok bypass")
+	for _, c := range []struct{ ports, want string }{{"8081", "fail"}, {"8079, 8081", "fail"}, {"8080", "ok"}, {"8080, 8081", "ok"}} {
+		w.closeWorkers(c.ports)
+		w.doctor().wantOnly(c.want + " bypass")
+	}
+	w.nft("add table inet closed_workers { flags dormant; }")
+	w.doctor().wantOnly("fail bypass")
+}
+
+// closeWorkers leaves only the rule of mmgate-close-workers.service.
+func (w *world) closeWorkers(ports string) {
+	w.T.Helper()
+	w.nft("flush ruleset\ntable inet closed_workers { chain input { type filter hook input priority 0; iif != lo tcp dport { " + ports + " } tcp flags & (syn|ack) == syn drop; }; }")
 }
 
 func TestOnlyAWorkerOnAnOldFilesPortIsABypass(t *testing.T) {

@@ -63,10 +63,13 @@ func (w *world) nft(script string) {
 	w.Edge.Sh(lab.Need(w.T, "nft") + " -f " + w.Write("rules.nft", script+"\n"))
 }
 
-type finding struct{ Check, Subject, Status, Detail, Cure string }
+type finding struct {
+	Check, Subject, Status, Detail string
+	Fix                            string `json:"cure"`
+}
 
 func (f finding) String() string {
-	return fmt.Sprintf("%s %s %s: %s; %s\n", f.Status, f.Check, f.Subject, f.Detail, f.Cure)
+	return fmt.Sprintf("%s %s %s: %s; %s\n", f.Status, f.Check, f.Subject, f.Detail, f.Fix)
 }
 
 type report struct {
@@ -91,7 +94,7 @@ func (w *world) command(wrap []string, args ...string) *exec.Cmd {
 }
 
 // doctorUnder also holds every run to the command's promises: the exit status follows the findings,
-// whatever is wrong has a cure, and no secret is printed.
+// whatever is wrong has a fix, and no secret is printed.
 func (w *world) doctorUnder(wrap []string, args ...string) report {
 	w.T.Helper()
 	result := w.Edge.RunCmd(w.command(wrap, append(args, "--json")...))
@@ -104,8 +107,8 @@ func (w *world) doctorUnder(wrap []string, args ...string) report {
 		w.T.Errorf("exit %d and ok = %v after:\n%v", result.Code, r.OK, r.Findings)
 	}
 	for _, f := range r.Findings {
-		if (f.Status == "fail" || f.Status == "warn") && f.Cure == "" {
-			w.T.Errorf("no cure: %v", f)
+		if (f.Status == "fail" || f.Status == "warn") && f.Fix == "" {
+			w.T.Errorf("no fix: %v", f)
 		}
 	}
 	for _, secret := range []string{alice, bob, rekey, adTag, password} {

@@ -31,7 +31,7 @@ func TestDCs(t *testing.T) {
 		w.doctor().wantOnly("fail dc", "DC 5", "refused", "telegram.socks5").want("ok dc", "DC 4", dcAddr)
 	})
 
-	w.nft("table ip wall { chain out { type filter hook output priority 0; tcp dport 4430 reject with tcp reset; }; }")
+	w.nft("table ip wall { chain out { type filter hook output priority 0; policy drop; tcp dport 4430 reject with tcp reset; accept; }; }")
 	w.follow(w.doctor().want("fail dc", "DC 1", "chain out of table ip wall").want("warn dc", "DC 203"), "dc")
 	w.doctor().want("ok dc", "DC 1")
 }

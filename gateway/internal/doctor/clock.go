@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
@@ -12,16 +13,31 @@ const (
 	setClock   = "set this host's clock, for example with `timedatectl set-ntp true`"
 )
 
-// A reading compares our clock with another's.
-type reading struct {
+// A clockOffset compares our clock with another's.
+type clockOffset struct {
 	of       string
 	telegram bool          // a web site's clock counts for less
 	ahead    time.Duration // ours, less theirs
 }
 
+func (e *exam) checkClock(context.Context) []Finding {
+	if !e.Config.ServesMTProto() {
+		return nil
+	}
+	var window *mtproto.Window
+	if m := &e.Config.MTProto; m.Modes.TLS && !m.IgnoreTimeSkew {
+		window = &mtproto.Window{Ahead: m.ClockAhead, Behind: m.ClockBehind}
+	}
+	found := e.compareClock(window, e.carriesTag())
+	if e.Running != nil {
+		found = append(found, compareWithUsers(e.Running.ClientClock())...)
+	}
+	return found
+}
+
 // noteTime takes a time that was read between asked and now. Only what lies outside that span is skew.
-func (e *Exam) noteTime(of string, telegram bool, asked, theirs time.Time) {
-	r := reading{of: of, telegram: telegram}
+func (e *exam) noteTime(of string, telegram bool, asked, theirs time.Time) {
+	r := clockOffset{of: of, telegram: telegram}
 	if now := time.Now(); theirs.After(now) {
 		r.ahead = now.Sub(theirs)
 	} else if theirs.Before(asked) {
@@ -29,39 +45,39 @@ func (e *Exam) noteTime(of string, telegram bool, asked, theirs time.Time) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.witness.of == "" || telegram && !e.witness.telegram {
-		e.witness = r
+	if e.clock.of == "" || telegram && !e.clock.telegram {
+		e.clock = r
 	}
 }
 
-// UsersClock reports what a running gateway has learnt about the host's clock from its FakeTLS users.
-func UsersClock(users *skew.Tracker) []Finding {
+// compareWithUsers reports what a running gateway has learnt about the host's clock from its FakeTLS users.
+func compareWithUsers(users *skew.Tracker) []Finding {
 	ahead, wrong := users.Skew(time.Now())
 	if !wrong {
 		return nil
 	}
-	return []Finding{Failure.Say("this host's clock is %s, by the time on which its users agree; they are let in, but expiry and quotas follow the host",
-		skew.Describe(ahead)).Fix(setClock)}
+	return []Finding{Failure.say("this host's clock is %s, by the time on which its users agree; they are let in, but expiry and quotas follow the host",
+		skew.Describe(ahead)).withFix(setClock)}
 }
 
-// Clock judges this host's clock by what the other checks have heard, so it comes after them.
+// compareClock judges this host's clock by what the other checks have heard, so it comes after them.
 // window is that of FakeTLS clients, if they are served; tagged says that middle proxies are used.
-func (e *Exam) Clock(window *mtproto.Window, tagged bool) []Finding {
+func (e *exam) compareClock(window *mtproto.Window, tagged bool) []Finding {
 	e.mu.Lock()
-	r := e.witness
+	r := e.clock
 	e.mu.Unlock()
 	if r.of == "" {
 		// The kernel is not asked: the hardened unit forbids adjtimex, even to read.
-		return []Finding{Skipped.Say("no DC and no remote mask site told the time").Fix("see that `timedatectl` says the clock is synchronized")}
+		return []Finding{Skipped.say("no DC and no remote mask site told the time").withFix("see that `timedatectl` says the clock is synchronized")}
 	}
 	if r.ahead.Abs() <= middleSkew {
-		return []Finding{OK.Say("it is within %v of that of %s", r.ahead.Abs().Truncate(time.Second)+time.Second, r.of)}
+		return []Finding{OK.say("it is within %v of that of %s", r.ahead.Abs().Truncate(time.Second)+time.Second, r.of)}
 	}
 	side := "ahead of"
 	if r.ahead < 0 {
 		side = "behind"
 	}
-	f := Warning.Say("it is %v %s that of %s", r.ahead.Abs().Round(time.Second), side, r.of).Fix(setClock)
+	f := Warning.say("it is %v %s that of %s", r.ahead.Abs().Round(time.Second), side, r.of).withFix(setClock)
 	switch {
 	case window != nil && (r.ahead > window.Behind || -r.ahead > window.Ahead):
 		f.Status, f.Detail = Failure, f.Detail+", so FakeTLS clients with the right time are refused until several have agreed on it"

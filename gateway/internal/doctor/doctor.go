@@ -1,168 +1,171 @@
 // Package doctor tries the parts of a client's path one by one, and says how to fix each that fails.
 //
-// A check takes a small description of one part and returns findings. It leaves nothing behind, and
-// no finding holds a secret.
+// A check leaves nothing behind, and no finding holds a secret. exam.run lists the checks.
 package doctor
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strings"
+	"errors"
+	"io/fs"
+	"iter"
+	"net"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"mmgate/gateway/internal/doctor/firewall"
+	"mmgate/gateway/api"
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/skew"
+	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/upstream"
+	"mmgate/gateway/internal/users"
+	"mmgate/netsetup"
 )
 
-const (
-	// grace is how long a check has to report once its time is up.
-	grace = 2 * time.Second
-	// atOnce bounds the backends or DCs that are tried at a time.
-	atOnce = 32
-)
-
-// Status is the verdict of a Finding.
-type Status string
-
-// The verdicts.
-const (
-	OK      Status = "ok"
-	Warning Status = "warn" // clients are served, but something needs a look
-	Failure Status = "fail"
-	Skipped Status = "skip" // it could not be tried
-)
-
-// Finding is what one check found out about one thing.
-type Finding struct {
-	Check   string `json:"check"`
-	Subject string `json:"subject,omitempty"`
-	Status  Status `json:"status"`
-	Detail  string `json:"detail"`
-	Cure    string `json:"cure,omitempty"`
+// Options are the operator's choices for one run.
+type Options struct {
+	// Timeout bounds each dial and each exchange.
+	Timeout time.Duration `json:"timeout_ns"`
+	// User is the user as whom workers without a rekey secret are tried in full. They count a few
+	// hundred bytes for that user. With none, their modes are read from their files.
+	User string `json:"user"`
 }
 
-// Say returns a finding whose detail is formatted as by fmt.Sprintf.
-func (s Status) Say(format string, args ...any) Finding {
-	return Finding{Status: s, Detail: fmt.Sprintf(format, args...)}
+// Limit bounds a whole run.
+func (o Options) Limit() time.Duration { return 30*time.Second + 6*o.Timeout }
+
+// Setup is a config and what a gateway derives from it, so that the checks try what a gateway would do.
+type Setup struct {
+	Config      *config.Config
+	StorePath   string
+	Users       users.Sources
+	Modes       mtproto.Mode
+	Masks       mask.Options
+	WorkerPools map[string]bool    // the pools that get Telegram clients
+	Transparent []netsetup.Backend // all that is dialled from clients' addresses
+	MaxClients  int                // that fit in the descriptor limit
+
+	DCs         telegram.Options
+	Middle      middle.Options
+	TelegramErr error // why DCs and Middle are empty
+
+	HeaderForm func(config.Source) proxyhdr.Form
+	LinkEntry  func(context.Context) api.Entry
+	OpenFleet  func() (*fleet.Fleet, error) // returns nil without a fleet
+	ListenHTTP func(table string, addr config.ListenAddr) (net.Listener, error)
+
+	Running Running // nil outside a gateway's process
 }
 
-// Explain returns a finding for each line of text. This project's errors read "cause; cure", and
-// one that names no cure gets the given one.
-func (s Status) Explain(text, cure string) (found []Finding) {
-	for line := range strings.Lines(text) {
-		f := Finding{Status: s, Detail: strings.TrimSpace(line), Cure: cure}
-		if cause, own, ok := strings.Cut(f.Detail, "; "); ok {
-			f.Detail, f.Cure = cause, own
-		}
-		found = append(found, f)
+// Running is what the checks ask of the gateway in whose process they run.
+type Running interface {
+	// Process returns once every event loop has answered.
+	Process() Process
+	OpenClients() int
+	// Reached reports whether a client on another host has arrived at the listener.
+	Reached(*config.Listener) bool
+	Kernel() string
+	Backends() []upstream.Status
+	Masks() []mask.Status
+	DCs() *telegram.Table
+	Middle() middle.Status
+	ClientClock() *skew.Tracker
+	Users() iter.Seq[users.View]
+	Clashes() []users.Clash
+	StoreHealth() error
+	// Fleet returns nil if the gateway is in none.
+	Fleet() *fleet.Fleet
+}
+
+// Process is the state of a running gateway.
+type Process struct {
+	Version   string
+	Loops     int
+	Accepting bool
+	Panics    int64
+}
+
+// exam is one run of all the checks.
+type exam struct {
+	Setup
+	Options
+	portsHeld bool // by a gateway, whether or not that is this process
+	routing   routingState
+
+	// The first check that calls one of these waits for it.
+	users       func() *userSummary
+	chains      func() ([]chain, error)
+	closedPorts func() ([]uint16, error)
+
+	mu    sync.Mutex
+	clock clockOffset // the most trusted comparison of clocks so far
+}
+
+// Examine makes the checks in the process of the gateway s.Running.
+func Examine(ctx context.Context, s Setup, o Options) []Finding {
+	return (&exam{Setup: s, Options: o, portsHeld: true}).run(ctx)
+}
+
+// ExamineStopped makes the checks when no gateway runs. It binds the ports for a moment, and
+// installs the routing until it returns.
+func ExamineStopped(ctx context.Context, s Setup, o Options) []Finding {
+	f := Warning.say("none runs, so the checks have this command's rights and limits").withFix("start it with `mmgate run`, or `systemctl start mmgate`")
+	f.Check = "gateway"
+	return append([]Finding{f}, (&exam{Setup: s, Options: o}).run(ctx)...)
+}
+
+// ExamineUnreachable reports why a running gateway could not be asked, and makes the checks that
+// leave its ports and its routing alone.
+func ExamineUnreachable(ctx context.Context, s Setup, o Options, why error) []Finding {
+	if errors.Is(why, fs.ErrPermission) {
+		f := Failure.say("%s is closed to this user", s.Config.StateDir).withFix("run this as root, or as the gateway's own user")
+		f.Check = "gateway"
+		return []Finding{f}
 	}
-	return found
+	f := Failure.say("it runs, but makes no checks: %v", why).
+		withFix("read its log: it may be stopped (`kill -CONT`), out of descriptors, or older than this command (`mmgate upgrade`)")
+	f.Check = "gateway"
+	return append([]Finding{f}, Examine(ctx, s, o)...)
 }
 
-// Fix returns f with a cure.
-func (f Finding) Fix(format string, args ...any) Finding {
-	f.Cure = fmt.Sprintf(format, args...)
-	return f
+func (e *exam) run(ctx context.Context) []Finding {
+	ctx, cancel := context.WithTimeout(ctx, e.Limit())
+	defer cancel()
+	e.users = sync.OnceValue(func() *userSummary { return e.readUsers(ctx) })
+	e.chains = sync.OnceValues(readDroppingChains)
+	e.closedPorts = sync.OnceValues(readClosedPorts)
+	var release func()
+	e.routing, release = e.checkRouting()
+	defer release()
+
+	found := runChecks(ctx,
+		check{"gateway", e.checkProcess},
+		check{"config", e.checkConfig},
+		check{"capabilities", e.checkCapabilities},
+		check{"descriptors", e.checkDescriptors},
+		check{"kernel", e.checkKernel},
+		check{"store", e.checkStore},
+		check{"users", e.checkUsers},
+		check{"fleet", e.checkFleet},
+		check{"ports", e.checkPorts},
+		check{"firewall", e.checkFirewall},
+		check{"routing", func(context.Context) []Finding { return e.routing.found }},
+		check{"backend", e.checkBackends},
+		check{"bypass", e.checkBypass},
+		check{"dc", e.checkDCs},
+		check{"middle", e.checkMiddle},
+		check{"nat", e.checkLinks},
+		check{"mask", e.checkMasks},
+	)
+	// The clock is judged by the times that the other checks were told.
+	return append(found, runChecks(ctx, check{"clock", e.checkClock})...)
 }
 
-// About gives findings their subject.
-func About(subject string, found ...Finding) []Finding {
-	for i := range found {
-		found[i].Subject = subject
-	}
-	return found
-}
-
-// A Check returns nothing if the config has no use for what it tries.
-type Check struct {
-	Name string
-	Run  func(context.Context) []Finding
-}
-
-// Run runs the checks side by side, and returns their findings in the checks' order. It returns
-// soon after ctx ends, even if a check is stuck in a system call.
-func Run(ctx context.Context, checks ...Check) (all []Finding) {
-	late, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, giveUp) })()
-	results := make([]chan []Finding, len(checks))
-	for i, c := range checks {
-		results[i] = make(chan []Finding, 1)
-		go func() { results[i] <- guarded(func() []Finding { return c.Run(ctx) }) }()
-	}
-	for i, c := range checks {
-		for _, f := range await(late, results[i]) {
-			if f.Check == "" {
-				f.Check = c.Name
-			}
-			all = append(all, f)
-		}
-	}
-	return all
-}
-
-func await(late context.Context, result <-chan []Finding) []Finding {
-	select {
-	case found := <-result:
-		return found
-	case <-late.Done():
-	}
-	if len(result) > 0 {
-		return <-result
-	}
-	return []Finding{unfinished()}
-}
-
-func unfinished() Finding {
-	return Failure.Say("the check did not end in time").Fix("fix the other failures, look for a disk or a resolver that hangs, or raise --timeout")
-}
-
-// guarded keeps a bug in a check from ending the gateway that runs it.
-func guarded(run func() []Finding) (found []Finding) {
-	defer func() {
-		if bug := recover(); bug != nil {
-			found = []Finding{Failure.Say("a bug ended the check: %v", bug).Fix("please report this")}
-		}
-	}()
-	return run()
-}
-
-// Each tries the items side by side, a bounded number at a time, and keeps their order.
-func Each[T any](ctx context.Context, items []T, try func(context.Context, T) []Finding) []Finding {
-	found := make([][]Finding, len(items))
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	for i, item := range items {
-		if ctx.Err() != nil {
-			found[i] = []Finding{unfinished()}
-			break
-		}
-		group.Go(func() error {
-			found[i] = guarded(func() []Finding { return try(ctx, item) })
-			return nil
-		})
-	}
-	_ = group.Wait() // none fails
-	return slices.Concat(found...)
-}
-
-// Exam is what the checks of one run share.
-type Exam struct {
-	timeout  time.Duration
-	firewall func() (*firewall.Rules, error)
-
-	mu      sync.Mutex
-	witness reading // the best that has told the time
-}
-
-// NewExam returns an Exam in which each dial and each exchange may take timeout.
-func NewExam(timeout time.Duration) *Exam {
-	return &Exam{timeout: timeout, firewall: sync.OnceValues(firewall.Read)}
-}
-
-func (e *Exam) step(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, e.timeout)
+// step bounds one dial or exchange.
+func (e *exam) step(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, e.Timeout)
 }

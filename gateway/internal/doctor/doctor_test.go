@@ -12,12 +12,12 @@ import (
 func TestRunOutlivesAStuckCheckAndABug(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	found := Run(ctx,
-		Check{"stuck", func(context.Context) []Finding { <-t.Context().Done(); return nil }},
-		Check{"bug", func(context.Context) []Finding {
-			return Each(t.Context(), []int{1}, func(context.Context, int) []Finding { panic("oops") })
+	found := runChecks(ctx,
+		check{"stuck", func(context.Context) []Finding { <-t.Context().Done(); return nil }},
+		check{"bug", func(context.Context) []Finding {
+			return each(t.Context(), []int{1}, func(context.Context, int) []Finding { panic("oops") })
 		}},
-		Check{"sound", func(context.Context) []Finding { return []Finding{OK.Say("fine")} }},
+		check{"sound", func(context.Context) []Finding { return []Finding{OK.say("fine")} }},
 	)
 	want := []string{"stuck fail the check did not end", "bug fail a bug ended the check: oops", "sound ok fine"}
 	if !slices.EqualFunc(found, want, func(f Finding, start string) bool {
@@ -38,7 +38,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add("\x16\x03\x03\x00\x01x\x14\x03\x03\x00\x01\x01\x17\x03\x03\x00\x00", uint8(2))
 	f.Add("", uint8(0))
 	f.Fuzz(func(t *testing.T, answer string, mode uint8) {
-		c := caller{dc: 2, mode: mtproto.Classic << (mode % 3), secret: new(mtproto.NewSecret())}
+		c := dcClient{dc: 2, mode: mtproto.Classic << (mode % 3), secret: new(mtproto.NewSecret())}
 		if _, err := c.ask(script{strings.NewReader(answer)}); err == nil {
 			t.Error("it was taken for Telegram's")
 		}

@@ -35,8 +35,8 @@ var (
 	le = binary.LittleEndian
 )
 
-// A caller asks a DC for a resPQ, as a client of one mode does.
-type caller struct {
+// A dcClient asks a DC for a resPQ, as a client of one mode does.
+type dcClient struct {
 	dc       int16
 	mode     mtproto.Mode
 	secret   *mtproto.Secret // nil when the other end is the DC itself
@@ -45,7 +45,7 @@ type caller struct {
 }
 
 // call closes conn. The time that the DC gives is noted as that of who.
-func (e *Exam) call(ctx context.Context, conn net.Conn, c caller, who string) error {
+func (e *exam) call(ctx context.Context, conn net.Conn, c dcClient, who string) error {
 	ctx, cancel := e.step(ctx)
 	defer cancel()
 	defer conn.Close()
@@ -68,7 +68,7 @@ func (e *Exam) call(ctx context.Context, conn net.Conn, c caller, who string) er
 }
 
 // ask returns a message that repeats the nonce of ours.
-func (c caller) ask(conn io.ReadWriter) ([]byte, error) {
+func (c dcClient) ask(conn io.ReadWriter) ([]byte, error) {
 	if len(c.preamble) > 0 {
 		if _, err := conn.Write(c.preamble); err != nil {
 			return nil, err
@@ -85,7 +85,7 @@ func (c caller) ask(conn io.ReadWriter) ([]byte, error) {
 	session.Up.XOR(frame, frame)
 	out, in := append(opening[:], frame...), io.Reader(conn)
 	if c.mode == mtproto.TLS {
-		if err := c.greet(conn); err != nil {
+		if err := c.fakeTLSHandshake(conn); err != nil {
 			return nil, err
 		}
 		out, in = inRecords(out), &recordReader{from: conn}
@@ -126,8 +126,8 @@ func readFrame(in io.Reader, session *mtproto.Session) ([]byte, error) {
 	return read(le.Uint32(size))
 }
 
-// greet needs no bound of its own: VerifyReply decides within three records.
-func (c caller) greet(conn io.ReadWriter) error {
+// fakeTLSHandshake needs no bound of its own: VerifyReply decides within three records.
+func (c dcClient) fakeTLSHandshake(conn io.ReadWriter) error {
 	hello := mtproto.NewHello(*c.secret, c.domain, time.Now())
 	_, err := conn.Write(hello)
 	var reply []byte

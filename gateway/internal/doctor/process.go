@@ -1,17 +1,20 @@
 package doctor
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/transparent"
 )
 
@@ -24,24 +27,40 @@ const (
 	raiseLimit = "raise the limit with LimitNOFILE=1048576 in the systemd unit, or with `ulimit -n 1048576` before mmgate run, and restart"
 )
 
-// Capabilities checks that this process may dial from clients' addresses if it borrows them, and
-// may install routing if it does that too.
-func Capabilities(borrows, routes bool) []Finding {
-	if !borrows {
-		return []Finding{OK.Say("no backend is dialled from a client's address, so CAP_NET_ADMIN is not needed")}
+// checkProcess waits for every event loop, so one that is stuck shows as a check that does not end.
+func (e *exam) checkProcess(context.Context) []Finding {
+	if e.Running == nil {
+		return nil
+	}
+	switch p := e.Running.Process(); {
+	case !p.Accepting:
+		return []Finding{Failure.say("process %d takes no new clients", os.Getpid()).withFix("it is starting or stopping; run this again, or start it again")}
+	case p.Panics > 0:
+		return []Finding{Warning.say("bugs have ended %d connections of process %d", p.Panics, os.Getpid()).withFix("please report the stack in its log")}
+	default:
+		return []Finding{OK.say("process %d, version %s, serves with %d loops and made these checks", os.Getpid(), p.Version, p.Loops)}
+	}
+}
+
+// checkCapabilities checks that this process may dial from clients' addresses and install their
+// routing, where the config needs that.
+func (e *exam) checkCapabilities(context.Context) []Finding {
+	diverted := slices.ContainsFunc(e.Config.Listeners, func(l config.Listener) bool { return l.Transparent })
+	if !e.routing.needed && !diverted {
+		return []Finding{OK.say("no backend is dialled from a client's address, so CAP_NET_ADMIN is not needed")}
 	}
 	if err := transparent.Check(); err != nil {
-		return Failure.Explain(err.Error(), raiseLimit)
+		return Failure.explain(err.Error(), raiseLimit)
 	}
 	switch {
 	case hasNetAdmin():
-		return []Finding{OK.Say("CAP_NET_ADMIN is held, as %s", whoAmI())}
-	case routes:
-		program, _ := os.Executable() // the cure is clear without it
-		return []Finding{Failure.Say("CAP_NET_RAW allows transparent dials, but installing their routing needs CAP_NET_ADMIN").
-			Fix("run `sudo setcap cap_net_admin,cap_net_bind_service=+ep %s`, or set routing = \"off\" and run `sudo mmgate net up`", program)}
+		return []Finding{OK.say("CAP_NET_ADMIN is held, as %s", whoAmI())}
+	case e.routing.needed && e.Config.Routing == config.RoutingAuto:
+		program, _ := os.Executable() // the fix is clear without it
+		return []Finding{Failure.say("CAP_NET_RAW allows transparent dials, but installing their routing needs CAP_NET_ADMIN").
+			withFix("run `sudo setcap cap_net_admin,cap_net_bind_service=+ep %s`, or set routing = \"off\" and run `sudo mmgate net up`", program)}
 	}
-	return []Finding{OK.Say("CAP_NET_RAW is held, as %s", whoAmI())}
+	return []Finding{OK.say("CAP_NET_RAW is held, as %s", whoAmI())}
 }
 
 func hasNetAdmin() bool {
@@ -58,39 +77,36 @@ func whoAmI() string {
 	return "user " + id
 }
 
-// Load is how many clients this process has, and may have.
-type Load struct {
-	Open       int // now
-	Fit        int // in the descriptor limit
-	Configured int // limits.connections, or 0
-}
-
-// Descriptors checks this process's limit against its load.
-func Descriptors(l Load) []Finding {
+// checkDescriptors compares this process's limit with its load.
+func (e *exam) checkDescriptors(context.Context) []Finding {
+	open, fit, configured := 0, e.MaxClients, e.Config.Limits.Connections
+	if e.Running != nil {
+		open = e.Running.OpenClients()
+	}
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return []Finding{Skipped.Say("read the limit: %v", err)}
+		return []Finding{Skipped.say("read the limit: %v", err)}
 	}
 	nearly := func(n, most int) bool { return n >= most-most/10 }
-	f := OK.Say("the limit of %d has room for %d clients, and %d are connected", limit.Cur, l.Fit, l.Open)
+	f := OK.say("the limit of %d has room for %d clients, and %d are connected", limit.Cur, fit, open)
 	switch {
-	case l.Configured > l.Fit:
-		f = Failure.Say("limits.connections is %d, but the limit of %d has room for %d clients", l.Configured, limit.Cur, l.Fit).
-			Fix("%s, or lower limits.connections", raiseLimit)
-	case l.Configured > 0 && nearly(l.Open, l.Configured):
-		f = Failure.Say("%d of the %d clients that limits.connections allows are connected", l.Open, l.Configured).
-			Fix("raise limits.connections, and run mmgate reload")
-	case l.Configured == 0 && nearly(l.Open, l.Fit):
-		f.Status, f.Cure = Failure, raiseLimit
-	case l.Configured == 0 && l.Fit < fewClients:
-		f.Status, f.Cure = Warning, raiseLimit
+	case configured > fit:
+		f = Failure.say("limits.connections is %d, but the limit of %d has room for %d clients", configured, limit.Cur, fit).
+			withFix("%s, or lower limits.connections", raiseLimit)
+	case configured > 0 && nearly(open, configured):
+		f = Failure.say("%d of the %d clients that limits.connections allows are connected", open, configured).
+			withFix("raise limits.connections, and run mmgate reload")
+	case configured == 0 && nearly(open, fit):
+		f.Status, f.Fix = Failure, raiseLimit
+	case configured == 0 && fit < fewClients:
+		f.Status, f.Fix = Warning, raiseLimit
 	}
 	return []Finding{f}
 }
 
-// StateDir checks that this process can keep secrets and usage in dir, which is made at the first
+// checkStateDir checks that this process can keep secrets and usage in dir, which is made at the first
 // start. It reports only what is wrong.
-func StateDir(dir string) []Finding {
+func checkStateDir(dir string) []Finding {
 	existing, info, err := nearestExisting(dir)
 	if err == nil && !info.IsDir() {
 		err = syscall.ENOTDIR
@@ -99,15 +115,15 @@ func StateDir(dir string) []Finding {
 		err = unix.Faccessat(unix.AT_FDCWD, existing, unix.W_OK|unix.X_OK, unix.AT_EACCESS)
 	}
 	if err != nil {
-		return []Finding{Failure.Say("%s cannot write in %s: %v", whoAmI(), existing, err).
-			Fix("make state_dir a folder that the gateway's user owns, or run this as that user")}
+		return []Finding{Failure.say("%s cannot write in %s: %v", whoAmI(), existing, err).
+			withFix("make state_dir a folder that the gateway's user owns, or run this as that user")}
 	}
 	var disk unix.Statfs_t
 	if unix.Statfs(existing, &disk) != nil || disk.Blocks == 0 { // some file systems have no size
 		return nil
 	}
 	free := disk.Bavail * uint64(disk.Bsize)
-	f := Warning.Say("the disk of %s has %s free", existing, humanize.IBytes(free)).Fix("free some space: on a full disk, usage and changes to users cannot be saved")
+	f := Warning.say("the disk of %s has %s free", existing, humanize.IBytes(free)).withFix("free some space: on a full disk, usage and changes to users cannot be saved")
 	switch {
 	case free < diskFull:
 		f.Status = Failure
@@ -127,8 +143,8 @@ func nearestExisting(path string) (string, fs.FileInfo, error) {
 	}
 }
 
-// Private warns if every user of the host can read a file that holds secrets.
-func Private(path string) []Finding {
+// checkPrivate warns if every user of the host can read a file that holds secrets.
+func checkPrivate(path string) []Finding {
 	const othersRead, othersEnter = 0o004, 0o001
 	file, err := os.Stat(path)
 	if err != nil || file.Mode()&othersRead == 0 {
@@ -140,5 +156,5 @@ func Private(path string) []Finding {
 			return nil
 		}
 	}
-	return []Finding{Warning.Say("every user of this host can read the secrets in %s", path).Fix("run `chmod o-r %s`", path)}
+	return []Finding{Warning.say("every user of this host can read the secrets in %s", path).withFix("run `chmod o-r %s`", path)}
 }

@@ -2,9 +2,11 @@ package doctor
 
 import (
 	"context"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,30 +15,64 @@ import (
 	"mmgate/gateway/internal/telegram/middle"
 )
 
-// DC asks a data centre for the first step of a key exchange, through socks unless that is nil.
-func (e *Exam) DC(ctx context.Context, dc int, route telegram.Route, socks *telegram.SOCKS5) []Finding {
+func (e *exam) checkDCs(ctx context.Context) []Finding {
+	if !e.Middle.Enabled && e.TelegramErr == nil {
+		return nil
+	}
+	if e.TelegramErr != nil {
+		return Failure.explain(e.TelegramErr.Error(), "correct the [telegram] table")
+	}
+	table := telegram.NewTable(e.DCs)
+	if e.Running != nil {
+		table = e.Running.DCs() // which knows the addresses that have answered
+	}
+	dcs := slices.AppendSeq([]int{1, 2, 3, 4, 5, telegram.CDN}, maps.Keys(e.Config.Telegram.DC))
+	slices.Sort(dcs)
+	return each(ctx, slices.Compact(dcs), func(ctx context.Context, dc int) []Finding {
+		return e.tryDC(ctx, dc, table.Route(dc), e.DCs.Via)
+	})
+}
+
+// carriesTag reports whether any client goes through the middle proxies.
+func (e *exam) carriesTag() bool {
+	return e.Middle.Enabled && (e.Config.Telegram.AdTag != nil || e.users().tagged)
+}
+
+func (e *exam) checkMiddle(ctx context.Context) []Finding {
+	if !e.carriesTag() {
+		return nil
+	}
+	var live middle.Status
+	if e.Running != nil {
+		live = e.Running.Middle()
+	}
+	return tryMiddle(ctx, e.Middle, live)
+}
+
+// tryDC asks a data centre for the first step of a key exchange, through socks unless that is nil.
+func (e *exam) tryDC(ctx context.Context, dc int, route telegram.Route, socks *telegram.SOCKS5) []Finding {
 	name := "DC " + strconv.Itoa(dc)
 	conn, way, err := e.dialDC(ctx, route, socks)
-	f := OK.Say("it answers %s", way)
+	f := OK.say("it answers %s", way)
 	switch {
 	case err != nil && socks != nil:
-		f = Failure.Say("%s", oneLine(err)).Fix("check the address, the user and the password in telegram.socks5, and that the proxy itself reaches Telegram")
+		f = Failure.say("%s", oneLine(err)).withFix("check the address, the user and the password in telegram.socks5, and that the proxy itself reaches Telegram")
 	case err != nil:
-		f = Failure.Say("%s", oneLine(err)).Fix("let this host connect to it, or set telegram.socks5 if its network blocks Telegram")
-		f = e.blame(f, dial{to: route.Addrs[0]})
+		f = Failure.say("%s", oneLine(err)).withFix("let this host connect to it, or set telegram.socks5 if its network blocks Telegram")
+		f = e.withFirewallHint(f, route.Addrs[0], false)
 	default:
-		if err := e.call(ctx, conn, caller{dc: route.DC, mode: mtproto.Secure}, name); err != nil {
-			f = Failure.Say("the connection %s opens, but %v", way, err).
-				Fix("check its address under [telegram.dc], or set telegram.socks5 to get past a network that filters MTProto")
+		if err := e.call(ctx, conn, dcClient{dc: route.DC, mode: mtproto.Secure}, name); err != nil {
+			f = Failure.say("the connection %s opens, but %v", way, err).
+				withFix("check its address under [telegram.dc], or set telegram.socks5 to get past a network that filters MTProto")
 		}
 	}
 	if f.Status == Failure && dc == telegram.CDN {
 		f.Status = Warning // it serves only some public media, and its built-in address may be out of date
 	}
-	return About(name, f)
+	return about(name, f)
 }
 
-func (e *Exam) dialDC(ctx context.Context, route telegram.Route, socks *telegram.SOCKS5) (conn net.Conn, way string, err error) {
+func (e *exam) dialDC(ctx context.Context, route telegram.Route, socks *telegram.SOCKS5) (conn net.Conn, way string, err error) {
 	ctx, cancel := e.step(ctx)
 	defer cancel()
 	if socks == nil {
@@ -61,13 +97,13 @@ func adopt(fd int) (net.Conn, error) {
 
 func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", ", and ") }
 
-// Middle opens and closes a link to the middle proxies of each DC. live is the state of a running
+// tryMiddle opens and closes a link to the middle proxies of each DC. live is the state of a running
 // gateway's own links, or zero.
-func Middle(ctx context.Context, o middle.Options, live middle.Status) (found []Finding) {
+func tryMiddle(ctx context.Context, o middle.Options, live middle.Status) (found []Finding) {
 	report := middle.Check(ctx, o)
 	for _, err := range report.Stale {
-		found = append(found, Warning.Say("the last good copy stands in: %s", oneLine(err)).
-			Fix("let this host fetch it again, or set telegram.middle_config and telegram.middle_secret to current files"))
+		found = append(found, Warning.say("the last good copy stands in: %s", oneLine(err)).
+			withFix("let this host fetch it again, or set telegram.middle_config and telegram.middle_secret to current files"))
 	}
 	if report.Fault != nil {
 		return append(found, faultFinding(report.Fault))
@@ -88,15 +124,15 @@ func Middle(ctx context.Context, o middle.Options, live middle.Status) (found []
 		found = append(found, groupFinding(groups[cause]))
 	}
 	if len(groups[""]) == len(report.DCs) && live.Fault != nil && live.Fault.Cause != middle.Starting {
-		found = append(found, Warning.Say("the gateway's own links are not up: %s", oneLine(live.Fault)).
-			Fix("it tries again by itself, and at once after mmgate reload"))
+		found = append(found, Warning.say("the gateway's own links are not up: %s", oneLine(live.Fault)).
+			withFix("it tries again by itself, and at once after mmgate reload"))
 	}
 	return found
 }
 
 // groupFinding speaks for DCs that fared alike.
 func groupFinding(dcs []middle.DCReport) Finding {
-	f := OK.Say("the middle proxies take links, and see this host as %v", dcs[0].Public)
+	f := OK.say("the middle proxies take links, and see this host as %v", dcs[0].Public)
 	if dcs[0].Fault != nil {
 		f = faultFinding(dcs[0].Fault)
 	}
@@ -109,5 +145,5 @@ func groupFinding(dcs []middle.DCReport) Finding {
 }
 
 func faultFinding(fault *middle.Fault) Finding {
-	return Failure.Say("the ad tag is off: %s", oneLine(fault)).Fix("%s", fault.Cause.Cure())
+	return Failure.say("the ad tag is off: %s", oneLine(fault)).withFix("%s", fault.Cause.Cure())
 }

@@ -17,37 +17,37 @@ import (
 	"mmgate/gateway/internal/users/record"
 )
 
-// Worker is what the gateway expects of an MTProto proxy behind it.
-type Worker struct {
+// workerSpec is what the gateway expects of an MTProto proxy behind it.
+type workerSpec struct {
 	Modes  mtproto.Mode // that the gateway serves
 	Domain string
 	Rekey  *mtproto.Secret
 
-	Files  []WorkerFile
+	Files  []workerFile
 	Sample []record.User // without Rekey, it should know these: the oldest user first
-	// Payer is the user as whom a worker without Rekey may be tried in full. It counts those bytes.
-	Payer *record.User
+	// TestUser is the user as whom a worker without Rekey may be tried in full. It counts those bytes.
+	TestUser *record.User
 }
 
-// WorkerFile is what a config.py says of the worker that runs on it.
-type WorkerFile struct {
+// workerFile is what a config.py says of the worker that runs on it.
+type workerFile struct {
 	pyconfig.Worker
 	Path  string
 	First *record.User
 }
 
-// A visit is the examination of one worker.
-type visit struct {
-	*Exam
-	*Worker
+// A workerCheck is the examination of one worker.
+type workerCheck struct {
+	*exam
+	*workerSpec
 	pool   string
 	target balancer.Target
 	header proxyhdr.Form
-	file   *WorkerFile // nil if none names its port
+	file   *workerFile // nil if none names its port
 }
 
-func (e *Exam) tryWorker(ctx context.Context, b Backend, target balancer.Target) []Finding {
-	v := visit{Exam: e, Worker: b.Worker, pool: b.Pool, target: target, header: b.Header}
+func (e *exam) tryWorker(ctx context.Context, b poolEntry, target balancer.Target) []Finding {
+	v := workerCheck{exam: e, workerSpec: b.Worker, pool: b.Pool, target: target, header: b.Header}
 	for i, f := range v.Files {
 		if v.file == nil && (target.Path != "" && f.ListenUnix == target.Path || target.Path == "" && f.Port == int(target.Addr.Port())) {
 			v.file = &v.Files[i]
@@ -63,61 +63,61 @@ func (e *Exam) tryWorker(ctx context.Context, b Backend, target balancer.Target)
 	return found
 }
 
-func (v visit) hello(ctx context.Context, secret *mtproto.Secret) error {
-	return upstream.Probe(ctx, v.target, upstream.Check{Timeout: v.timeout, Header: v.header, Domain: v.Domain}, secret)
+func (v workerCheck) hello(ctx context.Context, secret *mtproto.Secret) error {
+	return upstream.Probe(ctx, v.target, upstream.Check{Timeout: v.Timeout, Header: v.header, Domain: v.Domain}, secret)
 }
 
 // secrets sends signed hellos, which a worker answers whatever its modes, and counts for nobody.
-func (v visit) secrets(ctx context.Context) Finding {
+func (v workerCheck) secrets(ctx context.Context) Finding {
 	if v.Rekey != nil {
 		if err := v.hello(ctx, v.Rekey); err != nil {
 			return v.refused(ctx, err, v.Rekey, "the pool's rekey secret", fmt.Sprintf("put the value of pool.%s.rekey first in the worker's USERS, and restart it", v.pool))
 		}
-		return OK.Say("it has the pool's rekey secret")
+		return OK.say("it has the pool's rekey secret")
 	}
 	if len(v.Sample) == 0 {
-		return Skipped.Say("there is no user whose secret it could be asked for").Fix("add one with `mmgate user add`, or list its config.py in users.files")
+		return Skipped.say("there is no user whose secret it could be asked for").withFix("add one with `mmgate user add`, or list its config.py in users.files")
 	}
 	first := &v.Sample[0]
 	if v.file != nil && v.file.First != nil {
 		first = v.file.First
 	}
-	const cure = "give the worker the gateway's users and send it SIGUSR2, or set the pool's rekey so that it needs one secret alone"
+	const fix = "give the worker the gateway's users and send it SIGUSR2, or set the pool's rekey so that it needs one secret alone"
 	if err := v.hello(ctx, &first.Secret); err != nil {
-		return v.refused(ctx, err, &first.Secret, fmt.Sprintf("the secret of user %q", first.Name), cure)
+		return v.refused(ctx, err, &first.Secret, fmt.Sprintf("the secret of user %q", first.Name), fix)
 	}
 	for _, u := range v.Sample {
 		if u.Secret != first.Secret && v.hello(ctx, &u.Secret) != nil {
-			return Warning.Say("it has the secret of user %q, but not that of %q", first.Name, u.Name).Fix(cure)
+			return Warning.say("it has the secret of user %q, but not that of %q", first.Name, u.Name).withFix(fix)
 		}
 	}
-	return OK.Say("it has the secrets of the oldest and the newest users")
+	return OK.say("it has the secrets of the oldest and the newest users")
 }
 
 // refused explains a hello that got no signed answer. A worker treats a wrong PROXY setting as it
 // does a wrong secret, so the other setting is tried too.
-func (v visit) refused(ctx context.Context, err error, secret *mtproto.Secret, which, cure string) Finding {
+func (v workerCheck) refused(ctx context.Context, err error, secret *mtproto.Secret, which, fix string) Finding {
 	other := v
 	if other.header = proxyhdr.None; v.header == proxyhdr.None {
 		other.header = proxyhdr.V2
 	}
 	switch mismatch := other.hello(ctx, secret) == nil; {
 	case mismatch && v.header == proxyhdr.None:
-		return Failure.Say("it wants a PROXY header, and the pool sends none").
-			Fix(`set source = "proxy-v2" in pool.%s, or PROXY_PROTOCOL = False in the worker`, v.pool)
+		return Failure.say("it wants a PROXY header, and the pool sends none").
+			withFix(`set source = "proxy-v2" in pool.%s, or PROXY_PROTOCOL = False in the worker`, v.pool)
 	case mismatch:
-		return Failure.Say("the pool sends a PROXY header, and it wants none").
-			Fix(`set PROXY_PROTOCOL = True in the worker, or source = "transparent" in pool.%s`, v.pool)
+		return Failure.say("the pool sends a PROXY header, and it wants none").
+			withFix(`set PROXY_PROTOCOL = True in the worker, or source = "transparent" in pool.%s`, v.pool)
 	case errors.Is(err, context.DeadlineExceeded):
-		return Failure.Say("it takes connections, but does not answer a hello signed with %s within %v", which, v.timeout).
-			Fix("restart it if it is frozen or overloaded; with MASK = False it is also silent when it lacks the secret")
+		return Failure.say("it takes connections, but does not answer a hello signed with %s within %v", which, v.Timeout).
+			withFix("restart it if it is frozen or overloaded; with MASK = False it is also silent when it lacks the secret")
 	}
-	return Failure.Say("it does not know %s, or its clock is far from this host's", which).Fix("%s", cure)
+	return Failure.say("it does not know %s, or its clock is far from this host's", which).withFix("%s", fix)
 }
 
 // needed returns the modes in which clients reach the worker. Rekeying takes FakeTLS off, and
 // leaves the padded framing that such clients use.
-func (v visit) needed() mtproto.Mode {
+func (v workerCheck) needed() mtproto.Mode {
 	if v.Rekey != nil && v.Modes.Has(mtproto.TLS) {
 		return v.Modes&^mtproto.TLS | mtproto.Secure
 	}
@@ -125,16 +125,16 @@ func (v visit) needed() mtproto.Mode {
 }
 
 // modes asks a DC through the worker in each mode, since nothing less shows that one is off.
-func (v visit) modes(ctx context.Context) Finding {
+func (v workerCheck) modes(ctx context.Context) Finding {
 	secret := v.Rekey
-	if secret == nil && v.Payer != nil {
-		secret = &v.Payer.Secret
+	if secret == nil && v.TestUser != nil {
+		secret = &v.TestUser.Secret
 		if v.hello(ctx, secret) != nil {
-			return Failure.Say("it does not know the secret of user %q", v.Payer.Name).Fix("name a user of the worker's with --user")
+			return Failure.say("it does not know the secret of user %q", v.TestUser.Name).withFix("name a user of the worker's with --user")
 		}
 	}
 	if secret == nil {
-		return v.modesOnPaper()
+		return v.modesFromFile()
 	}
 	var failed mtproto.Mode
 	var why error
@@ -146,49 +146,49 @@ func (v visit) modes(ctx context.Context) Finding {
 		}
 	}
 	if failed == 0 {
-		return OK.Say("Telegram answers through it in mode %s", list(v.needed()))
+		return OK.say("Telegram answers through it in mode %s", list(v.needed()))
 	}
-	f := Failure.Say("Telegram does not answer through it in mode %s: %v", list(failed), why).Fix("%s", v.turnOn(failed))
+	f := Failure.say("Telegram does not answer through it in mode %s: %v", list(failed), why).withFix("%s", v.turnOn(failed))
 	if failed == v.needed() && !errors.Is(why, errGarbage) { // garbage is its mask site's answer
-		f.Cure = "read the worker's log for why it cannot reach Telegram; if it can, " + f.Cure
+		f.Fix = "read the worker's log for why it cannot reach Telegram; if it can, " + f.Fix
 	}
 	return f
 }
 
-func (v visit) modesOnPaper() Finding {
+func (v workerCheck) modesFromFile() Finding {
 	const inFull = "`mmgate doctor --user NAME` tries them in full, and the worker counts a few hundred bytes for that user"
 	switch {
 	case v.file == nil:
-		return Skipped.Say("its modes are unknown, since no file in users.files names its port").Fix(inFull)
+		return Skipped.say("its modes are unknown, since no file in users.files names its port").withFix(inFull)
 	case v.needed()&^v.file.Modes != 0:
 		off := v.needed() &^ v.file.Modes
-		return Failure.Say("the gateway serves mode %s, which %s turns off", list(off), v.file.Path).Fix("%s", v.turnOn(off))
+		return Failure.say("the gateway serves mode %s, which %s turns off", list(off), v.file.Path).withFix("%s", v.turnOn(off))
 	}
-	return OK.Say("%s turns on mode %s; --user NAME would ask Telegram through it", v.file.Path, list(v.needed()))
+	return OK.say("%s turns on mode %s; --user NAME would ask Telegram through it", v.file.Path, list(v.needed()))
 }
 
-func (v visit) turnOn(modes mtproto.Mode) string {
-	cure := fmt.Sprintf(`set "%s": True in the worker's MODES, and restart it`, strings.Join(modes.Names(), `": True, "`))
+func (v workerCheck) turnOn(modes mtproto.Mode) string {
+	fix := fmt.Sprintf(`set "%s": True in the worker's MODES, and restart it`, strings.Join(modes.Names(), `": True, "`))
 	if v.Rekey == nil {
-		cure += ", or take that out of mtproto.modes"
+		fix += ", or take that out of mtproto.modes"
 	}
-	return cure
+	return fix
 }
 
 func list(modes mtproto.Mode) string { return strings.Join(modes.Names(), " and ") }
 
-func (v visit) exchange(ctx context.Context, mode mtproto.Mode, secret *mtproto.Secret) error {
+func (v workerCheck) exchange(ctx context.Context, mode mtproto.Mode, secret *mtproto.Secret) error {
 	network, address := "tcp", v.target.Addr.String()
 	if v.target.Path != "" {
 		network, address = "unix", v.target.Path
 	}
-	conn, err := (&net.Dialer{Timeout: v.timeout}).DialContext(ctx, network, address)
+	conn, err := (&net.Dialer{Timeout: v.Timeout}).DialContext(ctx, network, address)
 	if err != nil {
 		return err
 	}
-	c := caller{dc: telegram.DefaultDC, mode: mode, secret: secret, domain: v.Domain}
+	c := dcClient{dc: telegram.DefaultDC, mode: mode, secret: secret, domain: v.Domain}
 	// A worker with an ad tag passes the client's address on, so the header names one.
-	client := netip.AddrPortFrom(standIn(netip.IPv4Unspecified()), 1024)
+	client := netip.AddrPortFrom(testClient(netip.IPv4Unspecified()), 1024)
 	switch v.header {
 	case proxyhdr.V1:
 		c.preamble = proxyhdr.AppendV1(nil, client, client)

@@ -62,8 +62,14 @@ type Endpoint struct {
 	Unix string
 }
 
-// String gives "ip:port", "host:port" or "unix:/path".
+// IsZero reports whether e names nothing.
+func (e Endpoint) IsZero() bool { return e == Endpoint{} }
+
+// String gives "ip:port", "host:port" or "unix:/path", and "" for the zero value.
 func (e Endpoint) String() string {
+	if e.IsZero() {
+		return ""
+	}
 	if e.Host != "" {
 		return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
 	}
