@@ -10,13 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/cmd/mmgate/internal/units"
 	"mmgate/gateway/api"
 )
-
-var _ = register(newBackendCommand)
 
 const (
 	backendsPath = "/v1/backends"
@@ -40,7 +37,7 @@ func newBackendListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		all, err := client.Get[[]api.Backend](cmd.Context(), c, backendsPath)
+		all, err := api.Get[[]api.Backend](cmd.Context(), c, backendsPath)
 		if err != nil {
 			return err
 		}
@@ -58,8 +55,8 @@ func newBackendChangeCommand(verb, short string) *cobra.Command {
 			return err
 		}
 		patience, _ := cmd.Flags().GetDuration("wait") // resume has no such flag
-		path := client.Path(backendsPath, args[0], verb) + "?pool=" + url.QueryEscape(*pool)
-		touched, err := client.Call[[]api.Backend](cmd.Context(), c, http.MethodPost, path, nil)
+		path := api.Path(backendsPath, args[0], verb) + "?pool=" + url.QueryEscape(*pool)
+		touched, err := api.Call[[]api.Backend](cmd.Context(), c, http.MethodPost, path, nil)
 		for end := time.Now().Add(patience); err == nil && inUse(touched) && time.Now().Before(end); {
 			time.Sleep(drainPoll)
 			touched, err = lookAgain(cmd, c, touched)
@@ -80,8 +77,8 @@ func inUse(backends []api.Backend) bool {
 }
 
 // lookAgain returns the present state of some drained backends.
-func lookAgain(cmd *cobra.Command, c *client.Client, some []api.Backend) ([]api.Backend, error) {
-	all, err := client.Get[[]api.Backend](cmd.Context(), c, backendsPath)
+func lookAgain(cmd *cobra.Command, c *api.Client, some []api.Backend) ([]api.Backend, error) {
+	all, err := api.Get[[]api.Backend](cmd.Context(), c, backendsPath)
 	all = slices.DeleteFunc(all, func(b api.Backend) bool {
 		return !slices.ContainsFunc(some, func(old api.Backend) bool { return old.Pool == b.Pool && old.Addr == b.Addr })
 	})

@@ -5,11 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/gateway"
+	"mmgate/gateway/api"
 )
-
-var _ = register(newBackupCommand, newRestoreCommand)
 
 func newBackupCommand() *cobra.Command {
 	return &cobra.Command{
@@ -24,7 +22,7 @@ holds every secret. An earlier backup of that name is replaced; no other file is
 				return err
 			}
 			// A running gateway saves its latest usage first. Without one, the store is complete as it is.
-			_, _ = client.Call[any](cmd.Context(), client.Connect(cfg), http.MethodPost, "/v1/flush", nil)
+			_, _ = api.Call[any](cmd.Context(), adminClient(cfg), http.MethodPost, "/v1/flush", nil)
 			if err := gateway.Backup(cmd.Context(), cfg, args[0]); err != nil {
 				return err
 			}

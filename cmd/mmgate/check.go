@@ -11,8 +11,6 @@ import (
 	"mmgate/gateway"
 )
 
-var _ = register(newCheckCommand)
-
 type checkResult struct {
 	OK        bool     `json:"ok"`
 	Config    string   `json:"config,omitempty"`

@@ -2,14 +2,9 @@ package main
 
 import (
 	"fmt"
-	"net/http"
 
 	"github.com/spf13/cobra"
-
-	"mmgate/cmd/mmgate/internal/client"
 )
-
-var _ = register(newReloadCommand, newUpgradeCommand)
 
 func newReloadCommand() *cobra.Command {
 	return &cobra.Command{
@@ -52,13 +47,4 @@ passes. If the new one fails, the old one goes on serving.`,
 			return err
 		},
 	}
-}
-
-// post asks the running gateway to do something.
-func post[T any](cmd *cobra.Command, path string) (answer T, err error) {
-	c, err := connect(cmd)
-	if err != nil {
-		return answer, err
-	}
-	return client.Call[T](cmd.Context(), c, http.MethodPost, path, nil)
 }

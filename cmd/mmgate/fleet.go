@@ -8,12 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway/api"
 )
-
-var _ = register(newFleetCommand)
 
 const fleetPath = "/v1/fleet"
 
@@ -26,8 +23,8 @@ func newFleetCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(status)
 	status.RunE = func(cmd *cobra.Command, _ []string) error {
-		return withUsers(cmd, func(c *client.Client) error {
-			fleet, err := client.Get[api.Fleet](cmd.Context(), c, fleetPath)
+		return withUsers(cmd, func(c *api.Client) error {
+			fleet, err := api.Get[api.Fleet](cmd.Context(), c, fleetPath)
 			if err != nil {
 				return err
 			}

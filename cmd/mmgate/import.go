@@ -6,8 +6,6 @@ import (
 	"mmgate/gateway"
 )
 
-var _ = register(newImportCommand)
-
 func newImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import NGINX.CONF",

@@ -17,8 +17,6 @@ import (
 	"mmgate/gateway"
 )
 
-var _ = register(newInitCommand)
-
 func newInitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init [CONFIG.PY...]",

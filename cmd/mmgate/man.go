@@ -14,8 +14,6 @@ import (
 	"mmgate/gateway"
 )
 
-var _ = register(newManCommand)
-
 // newManCommand is for packaging. The page comes from the commands' own help, so it cannot fall behind.
 func newManCommand() *cobra.Command {
 	return &cobra.Command{

@@ -13,8 +13,6 @@ import (
 	"mmgate/netsetup"
 )
 
-var _ = register(newNetCommand)
-
 const noRoutingNeeded = "this config needs no routing"
 
 func newNetCommand() *cobra.Command {

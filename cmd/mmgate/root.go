@@ -23,15 +23,16 @@ const (
 	systemStateDir = "/var/lib/mmgate"
 )
 
-// commands holds the constructor of every top-level command.
-var commands []func() *cobra.Command
-
-// register adds top-level commands. Each file calls it for its own:
-//
-//	var _ = register(newUserCommand)
-func register(constructors ...func() *cobra.Command) struct{} {
-	commands = append(commands, constructors...)
-	return struct{}{}
+// commands lists every top-level command.
+func commands() []*cobra.Command {
+	return []*cobra.Command{
+		newInitCommand(), newImportCommand(), newCheckCommand(), // the config
+		newRunCommand(), newReloadCommand(), newUpgradeCommand(), // the process
+		newUserCommand(), newStatsCommand(), newBackupCommand(), newRestoreCommand(), // users and their usage
+		newStatusCommand(), newTopCommand(), newDoctorCommand(), newFleetCommand(), // monitoring
+		newBackendCommand(), newNetCommand(), // backends and routing
+		newVersionCommand(), newManCommand(),
+	}
 }
 
 func newRoot() *cobra.Command {
@@ -52,10 +53,7 @@ It also takes go-mmproxy's flags: mmgate -l ADDR -4 ADDR -6 ADDR (see mmgate -v 
 	root.Flags().Bool("version", false, "print the version") // so that -v stays go-mmproxy's
 	root.PersistentFlags().StringP("config", "c", "", "config `FILE` (default ./"+localConfig+", then "+systemConfig+")")
 	_ = root.MarkPersistentFlagFilename("config", "toml") // fails only for an unknown flag
-	for _, construct := range commands {
-		root.AddCommand(construct())
-	}
-	root.AddCommand(newStatusCommand())
+	root.AddCommand(commands()...)
 	root.InitDefaultCompletionCmd()
 	classifyErrors(root)
 	return root
@@ -139,3 +137,6 @@ func warn(cmd *cobra.Command, warnings []string) {
 		report(cmd.ErrOrStderr(), "warning: ", w)
 	}
 }
+
+// register does nothing, and goes with its last call in doctor.go.
+func register(func() *cobra.Command) struct{} { return struct{}{} }

@@ -13,8 +13,6 @@ import (
 	"mmgate/gateway"
 )
 
-var _ = register(newRunCommand)
-
 func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run",

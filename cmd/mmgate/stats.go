@@ -16,14 +16,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/cmd/mmgate/internal/units"
 	"mmgate/gateway"
 	"mmgate/gateway/api"
 )
-
-var _ = register(newStatsCommand)
 
 // statsOptions are the flags of `stats`.
 type statsOptions struct {
@@ -78,7 +75,7 @@ days with --days, or workers with --workers.`,
 		if err != nil {
 			return err
 		}
-		return withUsers(cmd, func(c *client.Client) error {
+		return withUsers(cmd, func(c *api.Client) error {
 			switch err := r.fill(cmd, c, o); {
 			case err != nil:
 				return err
@@ -106,10 +103,10 @@ func (o statsOptions) newReport() (*statsReport, error) {
 	return &statsReport{From: first.Format(time.DateOnly), To: last.Format(time.DateOnly)}, nil
 }
 
-func (r *statsReport) fill(cmd *cobra.Command, c *client.Client, o statsOptions) error {
+func (r *statsReport) fill(cmd *cobra.Command, c *api.Client, o statsOptions) error {
 	ask := func(query url.Values) ([]api.Usage, error) {
 		maps.Copy(query, url.Values{"from": {r.From}, "to": {r.To}, "user": {o.user}, "fleet": {strconv.FormatBool(o.fleet)}})
-		return client.Get[[]api.Usage](cmd.Context(), c, "/v1/usage?"+query.Encode())
+		return api.Get[[]api.Usage](cmd.Context(), c, "/v1/usage?"+query.Encode())
 	}
 	byUser := url.Values{"by": {"user"}}
 	if o.everyUser {
@@ -133,7 +130,7 @@ func (r *statsReport) fill(cmd *cobra.Command, c *client.Client, o statsOptions)
 		r.Total = api.Usage{Up: r.Total.Up + u.Up, Down: r.Total.Down + u.Down, Total: r.Total.Total + u.Total, Connects: r.Total.Connects + u.Connects}
 	}
 	if o.user != "" && len(r.Workers) == 0 { // a misspelt name must not pass for an idle user
-		if _, err := client.Get[api.User](cmd.Context(), c, client.Path(usersPath, o.user)); err != nil {
+		if _, err := api.Get[api.User](cmd.Context(), c, api.Path(usersPath, o.user)); err != nil {
 			return err
 		}
 	}

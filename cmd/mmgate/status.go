@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway"
 	"mmgate/gateway/api"
@@ -60,11 +59,11 @@ func readStatus(cmd *cobra.Command) (api.Status, error) {
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), statusTimeout)
 	defer cancel()
-	status, err := client.Get[api.Status](ctx, c, "/v1/status")
+	status, err := api.Get[api.Status](ctx, c, "/v1/status")
 	switch {
 	case errors.Is(err, gateway.ErrNotRunning):
 		return api.Status{Problems: []api.Problem{api.NotRunning()}}, nil
-	case errors.Is(err, client.ErrNoAnswer):
+	case errors.Is(err, api.ErrNoAnswer):
 		return api.Status{Problems: []api.Problem{{
 			Kind: "no_answer", Outage: true, AffectsUsers: true,
 			Message: fmt.Sprintf("the gateway has not answered in %v", statusTimeout), Fix: "look at its log, and restart it",

@@ -9,12 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/top"
 	"mmgate/gateway/api"
 )
-
-var _ = register(newTopCommand)
 
 const shortestInterval = 100 * time.Millisecond
 
@@ -50,12 +47,12 @@ workers and the busiest users. Into a pipe or a file it prints plain lines.`,
 	return cmd
 }
 
-func readEdges(ctx context.Context, c *client.Client, wholeFleet bool) ([]api.Edge, error) {
+func readEdges(ctx context.Context, c *api.Client, wholeFleet bool) ([]api.Edge, error) {
 	if wholeFleet {
-		fleet, err := client.Get[api.Fleet](ctx, c, fleetPath)
+		fleet, err := api.Get[api.Fleet](ctx, c, fleetPath)
 		return fleet.Edges, err
 	}
-	live, err := client.Get[api.Live](ctx, c, "/v1/live")
+	live, err := api.Get[api.Live](ctx, c, "/v1/live")
 	return []api.Edge{{Alive: true, Live: &live}}, err
 }
 

@@ -8,12 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway/api"
 )
-
-var _ = register(newUserCommand)
 
 const usersPath = "/v1/users"
 
@@ -42,8 +39,8 @@ func newUserAddCommand() *cobra.Command {
 			return usagef("the name is not UTF-8; check the terminal's encoding")
 		}
 		body["username"] = args[0]
-		return withUsers(cmd, func(c *client.Client) error {
-			added, err := client.Call[api.Credentials](cmd.Context(), c, http.MethodPost, usersPath, body)
+		return withUsers(cmd, func(c *api.Client) error {
+			added, err := api.Call[api.Credentials](cmd.Context(), c, http.MethodPost, usersPath, body)
 			if err != nil {
 				return err
 			}
@@ -79,14 +76,14 @@ as they are. With a filter in place of NAME it counts the users who match, and w
 		case len(args) == 0:
 			return selected.apply(cmd, http.MethodPatch, body, "changed", *asJSON)
 		}
-		return withUsers(cmd, func(c *client.Client) error {
-			path := client.Path(usersPath, args[0])
+		return withUsers(cmd, func(c *api.Client) error {
+			path := api.Path(usersPath, args[0])
 			if body["extend_secs"] != nil {
 				if err := checkExpires(cmd, c, path); err != nil {
 					return err
 				}
 			}
-			u, err := client.Call[api.User](cmd.Context(), c, http.MethodPatch, path, body)
+			u, err := api.Call[api.User](cmd.Context(), c, http.MethodPatch, path, body)
 			if err != nil {
 				return err
 			}
@@ -97,8 +94,8 @@ as they are. With a filter in place of NAME it counts the users who match, and w
 }
 
 // checkExpires refuses to extend a user who never expires. The API would start a plan for them, which ends their access.
-func checkExpires(cmd *cobra.Command, c *client.Client, path string) error {
-	u, err := client.Get[api.User](cmd.Context(), c, path)
+func checkExpires(cmd *cobra.Command, c *api.Client, path string) error {
+	u, err := api.Get[api.User](cmd.Context(), c, path)
 	if err == nil && u.Expires == nil {
 		return fmt.Errorf("user %q never expires, so there is nothing to extend, and nothing was changed; "+
 			"--expires 30d gives them an expiry, and --reset-quota a fresh quota", u.Name)
@@ -141,9 +138,9 @@ filter in place of names it counts the users who match, and with --yes it remove
 		if len(names) == 0 {
 			return selected.apply(cmd, http.MethodDelete, nil, "removed", false)
 		}
-		return withUsers(cmd, func(c *client.Client) (failures error) {
+		return withUsers(cmd, func(c *api.Client) (failures error) {
 			for _, name := range names {
-				_, err := client.Call[any](cmd.Context(), c, http.MethodDelete, client.Path(usersPath, name), nil)
+				_, err := api.Call[any](cmd.Context(), c, http.MethodDelete, api.Path(usersPath, name), nil)
 				if err == nil {
 					_, err = fmt.Fprintln(cmd.OutOrStdout(), "removed", display.Safe(name))
 				}
@@ -165,7 +162,7 @@ their devices may connect again at once; mmgate user set --disable keeps them ou
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		kicked, err := post[api.Kicked](cmd, client.Path(usersPath, args[0], "kick"))
+		kicked, err := post[api.Kicked](cmd, api.Path(usersPath, args[0], "kick"))
 		if err != nil {
 			return err
 		}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/gateway/api"
 )
 
@@ -36,8 +35,8 @@ the files out of the config, and reload.`,
 			}
 			request.Files = append(request.Files, path)
 		}
-		return withUsers(cmd, func(c *client.Client) error {
-			adopted, err := client.Call[api.Adopted](cmd.Context(), c, http.MethodPost, api.AdoptPath, request)
+		return withUsers(cmd, func(c *api.Client) error {
+			adopted, err := api.Call[api.Adopted](cmd.Context(), c, http.MethodPost, api.AdoptPath, request)
 			if err != nil {
 				return err
 			}

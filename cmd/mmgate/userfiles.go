@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/outfile"
 	"mmgate/gateway/api"
 )
@@ -42,8 +41,8 @@ func newUserImportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return withUsers(cmd, func(c *client.Client) error {
-			n, err := client.Call[api.ImportResult](cmd.Context(), c, http.MethodPost, "/v1/import?"+query().Encode(), bytes.NewReader(data))
+		return withUsers(cmd, func(c *api.Client) error {
+			n, err := api.Call[api.ImportResult](cmd.Context(), c, http.MethodPost, "/v1/import?"+query().Encode(), bytes.NewReader(data))
 			if err != nil {
 				return fmt.Errorf("%s: %w", args[0], err)
 			}
@@ -131,7 +130,7 @@ which replaces an earlier export and no other file.`,
 		if *asJSON || strings.EqualFold(filepath.Ext(path), ".json") {
 			format = "json"
 		}
-		return withUsers(cmd, func(c *client.Client) error {
+		return withUsers(cmd, func(c *api.Client) error {
 			body, err := c.Open(cmd.Context(), http.MethodGet, "/v1/export?format="+format, nil)
 			if err != nil {
 				return err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/gateway/api"
 )
 
@@ -102,8 +101,8 @@ func (s selection) check(names []string) error {
 // apply makes the change, or without --yes counts the users and fails. done is "changed" or "removed".
 func (s selection) apply(cmd *cobra.Command, method string, body any, done string, asJSON bool) error {
 	s.query.Set("dry_run", strconv.FormatBool(!*s.yes))
-	return withUsers(cmd, func(c *client.Client) error {
-		n, err := client.Call[api.Selected](cmd.Context(), c, method, selectionPath+"?"+s.query.Encode(), body)
+	return withUsers(cmd, func(c *api.Client) error {
+		n, err := api.Call[api.Selected](cmd.Context(), c, method, selectionPath+"?"+s.query.Encode(), body)
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/skip2/go-qrcode"
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/cmd/mmgate/internal/outfile"
 	"mmgate/gateway/api"
@@ -41,8 +40,8 @@ a fleet for each edge. On a terminal, each edge's first link is drawn as a QR co
 		if !cmd.Flags().Changed("qr") {
 			o.qr = isTerminal(cmd.OutOrStdout())
 		}
-		return withUsers(cmd, func(c *client.Client) error {
-			edges, err := client.Get[[]api.EdgeLinks](cmd.Context(), c, client.Path(usersPath, args[0], "links"))
+		return withUsers(cmd, func(c *api.Client) error {
+			edges, err := api.Get[[]api.EdgeLinks](cmd.Context(), c, api.Path(usersPath, args[0], "links"))
 			if err != nil {
 				return err
 			}

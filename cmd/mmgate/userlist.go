@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/cmd/mmgate/internal/units"
 	"mmgate/gateway/api"
@@ -39,7 +38,7 @@ func newUserListCommand() *cobra.Command {
 		if len(query["search"]) > 1 {
 			return usagef("give either TEXT or --search, not both")
 		}
-		return withUsers(cmd, func(c *client.Client) error {
+		return withUsers(cmd, func(c *api.Client) error {
 			if *asJSON {
 				return printUsersJSON(cmd, c, query)
 			}
@@ -68,7 +67,7 @@ func pageFlags(cmd *cobra.Command, query url.Values) {
 }
 
 // printUsersJSON passes on the gateway's own JSON, since decoding it would take longer than all the rest.
-func printUsersJSON(cmd *cobra.Command, c *client.Client, query url.Values) error {
+func printUsersJSON(cmd *cobra.Command, c *api.Client, query url.Values) error {
 	query.Set("envelope", "false")
 	body, err := c.Open(cmd.Context(), http.MethodGet, usersPath+"?"+query.Encode(), nil)
 	if err != nil {
@@ -77,13 +76,13 @@ func printUsersJSON(cmd *cobra.Command, c *client.Client, query url.Values) erro
 	defer body.Close()
 	text := bufio.NewReader(body)
 	if first, _ := text.Peek(1); string(first) == "{" { // it has ignored the query
-		return client.ErrOlderGateway
+		return api.ErrOlderGateway
 	}
 	return printJSONText(cmd, text)
 }
 
-func printUserTable(cmd *cobra.Command, c *client.Client, query url.Values) error {
-	page, err := client.CallEnvelope[[]api.UserRow](cmd.Context(), c, http.MethodGet, selectionPath+"?"+query.Encode(), nil)
+func printUserTable(cmd *cobra.Command, c *api.Client, query url.Values) error {
+	page, err := api.CallEnvelope[[]api.UserRow](cmd.Context(), c, http.MethodGet, selectionPath+"?"+query.Encode(), nil)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway/api"
 )
@@ -24,8 +23,8 @@ are a sign that the link is shared.`,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withUsers(cmd, func(c *client.Client) error {
-			why, err := client.Get[api.Why](cmd.Context(), c, client.Path(usersPath, args[0], "why"))
+		return withUsers(cmd, func(c *api.Client) error {
+			why, err := api.Get[api.Why](cmd.Context(), c, api.Path(usersPath, args[0], "why"))
 			if err != nil {
 				return err
 			}

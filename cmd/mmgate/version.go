@@ -13,8 +13,6 @@ import (
 // version is set by the linker: -ldflags "-X main.version=1.2.3".
 var version string
 
-var _ = register(newVersionCommand)
-
 // currentVersion falls back on what the Go tool stamped into the binary.
 func currentVersion() string {
 	if version != "" {

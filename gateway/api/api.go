@@ -1,5 +1,5 @@
-// Package api holds the JSON shapes of the gateway's HTTP API. The running
-// gateway serves their description at /v1/openapi.yaml.
+// Package api holds the JSON shapes of the gateway's HTTP API, and a client for it. The running
+// gateway serves the API's description at /v1/openapi.yaml.
 package api
 
 // Envelope wraps every JSON answer.

@@ -52,7 +52,7 @@ func (b *bot) do(method, path, body string) answer {
 	request, err := http.NewRequest(method, b.base+path, strings.NewReader(body))
 	lab.Check(b.t, err)
 	request.Header = b.header.Clone()
-	response, err := cmp.Or(b.http, b.Admin()).Do(request)
+	response, err := cmp.Or(b.http, &http.Client{Transport: b.Admin().Transport, Timeout: lab.Patience}).Do(request)
 	lab.Check(b.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

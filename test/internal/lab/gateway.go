@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"mmgate/gateway/api"
 )
 
 var (
@@ -137,23 +139,20 @@ func (g *Gateway) Cmd(args ...string) string {
 	return result.Stdout
 }
 
-// Admin returns a client that reaches the admin socket, whatever the URL's host.
-func (g *Gateway) Admin() *http.Client {
-	return httpClient(func(ctx context.Context, _, _ string) (net.Conn, error) {
+// Admin returns a client of the admin socket.
+func (g *Gateway) Admin() *api.Client {
+	return api.NewClient(func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(g.StateDir, "admin.sock"))
 	})
 }
 
-// API makes one request on the admin socket. A body is JSON.
+// API makes one request on the admin socket, and returns the answer as it was sent.
 func (g *Gateway) API(method, path, body string) (status int, answer string) {
 	t := g.host.t
 	t.Helper()
-	request, err := http.NewRequest(method, "http://mmgate"+path, strings.NewReader(body))
-	Check(t, err)
-	if body != "" {
-		request.Header.Set("Content-Type", "application/json")
-	}
-	response, err := g.Admin().Do(request)
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	response, err := g.Admin().Send(ctx, method, path, strings.NewReader(body))
 	Check(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

@@ -224,11 +224,7 @@ func (h *Host) dial(ctx context.Context, network, from, addr string) (conn net.C
 
 // HTTP returns a client that dials from the host.
 func (h *Host) HTTP() *http.Client {
-	return httpClient(h.DialContext)
-}
-
-func httpClient(dial func(ctx context.Context, network, addr string) (net.Conn, error)) *http.Client {
-	return &http.Client{Timeout: Patience, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	return &http.Client{Timeout: Patience, Transport: &http.Transport{DialContext: h.DialContext, DisableKeepAlives: true}}
 }
 
 // WaitPort waits until something listens on a TCP port, without connecting.

@@ -1,10 +1,10 @@
 package testbed
 
 import (
-	"encoding/json"
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 
 	"mmgate/gateway/api"
 	"mmgate/test/internal/lab"
@@ -40,15 +40,19 @@ func (b *Bed) AddUser(name, members string) mt.Options {
 // User returns what the API says of a user, which is the zero value if there is none.
 func (b *Bed) User(name string) api.User {
 	b.T.Helper()
-	user, _ := Get[api.User](b, "/v1/users/"+url.PathEscape(name))
+	user, _ := Get[api.User](b, api.Path("/v1/users", name))
 	return user
 }
 
-// Get returns the data of an API answer, and whether its status was 200.
+// Get returns the data of an API answer, or false if the request was refused.
 func Get[T any](b *Bed, path string) (data T, ok bool) {
 	b.T.Helper()
-	status, text := b.API(http.MethodGet, path, "")
-	var answer api.Envelope[T]
-	lab.Check(b.T, json.Unmarshal([]byte(text), &answer))
-	return answer.Data, status == http.StatusOK
+	ctx, cancel := context.WithTimeout(context.Background(), lab.Patience)
+	defer cancel()
+	data, err := api.Get[T](ctx, b.Admin(), path)
+	if _, refused := errors.AsType[*api.Error](err); refused {
+		return data, false
+	}
+	lab.Check(b.T, err)
+	return data, true
 }

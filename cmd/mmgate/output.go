@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
 	"os"
 	"slices"
@@ -11,37 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"mmgate/cmd/mmgate/internal/client"
 	"mmgate/cmd/mmgate/internal/display"
 )
-
-// connect returns a client of the running gateway that prints its warnings.
-func connect(cmd *cobra.Command) (*client.Client, error) {
-	cfg, err := loadConfig(cmd)
-	if err != nil {
-		return nil, err
-	}
-	c := client.Connect(cfg)
-	c.Warn = func(warnings []string) { warn(cmd, warnings) }
-	return c, nil
-}
-
-// withUsers calls use with a client of the gateway, or of its store if it is not running.
-func withUsers(cmd *cobra.Command, use func(*client.Client) error) error {
-	cfg, err := loadConfig(cmd)
-	if err != nil {
-		return err
-	}
-	c, err := client.ConnectOrOpen(cmd.Context(), cfg)
-	if err != nil {
-		return err
-	}
-	c.Warn = func(warnings []string) { warn(cmd, warnings) }
-	if err = use(c); err == nil && !c.Running() {
-		report(cmd.ErrOrStderr(), "note: ", "the gateway is not running, so this used its store")
-	}
-	return errors.Join(err, c.Close())
-}
 
 func isTerminal(w io.Writer) bool {
 	file, isFile := w.(*os.File)

@@ -1,10 +1,13 @@
-package client
+package api
 
 import (
 	"bytes"
 	"io"
 	"net/http"
 )
+
+// NewHandlerClient returns a client that calls a handler in this process, with no socket between.
+func NewHandlerClient(handler http.Handler) *Client { return &Client{Transport: inProcess{handler}} }
 
 // inProcess is a transport that calls a handler.
 type inProcess struct{ http.Handler }

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"mmgate/gateway"
+	"mmgate/gateway/api"
+)
+
+// adminClient returns a client of the running gateway. If there is none, its requests fail with gateway.ErrNotRunning.
+func adminClient(cfg *gateway.Config) *api.Client {
+	return api.NewClient(func(ctx context.Context) (net.Conn, error) { return gateway.DialAdmin(ctx, cfg) })
+}
+
+// connect loads the config, and returns a client of the running gateway that prints its warnings.
+func connect(cmd *cobra.Command) (*api.Client, error) {
+	cfg, err := loadConfig(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return printingWarnings(cmd, adminClient(cfg)), nil
+}
+
+func printingWarnings(cmd *cobra.Command, c *api.Client) *api.Client {
+	c.Warn = func(warnings []string) { warn(cmd, warnings) }
+	return c
+}
+
+// post asks the running gateway to do something.
+func post[T any](cmd *cobra.Command, path string) (answer T, err error) {
+	c, err := connect(cmd)
+	if err != nil {
+		return answer, err
+	}
+	return api.Call[T](cmd.Context(), c, http.MethodPost, path, nil)
+}
+
+// withUsers calls use with a client of the gateway, or of its store if it is not running.
+func withUsers(cmd *cobra.Command, use func(*api.Client) error) error {
+	cfg, err := loadConfig(cmd)
+	if err != nil {
+		return err
+	}
+	conn, err := gateway.DialAdmin(cmd.Context(), cfg)
+	if errors.Is(err, gateway.ErrNotRunning) {
+		return withStore(cmd, cfg, use)
+	}
+	if err != nil {
+		return err
+	}
+	conn.Close()
+	return use(printingWarnings(cmd, adminClient(cfg)))
+}
+
+func withStore(cmd *cobra.Command, cfg *gateway.Config, use func(*api.Client) error) error {
+	handler, closeStore, err := gateway.OpenStore(cfg)
+	if err != nil {
+		return err
+	}
+	err = use(printingWarnings(cmd, api.NewHandlerClient(handler)))
+	if err == nil {
+		report(cmd.ErrOrStderr(), "note: ", "the gateway is not running, so this used its store")
+	}
+	return errors.Join(err, closeStore())
+}
