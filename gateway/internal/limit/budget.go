@@ -45,7 +45,8 @@ func (a *Allowance) Allow(want int, now time.Duration) (n int, wait time.Duratio
 	return int(min(float64(want), left)), 0
 }
 
-// Overdrawn reports that the address owes more than a minute's earnings, through bytes that it did not ask for.
+// Overdrawn reports that the address is more than a minute's worth over its allowance, which bytes
+// that were spent without a call of Allow can cause.
 func (a *Allowance) Overdrawn(now time.Duration) bool { return a.left(now) < -a.perHour/60 }
 
 // Spend records that n bytes moved. More than was allowed is owed.

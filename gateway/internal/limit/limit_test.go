@@ -77,6 +77,34 @@ func TestSetAgreesWithAPlainSearch(t *testing.T) {
 	}
 }
 
+func TestALookupDoesNotAllocate(t *testing.T) {
+	set, client := Allowed(prefixes("10.0.0.0/8", "fe80::/10"), prefixes("10.1.0.0/16")), ip("fe80::1%eth0")
+	if n := testing.AllocsPerRun(100, func() { set.Contains(client) }); n != 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+// The lists are as long as a country's, with both kinds of rule at every length.
+func BenchmarkSet(b *testing.B) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var lists [2][]netip.Prefix
+	for i := range 100_000 {
+		addr := netip.AddrFrom4([4]byte{byte(random.Uint32()), byte(random.Uint32()), byte(random.Uint32())})
+		lists[i%2] = append(lists[i%2], netip.PrefixFrom(addr, 16+random.IntN(17)))
+	}
+	b.Run("build", func(b *testing.B) {
+		for b.Loop() {
+			Allowed(lists[0], lists[1])
+		}
+	})
+	b.Run("lookup", func(b *testing.B) {
+		set := Allowed(lists[0], lists[1])
+		for i := 0; b.Loop(); i++ {
+			set.Contains(lists[0][i%len(lists[0])].Addr())
+		}
+	})
+}
+
 func admit(t *testing.T, l *Limiter, addr string, limits Limits, want Verdict) Slot {
 	t.Helper()
 	slot, got := l.Admit(ip(addr), limits)
@@ -125,12 +153,12 @@ func TestRatePerAddress(t *testing.T) {
 	})
 }
 
-func TestCrowdNeitherGrowsTheTableNorFreesAnOffender(t *testing.T) {
+func TestAFloodNeitherGrowsTheTableNorFreesAnOffender(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, limits := NewLimiter(), Limits{Conns: 9, Rate: 1}
 		offender := admit(t, l, "192.0.2.1", limits, Admitted)
 		offender.Release()
-		for i := range 2 * MaxRated {
+		for i := range 2 * maxRated {
 			slot, v := l.Admit(netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}), limits)
 			if slot.Release(); v != Admitted {
 				t.Fatalf("newcomer %d: verdict %d", i, v)
@@ -144,8 +172,8 @@ func TestCrowdNeitherGrowsTheTableNorFreesAnOffender(t *testing.T) {
 			s := &l.shards[i]
 			held += len(s.open) + len(s.recent) + len(s.older)
 		}
-		if held > MaxRated {
-			t.Errorf("%d entries, want at most %d", held, MaxRated)
+		if held > maxRated {
+			t.Errorf("%d entries, want at most %d", held, maxRated)
 		}
 	})
 }

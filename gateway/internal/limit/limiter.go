@@ -10,9 +10,9 @@ import (
 const (
 	shards         = 64
 	generationSize = 1024
-	// MaxRated bounds the addresses whose rate a Limiter remembers. Past it the
+	// maxRated bounds the addresses whose rate a Limiter remembers. Past it the
 	// least recent are forgotten, and start again with a full allowance.
-	MaxRated = shards * 2 * generationSize
+	maxRated = shards * 2 * generationSize
 )
 
 // Limits says what one address may have. Zero is no limit.
@@ -53,23 +53,23 @@ func keyOf(ip netip.Addr) key {
 
 type shard struct {
 	mu   sync.Mutex
-	open map[key]*holder // only addresses with a connection
+	open map[key]*counter // only addresses with a connection
 
 	// When each address has its full allowance again, which is at most a second
 	// after its last connection. So the older generation can be dropped whole,
 	// with no sweep.
 	recent, older map[key]time.Duration
-	turned        time.Duration
+	rotated       time.Duration
 }
 
-type holder struct {
+type counter struct {
 	shard *shard
 	key   key
 	conns int
 }
 
 // Slot is one admitted connection's place. The zero Slot holds nothing.
-type Slot struct{ holder *holder }
+type Slot struct{ counter *counter }
 
 // NewLimiter returns a Limiter that has seen nobody.
 func NewLimiter() *Limiter { return &Limiter{start: time.Now(), seed: maphash.MakeSeed()} }
@@ -88,17 +88,20 @@ func (l *Limiter) Admit(ip netip.Addr, limits Limits) (Slot, Verdict) {
 	if limits.Conns > 0 && h != nil && h.conns >= limits.Conns {
 		return Slot{}, TooMany
 	}
-	if limits.Rate > 0 && !s.spend(k, limits.Rate, time.Since(l.start)) {
-		return Slot{}, TooFast
+	if limits.Rate > 0 {
+		allowed := s.spend(k, limits.Rate, time.Since(l.start))
+		if !allowed {
+			return Slot{}, TooFast
+		}
 	}
 	if limits.Conns <= 0 {
 		return Slot{}, Admitted
 	}
 	if h == nil {
 		if s.open == nil {
-			s.open = map[key]*holder{}
+			s.open = map[key]*counter{}
 		}
-		h = &holder{shard: s, key: k}
+		h = &counter{shard: s, key: k}
 		s.open[k] = h
 	}
 	h.conns++
@@ -113,23 +116,23 @@ func (s *shard) spend(k key, rate int, now time.Duration) bool {
 	if ok {
 		full = next
 	}
-	if s.recent == nil || len(s.recent) >= generationSize || now-s.turned >= time.Second {
-		s.recent, s.older, s.turned = s.older, s.recent, now
+	if s.recent == nil || len(s.recent) >= generationSize || now-s.rotated >= time.Second {
+		s.recent, s.older, s.rotated = s.older, s.recent, now
 		if clear(s.recent); s.recent == nil {
 			s.recent = map[key]time.Duration{}
 		}
 	}
-	s.recent[k] = full // after a refusal too, so that a crowd does not make us forget an offender
+	s.recent[k] = full // after a refusal too, so that a flood of other addresses cannot evict an offender
 	return ok
 }
 
 // Release gives the place back. A second call does nothing.
 func (s *Slot) Release() {
-	h := s.holder
+	h := s.counter
 	if h == nil {
 		return
 	}
-	s.holder = nil
+	s.counter = nil
 	h.shard.mu.Lock()
 	defer h.shard.mu.Unlock()
 	if h.conns--; h.conns == 0 {

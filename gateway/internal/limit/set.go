@@ -3,23 +3,14 @@
 package limit
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
-	"sort"
+
+	"go4.org/netipx"
 )
 
 // Set is a set of addresses. It is never changed, and a nil Set is empty.
-type Set struct {
-	rules []rule // by first address, then from wide to narrow
-	rest  bool   // whether addresses under no rule belong
-}
-
-type rule struct {
-	prefix netip.Prefix
-	parent int32 // the narrowest rule around this one, or -1
-	in     bool
-}
+type Set struct{ addrs *netipx.IPSet }
 
 // NewSet returns the addresses that lie in any of the prefixes.
 func NewSet(prefixes []netip.Prefix) *Set {
@@ -29,56 +20,46 @@ func NewSet(prefixes []netip.Prefix) *Set {
 	return Allowed(prefixes, nil)
 }
 
-// Allowed returns the addresses that a pair of access lists lets in. The most
-// specific prefix wins, and deny wins a tie. An address in neither list gets in
-// only if allow is empty.
+// Allowed returns the addresses that a pair of access lists lets in. The longest
+// prefix wins, and deny wins a tie. An address in neither list gets in only if
+// allow is empty.
 func Allowed(allow, deny []netip.Prefix) *Set {
-	s := &Set{rules: make([]rule, 0, len(allow)+len(deny)), rest: len(allow) == 0}
-	for i, p := range slices.Concat(deny, allow) {
-		if p.IsValid() {
-			s.rules = append(s.rules, rule{prefix: canonical(p), in: i >= len(deny)})
+	type rule struct {
+		prefix netip.Prefix
+		allow  bool
+	}
+	var rules []rule
+	for i, p := range slices.Concat(allow, deny) {
+		rules = append(rules, rule{unmap(p), i < len(allow)})
+	}
+	// Each rule overrides those before it, so the longest go last, and among those the denials.
+	slices.SortStableFunc(rules, func(a, b rule) int { return a.prefix.Bits() - b.prefix.Bits() })
+
+	var b netipx.IPSetBuilder
+	if len(allow) == 0 {
+		b.Complement()
+	}
+	for _, r := range rules {
+		if r.allow {
+			b.AddPrefix(r.prefix)
+		} else {
+			b.RemovePrefix(r.prefix)
 		}
 	}
-	slices.SortStableFunc(s.rules, func(a, b rule) int {
-		return cmp.Or(a.prefix.Addr().Compare(b.prefix.Addr()), a.prefix.Bits()-b.prefix.Bits())
-	})
-	s.rules = slices.CompactFunc(s.rules, func(a, b rule) bool { return a.prefix == b.prefix })
-	for i := range s.rules {
-		s.rules[i].parent = s.around(int32(i-1), s.rules[i].prefix.Addr())
-	}
-	return s
+	addrs, _ := b.IPSet() // the error only lists the invalid prefixes, which hold no address
+	return &Set{addrs}
 }
 
 // Contains reports whether ip belongs to the set. A mapped address counts as IPv4.
 func (s *Set) Contains(ip netip.Addr) bool {
-	if s == nil {
-		return false
-	}
-	if len(s.rules) == 0 {
-		return s.rest
-	}
-	ip = ip.Unmap().WithZone("")
-	after := sort.Search(len(s.rules), func(i int) bool { return ip.Less(s.rules[i].prefix.Addr()) })
-	if i := s.around(int32(after-1), ip); i >= 0 {
-		return s.rules[i].in
-	}
-	return s.rest
+	return s != nil && s.addrs.Contains(ip.Unmap().WithZone(""))
 }
 
-// around returns the narrowest rule that holds ip, given the last one that
-// starts at or before it. Prefixes nest, so it is that one or an ancestor.
-func (s *Set) around(i int32, ip netip.Addr) int32 {
-	for i >= 0 && !s.rules[i].prefix.Contains(ip) {
-		i = s.rules[i].parent
-	}
-	return i
-}
-
-// canonical clears a prefix's host bits, and unmaps one of mapped addresses.
-func canonical(p netip.Prefix) netip.Prefix {
+// unmap turns a prefix of IPv4-mapped addresses into the IPv4 prefix.
+func unmap(p netip.Prefix) netip.Prefix {
 	const mappedBits = 96
 	if p.Addr().Is4In6() && p.Bits() >= mappedBits {
-		p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)
+		return netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)
 	}
-	return p.Masked()
+	return p
 }
