@@ -76,7 +76,7 @@ func (b *Backend) Failed() (out bool) {
 }
 
 // SetSuspected sets how many failures are still being looked into. Meanwhile
-// Pick takes them for real, but Status does not.
+// Pick counts them as failures, but Status does not.
 func (b *Backend) SetSuspected(failures int) {
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()

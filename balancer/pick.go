@@ -44,7 +44,7 @@ func (p *Pool) Take(t Target) *Backend {
 	return nil
 }
 
-// A backend's rank for a request is the sum of these. The lowest rank is chosen from.
+// A backend's rank for a request is the sum of these. Pick chooses among those of the lowest rank.
 const (
 	rankBackup = 1 << iota
 	rankOtherFamily

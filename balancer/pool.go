@@ -2,19 +2,6 @@
 // backends are healthy. It opens no socket: the caller dials, and says how that
 // went.
 //
-//	r := balancer.Request{Client: ip}
-//	for b := pool.Pick(&r); b != nil; b = pool.Pick(&r) {
-//		conn, err := dial(b.Target())
-//		if err != nil {
-//			b.Failed()
-//			b.Release()
-//			continue
-//		}
-//		b.Succeeded()
-//		defer b.Release()
-//		return serve(conn)
-//	}
-//
 // Pools and backends are safe for concurrent use.
 package balancer
 
