@@ -28,12 +28,12 @@ func (p Plan) Up() (Changes, error) {
 	if len(p.entries) == 0 {
 		return noChanges(), nil
 	}
-	return goal{want: setOf(p.entries), keep: true}.reach("")
+	return goal{want: setOf(p.entries), keep: true}.apply("")
 }
 
 // Down undoes Up. An entry that a running process holds goes when it lets go.
 func (p Plan) Down() (Changes, error) {
-	return goal{release: setOf(p.entries)}.reach("")
+	return goal{release: setOf(p.entries)}.apply("")
 }
 
 // Installed returns the plan of everything of ours that is installed. It serves
@@ -86,8 +86,8 @@ func (p Plan) Status() ([]State, error) {
 
 func noChanges() Changes { return Changes{Added: []string{}, Removed: []string{}, Skipped: []string{}} }
 
-// reach changes the system until it meets g. The claims of self do not count.
-func (g goal) reach(self string) (Changes, error) {
+// apply changes the system until it meets g. The claims of self do not count.
+func (g goal) apply(self string) (Changes, error) {
 	defer lock()()
 	changes := noChanges()
 	installed, err := inspect(g.want)
@@ -122,7 +122,7 @@ func (s step) take(changes *Changes) error {
 		return nil
 	}
 	err = explain(fmt.Errorf("%s %v: %w", verb, s.entry, err))
-	if s.delete || !dispensable(s.entry, err) {
+	if s.delete || !mayBeSkipped(s.entry, err) {
 		return err
 	}
 	if routesIPv6(s.entry) {
@@ -132,8 +132,8 @@ func (s step) take(changes *Changes) error {
 	return nil
 }
 
-// dispensable reports whether the gateway should serve although adding e failed.
-func dispensable(e entry, err error) bool {
+// mayBeSkipped reports whether the gateway should serve although adding e failed.
+func mayBeSkipped(e entry, err error) bool {
 	// EACCES is disable_ipv6. A missing capability is EPERM.
 	noIPv6 := errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EACCES)
 	if t, ok := e.(table); ok {
@@ -186,7 +186,7 @@ func isTable(e entry) bool {
 	return ok
 }
 
-// explain adds the cure to the errors that have one.
+// explain adds the fix to the errors that have one.
 func explain(err error) error {
 	switch {
 	case errors.Is(err, unix.EPERM):

@@ -16,15 +16,15 @@ import (
 // Like rules, these belong to the network namespace; unlike files, they vanish
 // with a process that is killed. Nobody listens on them.
 //
-// Any local user can bind such a name. That can delay a change by lockPatience,
+// Any local user can bind such a name. That can delay a change by lockTimeout,
 // or make an entry stay. It cannot add an entry, or remove one.
 const (
 	claimPrefix = "@mmgate-net/claim/" // then the entry's key, a slash and the holder
 	lockName    = "@mmgate-net/lock"
 	socketList  = "/proc/thread-self/net/unix"
 
-	lockPatience = 5 * time.Second
-	lockRetry    = 10 * time.Millisecond
+	lockTimeout = 5 * time.Second
+	lockRetry   = 10 * time.Millisecond
 )
 
 // claimKey shortens an entry's name to fit in a socket's.
@@ -87,7 +87,7 @@ func readClaims(self string, keys map[string]bool) error {
 // place. If the lock cannot be had, the work goes on without it: the worst
 // outcome is a missing entry, which its Keeper puts back.
 func lock() (unlock func()) {
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(lockRetry) {
+	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(lockRetry) {
 		fd, err := bindName(lockName)
 		if err == nil {
 			return func() { _ = unix.Close(fd) }

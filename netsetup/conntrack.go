@@ -18,7 +18,7 @@ const (
 )
 
 // timeoutEntries make conntrack remember a UDP flow to backend for as long as the gateway does. The
-// marks hang on that memory: without it, what the backend sends after a pause misses the gateway.
+// marks depend on that entry: without it, what the backend sends after a pause misses the gateway.
 func timeoutEntries(backend netip.AddrPort, mark uint32, idle time.Duration) []entry {
 	if idle <= 0 || idle > maxFlowIdle {
 		idle = maxFlowIdle

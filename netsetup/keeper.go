@@ -25,14 +25,14 @@ type Keeper struct {
 	name string // tells our claims from those of others
 
 	mu     sync.Mutex
-	held   map[string]*holding // by entry name
-	watch  *watcher            // nil until something is held
+	held   map[string]*heldEntry // by entry name
+	watch  *watcher              // nil until something is held
 	closed bool
 
 	repairs atomic.Uint64
 }
 
-type holding struct {
+type heldEntry struct {
 	entry
 	claim int // descriptor
 	count int
@@ -40,7 +40,7 @@ type holding struct {
 
 // NewKeeper returns a Keeper that reports repairs and failures to log.
 func NewKeeper(log *slog.Logger) *Keeper {
-	return &Keeper{log: log, name: rand.Text(), held: map[string]*holding{}}
+	return &Keeper{log: log, name: rand.Text(), held: map[string]*heldEntry{}}
 }
 
 // Hold installs p. Calling release removes the entries that no other plan, and
@@ -59,16 +59,19 @@ func (k *Keeper) Hold(p Plan) (release func(), err error) {
 		err = k.install()
 	}
 	if err != nil {
-		if k.drop(taken) {
-			_, _ = k.converge() // most likely fails as install did
+		if unused := k.drop(taken); unused {
+			_, _ = k.converge() // this most likely fails as install did, whose error is returned
 		}
 		return nil, err
 	}
 	return sync.OnceFunc(func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if !k.closed && k.drop(taken) {
-			k.tidy()
+		if k.closed {
+			return
+		}
+		if unused := k.drop(taken); unused {
+			k.removeUnused()
 		}
 	}), nil
 }
@@ -86,7 +89,7 @@ func (k *Keeper) Close() {
 			_ = unix.Close(h.claim)
 		}
 		clear(k.held)
-		k.tidy()
+		k.removeUnused()
 	}
 	k.mu.Unlock()
 	if watch != nil {
@@ -102,7 +105,7 @@ func (k *Keeper) take(entries []entry) ([]entry, error) {
 			if err != nil {
 				return entries[:i], err
 			}
-			k.held[e.String()] = &holding{entry: e, claim: fd}
+			k.held[e.String()] = &heldEntry{entry: e, claim: fd}
 		}
 		k.held[e.String()].count++
 	}
@@ -127,11 +130,11 @@ func (k *Keeper) converge() (Changes, error) {
 	for _, h := range k.held {
 		g.want.add(h.entry)
 	}
-	return g.reach(k.name)
+	return g.apply(k.name)
 }
 
 func (k *Keeper) install() (err error) {
-	if k.watch == nil { // first, so that no deletion falls between the two
+	if k.watch == nil { // started before the install, so that no deletion is missed
 		if k.watch, err = startWatcher(k.repair); err != nil {
 			return err
 		}
@@ -149,13 +152,13 @@ func (k *Keeper) install() (err error) {
 	return nil
 }
 
-func (k *Keeper) tidy() {
+func (k *Keeper) removeUnused() {
 	if _, err := k.converge(); err != nil {
 		k.log.Warn("routing could not be removed; `mmgate net down` clears it", "error", err)
 	}
 }
 
-// repair reports whether all is in place.
+// repair installs again what was deleted, and reports whether everything is in place.
 func (k *Keeper) repair() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -23,7 +23,7 @@ const (
 	keptProtocol = 110
 
 	// The kernel deletes the first rule that has all the given selectors. Rules
-	// with no port have a priority of their own, so they never stand for one with.
+	// with no port have a priority of their own, so deleting one never deletes a rule with a port.
 	portPriority    = 100
 	anyPortPriority = 101
 	markPriority    = 110
@@ -76,8 +76,8 @@ func (r route) message() *netlink.Route {
 	return &netlink.Route{Dst: ipNet(r.everything()), LinkIndex: loopbackIndex, Table: routeTable, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST}
 }
 
-func (r route) add(bool) error    { return unless(netlink.RouteAdd(r.message()), unix.EEXIST) }
-func (r route) remove(bool) error { return unless(netlink.RouteDel(r.message()), unix.ESRCH) }
+func (r route) add(bool) error    { return ignoring(netlink.RouteAdd(r.message()), unix.EEXIST) }
+func (r route) remove(bool) error { return ignoring(netlink.RouteDel(r.message()), unix.ESRCH) }
 
 // rule is a policy rule. Zero fields select nothing.
 type rule struct {
@@ -165,8 +165,8 @@ func (r rule) message(kept bool) *netlink.Rule {
 	return m
 }
 
-func (r rule) add(kept bool) error    { return unless(netlink.RuleAdd(r.message(kept)), unix.EEXIST) }
-func (r rule) remove(kept bool) error { return unless(netlink.RuleDel(r.message(kept)), unix.ENOENT) }
+func (r rule) add(kept bool) error    { return ignoring(netlink.RuleAdd(r.message(kept)), unix.EEXIST) }
+func (r rule) remove(kept bool) error { return ignoring(netlink.RuleDel(r.message(kept)), unix.ENOENT) }
 
 // ownRule reads m, if it is one of ours.
 func ownRule(m *netlink.Rule) (rule, bool) {
@@ -218,8 +218,8 @@ func findRoutes() ([]found, error) {
 	return all, nil
 }
 
-// unless returns err, unless it only says that the work was done already.
-func unless(err, done error) error {
+// ignoring returns err, unless it only says that the work was done already.
+func ignoring(err, done error) error {
 	if errors.Is(err, done) {
 		return nil
 	}

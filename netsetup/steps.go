@@ -67,8 +67,8 @@ type step struct {
 	delete bool
 }
 
-// steps leads from installed to g. It returns nothing once g is reached, and
-// the right rest from any point on the way. Additions come first, so an entry
+// steps returns the changes that turn installed into g. After an interruption
+// it returns those that remain. Additions come first, so an entry
 // that changes its tag is never absent.
 func (g goal) steps(installed []found) []step {
 	kept, missing := g.kept(installed), set{}
@@ -111,16 +111,16 @@ func (g goal) kept(installed []found) set {
 		}
 	}
 	for _, e := range kept.ordered() {
-		for _, needed := range reliedOn(e, installed) {
+		for _, needed := range dependencies(e, installed) {
 			kept.add(needed)
 		}
 	}
 	return kept
 }
 
-// reliedOn lists what e is of no use without. Configs share these, so they stay
+// dependencies lists the entries that e depends on. Configs share these, so they stay
 // when one config goes down and another keeps e.
-func reliedOn(e entry, installed []found) []entry {
+func dependencies(e entry, installed []found) []entry {
 	if t, ok := e.(table); ok && strings.HasPrefix(t.name, natTablePrefix) {
 		v6 := t.family == nftables.TableFamilyIPv6
 		return []entry{route{v6}, localReplyRule(v6)}

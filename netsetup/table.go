@@ -122,7 +122,7 @@ func (t table) tag(conn *nftables.Conn, kept bool) error {
 func (t table) remove(bool) error {
 	var conn nftables.Conn
 	conn.DelTable(t.message())
-	return unless(conn.Flush(), unix.ENOENT)
+	return ignoring(conn.Flush(), unix.ENOENT)
 }
 
 // intact reports whether the installed table has each chain, with all its rules.

@@ -26,13 +26,13 @@ type watcher struct {
 // startWatcher calls repair after each such change, and again while it fails.
 func startWatcher(repair func() bool) (*watcher, error) {
 	w := &watcher{changed: make(chan struct{}, 1), stopped: make(chan struct{})}
-	err := w.subscribe(unix.NETLINK_ROUTE, concernsRouting,
+	err := w.subscribe(unix.NETLINK_ROUTE, affectsRouting,
 		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("watch the routing rules: %w", err)
 	}
 	// This fails without nftables or the capability, and then we have no tables.
-	_ = w.subscribe(unix.NETLINK_NETFILTER, concernsTables, unix.NFNLGRP_NFTABLES)
+	_ = w.subscribe(unix.NETLINK_NETFILTER, affectsTables, unix.NFNLGRP_NFTABLES)
 	w.running.Go(func() { w.run(repair) })
 	return w, nil
 }
@@ -109,14 +109,17 @@ func (w *watcher) read(socket *os.File, concerns func([]byte) bool) {
 		case w.changed <- struct{}{}:
 		default:
 		}
-		if err != nil && !w.sleep(settleTime) {
+		if err == nil {
+			continue
+		}
+		if running := w.sleep(settleTime); !running {
 			return
 		}
 	}
 }
 
-// concernsRouting passes over the churn of containers and routing daemons.
-func concernsRouting(events []byte) bool {
+// affectsRouting ignores the churn of containers and routing daemons.
+func affectsRouting(events []byte) bool {
 	messages, err := syscall.ParseNetlinkMessage(events)
 	if err != nil {
 		return true
@@ -138,5 +141,5 @@ func concernsRouting(events []byte) bool {
 	return false
 }
 
-// concernsTables relies on each nftables event naming its table.
-func concernsTables(events []byte) bool { return bytes.Contains(events, []byte("mmgate_")) }
+// affectsTables relies on each nftables event naming its table.
+func affectsTables(events []byte) bool { return bytes.Contains(events, []byte("mmgate_")) }

@@ -100,8 +100,8 @@ type ipHeader struct {
 
 var (
 	ipv4Header = ipHeader{family: nftables.TableFamilyIPv4, addrType: nftables.TypeIPAddr, sourceAt: 12, addrLen: 4, checksumAt: 10}
-	// IPv6 has no header checksum, but the nftables module asks for UDP's to be
-	// mended only along with one. So that one goes where the new source overwrites it.
+	// The nftables module updates the UDP checksum only together with a header checksum, and IPv6
+	// has none. So its offset points into the source address, which the new one then overwrites.
 	ipv6Header = ipHeader{family: nftables.TableFamilyIPv6, addrType: nftables.TypeIP6Addr, sourceAt: 8, addrLen: 16, checksumAt: 8}
 )
 

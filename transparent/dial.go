@@ -128,7 +128,7 @@ func (d Dialer) connect(fd, kind int, to netip.AddrPort) error {
 		}
 	}
 	if d.From.IsValid() {
-		if err := borrow(fd, d.From); err != nil {
+		if err := bindTransparent(fd, d.From); err != nil {
 			return err
 		}
 	}
@@ -148,8 +148,8 @@ func (d Dialer) connect(fd, kind int, to netip.AddrPort) error {
 	return d.verify(fd, to)
 }
 
-// borrow binds fd to an address that need not be this host's.
-func borrow(fd int, from netip.AddrPort) error {
+// bindTransparent binds fd to an address that need not be this host's.
+func bindTransparent(fd int, from netip.AddrPort) error {
 	forbidden := setOption(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1) // serves IPv6 sockets too
 	reuse := option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1}          // gets past TIME_WAIT, and the same port towards another backend
 	if from.Port() == 0 {
@@ -165,7 +165,7 @@ func borrow(fd int, from netip.AddrPort) error {
 	return err
 }
 
-// verify checks the source that the kernel settled on, when it had a say. It
+// verify checks the source that the kernel settled on, where it could choose. It
 // replaces a subnet's broadcast address with one of the host's own. And when it
 // picks the port, it may pick that of a local backend which is down, so that
 // the socket connects to itself.
@@ -200,7 +200,7 @@ func mayBeBroadcast(ip netip.Addr) bool { return ip.Is4() && ip.As4()[3]&3 == 3 
 func isBroadcast(addr netip.AddrPort) bool {
 	fd, err := socket(unix.AF_INET, unix.SOCK_DGRAM)
 	if err != nil {
-		return false // and the dial fails as this did
+		return false // the dial will fail in the same way, and report it
 	}
 	defer closeFD(fd)
 	return errors.Is(callWith(unix.SYS_CONNECT, fd, addr), unix.EACCES)

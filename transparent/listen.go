@@ -136,7 +136,7 @@ func (c *ListenConfig) options(ip netip.Addr) []option {
 	return options
 }
 
-// explain adds the address and the cure to a failure of open.
+// explain adds the address and the fix to a failure of open.
 func (c *ListenConfig) explain(err error) error {
 	network, addr := "tcp", c.Addr.String()
 	if c.UDP {

@@ -1,5 +1,5 @@
 // Package connlimit bounds a listener's open connections in such a way that idle
-// ones cannot keep a newcomer out.
+// ones cannot keep a new client out.
 package connlimit
 
 import (
@@ -8,12 +8,12 @@ import (
 	"time"
 )
 
-// grace is how long a connection may be idle before it can lose its place. It
+// grace is how long a connection may be idle before it can lose its slot. It
 // gives each client of a burst the time to send its request.
 const grace = 500 * time.Millisecond
 
-// Listener holds a limited number of connections. When it is full, a newcomer
-// takes the place of the one that has been idle longest, or waits while none is idle.
+// Listener holds a limited number of connections. When it is full, a new one
+// takes the slot of the one that has been idle longest, or waits while none is idle.
 type Listener struct {
 	net.Listener
 	limit   int
@@ -40,8 +40,8 @@ func (l *Listener) Accept() (net.Conn, error) {
 	}
 	c := &Conn{accepted, l}
 	for {
-		placed, idlest := l.place(c)
-		if placed {
+		taken, idlest := l.takeSlot(c)
+		if taken {
 			return c, nil
 		}
 		if idlest != nil {
@@ -52,13 +52,13 @@ func (l *Listener) Accept() (net.Conn, error) {
 		case <-l.changed:
 		case <-time.After(grace / 4):
 		case <-l.closed:
-			return c, nil // it has been accepted, so no successor can serve it
+			return c, nil // it has left the accept queue, so closing it here would drop a client
 		}
 	}
 }
 
-// place gives c a free place, or else returns a connection that may be closed to free one.
-func (l *Listener) place(c *Conn) (placed bool, idlest *Conn) {
+// takeSlot gives c a free slot, or else returns a connection that may be closed to free one.
+func (l *Listener) takeSlot(c *Conn) (taken bool, idlest *Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.idleSince) < l.limit {
@@ -80,13 +80,13 @@ func (l *Listener) Close() error {
 	return l.Listener.Close()
 }
 
-// Conn is a connection that holds a place until it is closed.
+// Conn is a connection that holds a slot until it is closed.
 type Conn struct {
 	net.Conn
 	listener *Listener
 }
 
-// Busy keeps the connection from losing its place until Idle is called.
+// Busy keeps the connection from losing its slot until Idle is called.
 func (c *Conn) Busy() { c.mark(time.Time{}) }
 
 // Idle says that the connection waits for its next request.
@@ -101,7 +101,7 @@ func (c *Conn) mark(idleSince time.Time) {
 	}
 }
 
-// Close frees the place.
+// Close frees the slot.
 func (c *Conn) Close() error {
 	err := c.Conn.Close()
 	l := c.listener

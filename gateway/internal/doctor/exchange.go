@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/upstream"
 )
 
 // The first step of making a key, which a DC answers for anyone:
@@ -44,7 +45,7 @@ type dcClient struct {
 	preamble []byte // a PROXY header
 }
 
-// call closes conn. The time that the DC gives is noted as that of who.
+// call closes conn. It records the time in the answer under the name who.
 func (e *exam) call(ctx context.Context, conn net.Conn, c dcClient, who string) error {
 	ctx, cancel := e.step(ctx)
 	defer cancel()
@@ -54,7 +55,7 @@ func (e *exam) call(ctx context.Context, conn net.Conn, c dcClient, who string) 
 	answer, err := c.ask(conn)
 	switch {
 	case err == nil:
-	case errors.Is(err, errGarbage), errors.Is(err, mtproto.ErrReply), errors.Is(err, mtproto.ErrRecord):
+	case errors.Is(err, errGarbage), errors.Is(err, upstream.ErrSecret), errors.Is(err, mtproto.ErrRecord):
 		return errGarbage
 	case ctx.Err() != nil:
 		return errSilence
@@ -126,20 +127,12 @@ func readFrame(in io.Reader, session *mtproto.Session) ([]byte, error) {
 	return read(le.Uint32(size))
 }
 
-// fakeTLSHandshake needs no bound of its own: VerifyReply decides within three records.
 func (c dcClient) fakeTLSHandshake(conn io.ReadWriter) error {
 	hello := mtproto.NewHello(*c.secret, c.domain, time.Now())
-	_, err := conn.Write(hello)
-	var reply []byte
-	for chunk := make([]byte, 4096); err == nil; {
-		var n int
-		n, err = conn.Read(chunk)
-		reply = append(reply, chunk[:n]...)
-		if _, verdict := hello.VerifyReply(reply, *c.secret); !errors.Is(verdict, mtproto.ErrShort) {
-			return verdict
-		}
+	if _, err := conn.Write(hello); err != nil {
+		return err
 	}
-	return err
+	return upstream.ReadReply(conn, hello, *c.secret)
 }
 
 // inRecords wraps a client's first bytes behind the hello.

@@ -119,7 +119,10 @@ func checkStateDir(dir string) []Finding {
 			withFix("make state_dir a folder that the gateway's user owns, or run this as that user")}
 	}
 	var disk unix.Statfs_t
-	if unix.Statfs(existing, &disk) != nil || disk.Blocks == 0 { // some file systems have no size
+	if err := unix.Statfs(existing, &disk); err != nil {
+		return []Finding{Skipped.say("read the free space of %s: %v", existing, err)}
+	}
+	if disk.Blocks == 0 { // some file systems have no size
 		return nil
 	}
 	free := disk.Bavail * uint64(disk.Bsize)

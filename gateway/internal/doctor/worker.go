@@ -87,7 +87,10 @@ func (v workerCheck) secrets(ctx context.Context) Finding {
 		return v.refused(ctx, err, &first.Secret, fmt.Sprintf("the secret of user %q", first.Name), fix)
 	}
 	for _, u := range v.Sample {
-		if u.Secret != first.Secret && v.hello(ctx, &u.Secret) != nil {
+		if u.Secret == first.Secret {
+			continue
+		}
+		if err := v.hello(ctx, &u.Secret); err != nil {
 			return Warning.say("it has the secret of user %q, but not that of %q", first.Name, u.Name).withFix(fix)
 		}
 	}
@@ -101,7 +104,8 @@ func (v workerCheck) refused(ctx context.Context, err error, secret *mtproto.Sec
 	if other.header = proxyhdr.None; v.header == proxyhdr.None {
 		other.header = proxyhdr.V2
 	}
-	switch mismatch := other.hello(ctx, secret) == nil; {
+	mismatch := other.hello(ctx, secret) == nil
+	switch {
 	case mismatch && v.header == proxyhdr.None:
 		return Failure.say("it wants a PROXY header, and the pool sends none").
 			withFix(`set source = "proxy-v2" in pool.%s, or PROXY_PROTOCOL = False in the worker`, v.pool)
@@ -129,7 +133,7 @@ func (v workerCheck) modes(ctx context.Context) Finding {
 	secret := v.Rekey
 	if secret == nil && v.TestUser != nil {
 		secret = &v.TestUser.Secret
-		if v.hello(ctx, secret) != nil {
+		if err := v.hello(ctx, secret); err != nil {
 			return Failure.say("it does not know the secret of user %q", v.TestUser.Name).withFix("name a user of the worker's with --user")
 		}
 	}

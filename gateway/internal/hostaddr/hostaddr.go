@@ -44,7 +44,10 @@ func current() *snapshot {
 	if s == nil || time.Since(s.read) > maxAge {
 		return read()
 	}
-	if time.Since(s.read) > refreshAge && refreshing.CompareAndSwap(false, true) {
+	if time.Since(s.read) <= refreshAge {
+		return s
+	}
+	if refreshing.CompareAndSwap(false, true) {
 		go func() {
 			read()
 			refreshing.Store(false)

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// patience is how long a client has to acknowledge something. It covers a phone's radio waking up.
-	patience = 3 * time.Second
+	// ackTimeout is how long a client has to acknowledge something. It covers a phone's radio waking up.
+	ackTimeout = 3 * time.Second
 
 	// answerTime is the least for which a probe or a retransmission must have gone unanswered.
 	answerTime = time.Second
@@ -102,17 +102,17 @@ func (c *Check) Step(s Socket) {
 type history struct {
 	probing, proxied bool
 
-	sampled    bool
-	base       sample        // a change from this one is a sign of life
-	settleTill time.Duration // until then base follows the samples
-	answeredAt time.Duration // the latest sample that had nothing unanswered
+	sampled     bool
+	base        sample        // a change from this one is a sign of life
+	settleUntil time.Duration // until then base follows the samples
+	answeredAt  time.Duration // the latest sample that had nothing unanswered
 }
 
 func (h *history) judge(s sample, elapsed time.Duration) Verdict {
 	if !h.sampled && s.sincePacket < inFlight {
-		h.settleTill = inFlight
+		h.settleUntil = inFlight
 	}
-	if !h.sampled || elapsed < h.settleTill {
+	if !h.sampled || elapsed < h.settleUntil {
 		h.sampled, h.base = true, s
 	}
 	if !s.unanswered {
@@ -125,7 +125,7 @@ func (h *history) judge(s sample, elapsed time.Duration) Verdict {
 		return Reset
 	case s.halfClosed && s.sinceMoved >= maxSilence:
 		return HalfClosed
-	case s.halfClosed && heard && s.sinceMoved < elapsed-h.settleTill:
+	case s.halfClosed && heard && s.sinceMoved < elapsed-h.settleUntil:
 		return Alive
 	case s.halfClosed: // it moves something soon, or becomes HalfClosed
 	case !h.probing:
@@ -139,7 +139,7 @@ func (h *history) judge(s sample, elapsed time.Duration) Verdict {
 	}
 
 	switch {
-	case elapsed < patience:
+	case elapsed < ackTimeout:
 		return Pending
 	case !s.unanswered || heard || !h.probing:
 		return Unknown

@@ -29,13 +29,13 @@ func TestVerdicts(t *testing.T) {
 		}, Alive, 2900 * ms},
 		"answers nothing": {probing, func(at time.Duration) sample {
 			return sample{sincePacket: idle, unanswered: at > 0}
-		}, Dead, patience},
+		}, Dead, ackTimeout},
 		"vanished with packets in flight": {probing, func(at time.Duration) sample {
 			return sample{packets: ticks(min(at, 300*ms), 100*ms), unanswered: at > time.Second}
-		}, Dead, patience},
+		}, Dead, ackTimeout},
 		"has closed its window": {probing, func(time.Duration) sample {
 			return sample{sincePacket: idle}
-		}, Unknown, patience},
+		}, Unknown, ackTimeout},
 		"gets a window probe late, and answers it": {probing, func(at time.Duration) sample {
 			return sample{sincePacket: idle, unanswered: at >= 2900*ms, packets: ticks(at, 3500*ms)}
 		}, Alive, 3500 * ms},
@@ -51,7 +51,7 @@ func TestVerdicts(t *testing.T) {
 		}, Alive, 600 * ms},
 		"half closed, and its upload drains slowly": {probing, func(time.Duration) sample {
 			return sample{halfClosed: true, sincePacket: idle}
-		}, Unknown, patience},
+		}, Unknown, ackTimeout},
 		"its balancer answers": {proxied, func(at time.Duration) sample {
 			return sample{sincePacket: idle, packets: ticks(at, 100*ms)}
 		}, Silent, maxSilence},
@@ -63,7 +63,7 @@ func TestVerdicts(t *testing.T) {
 		}, Alive, time.Second},
 		"its balancer has vanished": {proxied, func(at time.Duration) sample {
 			return sample{sincePacket: idle, unanswered: at > 0}
-		}, Dead, patience},
+		}, Dead, ackTimeout},
 	} {
 		got, at := Pending, -100*ms
 		for got == Pending && at < time.Minute {

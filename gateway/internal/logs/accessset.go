@@ -34,7 +34,7 @@ type AccessPlan struct {
 	files  map[string]*os.File
 }
 
-// Prepare opens every path anew, which is how a rotated file is let go. A path
+// Prepare opens every path anew, which releases a rotated file. A path
 // is a file's, "stdout", "stderr", or empty for no log; it may come twice.
 func (s *AccessSet) Prepare(paths []string, format Format) (*AccessPlan, error) {
 	s.mu.Lock()

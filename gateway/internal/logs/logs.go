@@ -46,7 +46,7 @@ const (
 func New(w io.Writer, level slog.Level, format Format) *Log {
 	l := &Log{}
 	l.queue = &queue{out: w, dropped: &l.dropped, onLoss: func(lines uint64, err error) {
-		if err == nil { // or else this line would be lost too, and so on for ever
+		if err == nil { // on a failing output this warning would be lost too, and cause another
 			l.Warn("log lines dropped: the output is too slow", "dropped", lines)
 		}
 	}}

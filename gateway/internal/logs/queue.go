@@ -139,7 +139,7 @@ func (q *queue) flush(last bool) <-chan struct{} {
 	return q.written()
 }
 
-// await waits for a flush, but not for ever.
+// await waits for a flush, for flushTimeout at most.
 func await(done <-chan struct{}) {
 	select {
 	case <-done:

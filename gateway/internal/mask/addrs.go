@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+
+	"mmgate/gateway/internal/hostaddr"
 )
 
 const (
@@ -21,33 +23,33 @@ func lookupHost(ctx context.Context, host string) ([]netip.Addr, error) {
 	return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 }
 
-// surveyHost returns the host's addresses, best first, and what the best one showed.
-func (s *Site) surveyHost(ctx context.Context, m *Mask, last []netip.AddrPort) ([]netip.AddrPort, finding) {
+// probeHost returns the host's addresses, best first, and what the best one showed.
+func (s *Site) probeHost(ctx context.Context, m *Mask, last []netip.AddrPort) ([]netip.AddrPort, probeResult) {
 	addrs := last // for a lookup that fails
 	found, err := m.lookup(ctx, s.Host)
 	if err == nil {
 		addrs = s.candidates(found)
 	}
 	if len(addrs) == 0 {
-		return nil, finding{err: cmp.Or(err, ErrLoop)}
+		return nil, probeResult{err: cmp.Or(err, ErrLoop)}
 	}
-	findings := make([]finding, len(addrs))
+	results := make([]probeResult, len(addrs))
 	var probes sync.WaitGroup
 	for i, addr := range addrs {
 		probes.Go(func() {
-			findings[i] = s.probe(ctx, i, "tcp", addr.String())
-			findings[i].addr = addr
+			results[i] = s.probe(ctx, i, "tcp", addr.String())
+			results[i].addr = addr
 		})
 	}
 	probes.Wait()
-	slices.SortStableFunc(findings, func(a, b finding) int { return a.rank() - b.rank() })
+	slices.SortStableFunc(results, func(a, b probeResult) int { return a.rank() - b.rank() })
 	addrs = nil
-	for _, f := range findings {
+	for _, f := range results {
 		if !errors.Is(f.err, ErrLoop) {
 			addrs = append(addrs, f.addr)
 		}
 	}
-	return addrs, findings[0]
+	return addrs, results[0]
 }
 
 // candidates keeps a few addresses of each family, since either may be out of reach.
@@ -85,13 +87,4 @@ func reaches(to, listener netip.AddrPort) bool {
 	return addr == bound || addr.IsUnspecified() && bound.IsLoopback() // the kernel dials loopback for 0.0.0.0
 }
 
-func isLocal(addr netip.Addr) bool {
-	if addr.IsLoopback() || addr.IsUnspecified() {
-		return true
-	}
-	locals, _ := net.InterfaceAddrs() // without the list, a probe still finds the loop
-	return slices.ContainsFunc(locals, func(local net.Addr) bool {
-		prefix, ok := local.(*net.IPNet)
-		return ok && prefix.IP.Equal(addr.AsSlice())
-	})
-}
+func isLocal(addr netip.Addr) bool { return addr.IsUnspecified() || hostaddr.IsOwn(addr) }

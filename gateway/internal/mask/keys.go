@@ -21,7 +21,7 @@ const (
 // subgroup, and each step is a sum of points from a secret table that changes with
 // every step: no step is used twice, and the walk returns to a point no sooner than chance has it.
 //
-// The keys are good for show only. They are related, and must never protect anything.
+// The keys only have to look real. They are related, and must never protect anything.
 type keySource struct {
 	table [secretPoints]edwards25519.Point
 	at    edwards25519.Point

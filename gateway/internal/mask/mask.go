@@ -79,7 +79,7 @@ func (m *Mask) Configure(o Options) {
 
 // siteFor returns the old site with these very settings, or starts one from what an old one knew of the target.
 func (m *Mask) siteFor(want settings, old []*Site) *Site {
-	var known *knowledge
+	var known *siteState
 	for _, site := range old {
 		if reflect.DeepEqual(site.settings, want) {
 			return site
@@ -133,7 +133,7 @@ func (m *Mask) OwnProbe(first []byte) bool {
 	for _, site := range *m.sites.Load() {
 		for i := range site.probes {
 			if p := site.probes[i].Load(); p != nil && bytes.Contains(first, p.random[:]) {
-				p.cameBack.Store(true)
+				p.looped.Store(true)
 				return true
 			}
 		}

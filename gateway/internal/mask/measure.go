@@ -11,17 +11,17 @@ import (
 	"mmgate/gateway/internal/mtproto"
 )
 
-// maxHeard bounds what a site can make a probe hold.
-const maxHeard = 128 << 10
+// maxRecorded bounds what a site can make a probe hold.
+const maxRecorded = 128 << 10
 
 // recorder keeps both sides of a handshake. It hands over one record at a time,
-// so that what it has heard ends exactly with the server's Finished.
+// so that what it has received ends exactly with the server's Finished.
 type recorder struct {
 	net.Conn
 	onHello  func(hello []byte) // runs before the hello is sent
 	preamble string             // goes in one write with the hello, so that OwnProbe sees both
 	hello    []byte
-	heard    []byte
+	received []byte
 	unread   []byte
 }
 
@@ -41,7 +41,7 @@ func (r *recorder) Read(b []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		if r.heard, r.unread = append(r.heard, record...), record; len(r.heard) > maxHeard {
+		if r.received, r.unread = append(r.received, record...), record; len(r.received) > maxRecorded {
 			return 0, errors.New("the site's handshake is too long")
 		}
 	}

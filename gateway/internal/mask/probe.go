@@ -17,8 +17,8 @@ import (
 
 const probeTimeout = 5 * time.Second
 
-// finding is what a probe of one address showed.
-type finding struct {
+// probeResult is what a probe of one address showed.
+type probeResult struct {
 	addr      netip.AddrPort
 	shape     mtproto.Shape
 	measured  mtproto.Suite
@@ -27,8 +27,8 @@ type finding struct {
 	err       error
 }
 
-// rank orders findings, the most useful first.
-func (f finding) rank() int {
+// rank orders results, the most useful first.
+func (f probeResult) rank() int {
 	switch {
 	case f.err == nil:
 		return 0
@@ -40,26 +40,26 @@ func (f finding) rank() int {
 	return 2
 }
 
-// sentProbe lets the gateway recognise a probe that arrives at its own door.
+// sentProbe lets the gateway recognise a probe that arrives at one of its own listeners.
 type sentProbe struct {
-	random   [32]byte
-	cameBack atomic.Bool
+	random [32]byte
+	looped atomic.Bool
 }
 
 // probe makes a TLS handshake with the site, as a browser would, and measures the site's part in it.
-func (s *Site) probe(ctx context.Context, slot int, network, address string) (f finding) {
+func (s *Site) probe(ctx context.Context, slot int, network, address string) (f probeResult) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	conn, err := dial(ctx, network, address)
 	if err != nil {
-		return finding{err: err}
+		return probeResult{err: err}
 	}
 	sent := new(sentProbe)
-	tape := &recorder{Conn: conn, preamble: s.Preamble, onHello: func(hello []byte) {
+	recording := &recorder{Conn: conn, preamble: s.Preamble, onHello: func(hello []byte) {
 		copy(sent.random[:], hello[mtproto.RandomAt:])
 		s.probes[slot].Store(sent)
 	}}
-	client := tls.Client(tape, &tls.Config{
+	client := tls.Client(recording, &tls.Config{
 		ServerName:         s.Domain,
 		NextProtos:         []string{"h2", "http/1.1"},
 		InsecureSkipVerify: true, // only sizes are read, and a local site may sign its own certificate
@@ -68,16 +68,16 @@ func (s *Site) probe(ctx context.Context, slot int, network, address string) (f 
 	state := client.ConnectionState()
 	_ = client.Close()
 	switch {
-	case sent.cameBack.Load():
-		return finding{err: ErrLoop}
+	case sent.looped.Load():
+		return probeResult{err: ErrLoop}
 	case err != nil:
-		return finding{connected: true, err: fmt.Errorf("TLS handshake: %w", err)}
+		return probeResult{connected: true, err: fmt.Errorf("TLS handshake: %w", err)}
 	case state.Version != tls.VersionTLS13:
-		return finding{connected: true, err: errors.New("it does not speak TLS 1.3, as the answers to users do; choose a site that does")}
+		return probeResult{connected: true, err: errors.New("it does not speak TLS 1.3, as the answers to users do; choose a site that does")}
 	}
-	f = finding{shape: shapeOf(tape.heard), ecdsa: state.PeerCertificates[0].PublicKeyAlgorithm == x509.ECDSA}
+	f = probeResult{shape: shapeOf(recording.received), ecdsa: state.PeerCertificates[0].PublicKeyAlgorithm == x509.ECDSA}
 	f.measured = f.shape.Suite
-	if s.followsClientOrder(ctx, network, address, tape.hello, f.measured) {
+	if s.followsClientOrder(ctx, network, address, recording.hello, f.measured) {
 		f.shape.Suite = 0
 	}
 	return f

@@ -77,7 +77,7 @@ func TestCiphertextsHaveTheBiasOfTrueOnes(t *testing.T) {
 
 func TestFlightFollowsTheSuiteAndTheSignature(t *testing.T) {
 	var s Site
-	s.known.Store(&knowledge{Status: Status{Shape: mtproto.Shape{Flight: 3000}}, measured: mtproto.AES128, ecdsa: true})
+	s.known.Store(&siteState{Status: Status{Shape: mtproto.Shape{Flight: 3000}}, measured: mtproto.AES128, ecdsa: true})
 	seen := map[int]bool{}
 	for range 300 {
 		seen[s.Shape(mtproto.Offer{Suites: [3]mtproto.Suite{mtproto.AES256}}).Flight] = true

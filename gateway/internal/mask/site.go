@@ -36,8 +36,8 @@ type Status struct {
 	Err     error            // why that round learnt nothing
 }
 
-// knowledge is immutable once published.
-type knowledge struct {
+// siteState is immutable once published.
+type siteState struct {
 	Status
 	measured mtproto.Suite // the suite under which Shape.Flight was measured
 	ecdsa    bool          // the flight holds a signature whose length varies
@@ -53,19 +53,19 @@ type settings struct {
 // Site is one domain's mask. The fields of its Target are readable.
 type Site struct {
 	settings
-	known  atomic.Pointer[knowledge]
+	known  atomic.Pointer[siteState]
 	probes [maxAddrs]atomic.Pointer[sentProbe] // the latest to each address
 
-	nudge chan struct{}
-	tried chan struct{} // closed after the first round
-	stop  context.CancelFunc
+	reprobe chan struct{}
+	tried   chan struct{} // closed after the first round
+	stop    context.CancelFunc
 }
 
-func newSite(set settings, inherited *knowledge, stop context.CancelFunc) *Site {
-	s := &Site{settings: set, nudge: make(chan struct{}, 1), tried: make(chan struct{}), stop: stop}
+func newSite(set settings, inherited *siteState, stop context.CancelFunc) *Site {
+	s := &Site{settings: set, reprobe: make(chan struct{}, 1), tried: make(chan struct{}), stop: stop}
 	// The sizes that Telegram's own proxy uses for a site it cannot measure.
 	shape := mtproto.Shape{Group: mtproto.X25519, KeyShareFirst: true, Flight: 2500 + rand.IntN(1120)}
-	k := knowledge{Status: Status{Domain: set.Domain, Target: set.address(), Shape: shape}, measured: mtproto.AES128}
+	k := siteState{Status: Status{Domain: set.Domain, Target: set.address(), Shape: shape}, measured: mtproto.AES128}
 	if inherited != nil {
 		k = *inherited
 	}
@@ -99,7 +99,7 @@ func (s *Site) Addrs() []netip.AddrPort { return s.known.Load().Addrs }
 // so that it is looked up and probed again soon.
 func (s *Site) Failed() {
 	select {
-	case s.nudge <- struct{}{}:
+	case s.reprobe <- struct{}{}:
 	default:
 	}
 }
@@ -126,13 +126,13 @@ func finishedLen(suite mtproto.Suite) int {
 	return 32
 }
 
-// watch keeps the site's knowledge fresh until ctx ends.
+// watch keeps the site's state fresh until ctx ends.
 func (s *Site) watch(ctx context.Context, m *Mask) {
 	tried := sync.OnceFunc(func() { close(s.tried) })
 	defer tried()
 	for pause := firstRetry; s.exists(); pause = min(2*pause, lastRetry) {
 		before := s.known.Load()
-		k := s.survey(ctx, m, *before)
+		k := s.refresh(ctx, m, *before)
 		if ctx.Err() != nil {
 			return
 		}
@@ -148,7 +148,7 @@ func (s *Site) watch(ctx context.Context, m *Mask) {
 		}
 		if k.Err == nil {
 			began := time.Now()
-			if !sleep(ctx, refreshEvery+rand.N(refreshEvery/2), s.nudge) {
+			if !sleep(ctx, refreshEvery+rand.N(refreshEvery/2), s.reprobe) {
 				return
 			}
 			if time.Since(began) > lastRetry {
@@ -176,16 +176,16 @@ func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (alive bo
 	return ctx.Err() == nil
 }
 
-// survey looks the site up and probes it. Whatever cannot be found out stays as it is in k.
-func (s *Site) survey(ctx context.Context, m *Mask, k knowledge) knowledge {
-	var best finding
+// refresh looks the site up and probes it. Whatever cannot be found out stays as it is in k.
+func (s *Site) refresh(ctx context.Context, m *Mask, k siteState) siteState {
+	var best probeResult
 	if s.Unix != "" {
 		best = s.probe(ctx, 0, "unix", s.Unix)
 	} else {
-		k.Addrs, best = s.surveyHost(ctx, m, k.Addrs)
+		k.Addrs, best = s.probeHost(ctx, m, k.Addrs)
 	}
 	if errors.Is(k.Err, ErrLoop) && errors.Is(best.err, os.ErrDeadlineExceeded) {
-		k.Addrs, best.err = nil, ErrLoop // a gateway too busy to see its probe has not mended the loop
+		k.Addrs, best.err = nil, ErrLoop // a gateway too busy to see its probe has not fixed the loop
 	}
 	k.Checked, k.Err = time.Now(), nil
 	if best.err != nil {

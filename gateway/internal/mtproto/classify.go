@@ -19,9 +19,10 @@ func (f Flight) String() string {
 
 // Classify judges all the bytes that a connection has sent so far, for a server of the given modes.
 //
-// An opening is random, so it could spell anything. One is given up only for a
-// pattern that chance makes less than once in 2^28 tries; or, when it arrives
-// cut short, which clients do not do by themselves, for a TLS record header.
+// An obfuscated2 opening is random, so it can look like any protocol. Bytes are
+// taken for another protocol only on a pattern whose odds are below 2^-28. The
+// exception is a TLS record header in fewer bytes than an opening has, since
+// clients send an opening in one piece.
 func Classify(b []byte, modes Mode) Flight {
 	scan, err := scanHello(b)
 	switch {

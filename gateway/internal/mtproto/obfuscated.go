@@ -83,7 +83,7 @@ func seal(h *Header, framing Framing, dc int16, secret *Secret) ctr.Stream {
 }
 
 // forbiddenStart reports whether a server would take h for another protocol.
-// It binds only those who write an opening: real clients break the rule.
+// Only our own openings are held to this, since real clients break the rule.
 func forbiddenStart(h *Header) bool {
 	switch string(h[:4]) {
 	case "HEAD", "POST", "GET ", "OPTI", "\xdd\xdd\xdd\xdd", "\xee\xee\xee\xee":

@@ -49,13 +49,13 @@ func (Secret) LogValue() slog.Value { return slog.StringValue(redacted) }
 
 // ParseSecret reads exactly 32 hex digits. Its errors never quote the text.
 func ParseSecret(text string) (Secret, error) {
-	const cure = "make one with: openssl rand -hex 16"
+	const fix = "make one with: openssl rand -hex 16"
 	var s Secret
 	if len(text) != 2*secretLen {
-		return s, fmt.Errorf("a secret is 32 hex digits, and this has %d characters; %s", len([]rune(text)), cure)
+		return s, fmt.Errorf("a secret is 32 hex digits, and this has %d characters; %s", len([]rune(text)), fix)
 	}
 	if _, err := hex.Decode(s[:], []byte(text)); err != nil {
-		return Secret{}, errors.New("a secret is 32 hex digits, and this has other characters; " + cure)
+		return Secret{}, errors.New("a secret is 32 hex digits, and this has other characters; " + fix)
 	}
 	return s, nil
 }

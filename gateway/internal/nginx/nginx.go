@@ -113,7 +113,7 @@ func (c *converter) streamBlock(top []*directive) []*directive {
 	return body
 }
 
-// declare files the directives that others refer to by name.
+// declare indexes the directives that others refer to by name.
 func (c *converter) declare(stream []*directive) {
 	for _, d := range stream {
 		switch {
@@ -139,7 +139,7 @@ var arity = map[string]int{
 	"variables_hash_bucket_size": 1, "variables_hash_max_size": 1,
 }
 
-// fixed are the switches that have one position here.
+// fixed are the on/off directives for which mmgate has only one behaviour.
 var fixed = map[string]string{
 	"tcp_nodelay": "on", "proxy_half_close": "on", "proxy_next_upstream": "on", "proxy_socket_keepalive": "on",
 	"proxy_ssl": "off", "ssl_verify_client": "off",

@@ -18,8 +18,8 @@ const (
 	headerTimeout  = 30 * time.Second // preread_timeout and proxy_protocol_timeout
 )
 
-// mostListeners bounds what port ranges can expand to.
-const mostListeners = config.MaxListeners
+// maxListeners bounds what port ranges can expand to.
+const maxListeners = config.MaxListeners
 
 type listener struct {
 	config.Listener
@@ -67,8 +67,8 @@ func (c *converter) listenAddrs(d *directive) []config.ListenAddr {
 			c.fail(d, "%v", err)
 			return nil
 		}
-		if addrs = append(addrs, addr); len(c.listeners)+len(addrs) > mostListeners {
-			c.fail(d, "makes more than %d listeners; narrow the range", mostListeners)
+		if addrs = append(addrs, addr); len(c.listeners)+len(addrs) > maxListeners {
+			c.fail(d, "makes more than %d listeners; narrow the range", maxListeners)
 			return nil
 		}
 	}

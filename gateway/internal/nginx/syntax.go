@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// deepestBlock bounds nesting, and with it the parser's recursion.
-const deepestBlock = 32
+// maxDepth bounds nesting, and with it the parser's recursion.
+const maxDepth = 32
 
 // directive is one statement, with its block if it has one.
 type directive struct {
@@ -50,8 +50,8 @@ func (s *scanner) errorf(line int, format string, args ...any) error {
 
 // block reads directives up to the brace that closes parent, or to the end of the file.
 func (s *scanner) block(parent *directive, depth int) ([]*directive, error) {
-	if depth > deepestBlock {
-		return nil, s.errorf(s.line, "blocks nest more than %d deep", deepestBlock)
+	if depth > maxDepth {
+		return nil, s.errorf(s.line, "blocks nest more than %d deep", maxDepth)
 	}
 	var list []*directive
 	for {

@@ -65,8 +65,8 @@ func (c *converter) number(d *directive, word string) int {
 	return int(n)
 }
 
-// spell writes a time as people do: "10m", not "10m0s".
-func spell(d time.Duration) string {
+// formatDuration writes a duration as people do: "10m", not "10m0s".
+func formatDuration(d time.Duration) string {
 	text := d.String()
 	if strings.HasSuffix(text, "m0s") {
 		text = strings.TrimSuffix(text, "0s")

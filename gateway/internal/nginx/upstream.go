@@ -32,8 +32,8 @@ func (c *converter) poolFor(pass *directive, target string, s scope) string {
 	}
 	upstream := c.upstreams[strings.ToLower(target)]
 	switch {
-	case len(c.pools) >= mostListeners:
-		c.fail(pass, "makes more than %d pools; import fewer servers at a time", mostListeners)
+	case len(c.pools) >= maxListeners:
+		c.fail(pass, "makes more than %d pools; import fewer servers at a time", maxListeners)
 		return ""
 	case upstream != nil:
 		p.from = upstream

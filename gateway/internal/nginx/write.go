@@ -17,7 +17,7 @@ type writer struct {
 	origins []*directive // by line, from 0; nil for the heading
 }
 
-// write returns the config. It loads it too, and blames any mistake on the
+// write returns the config. It loads it too, and attributes any mistake to the
 // directive that led to it.
 func (c *converter) write(stateDir string) []byte {
 	var w writer
@@ -28,7 +28,7 @@ func (c *converter) write(stateDir string) []byte {
 	}
 	w.Blank()
 	w.Set("state_dir", draft.Value(stateDir), "")
-	w.credit(nil)
+	w.setOrigin(nil)
 	for _, l := range c.listeners {
 		w.listener(l)
 	}
@@ -40,19 +40,19 @@ func (c *converter) write(stateDir string) []byte {
 	if len(toml) > config.MaxFileSize {
 		c.errs = append(c.errs, fmt.Sprintf("%s: the config would be larger than %d MiB; move long allow lists to allow_file", c.path, config.MaxFileSize>>20))
 	} else if _, err := config.Parse("the imported config", toml); err != nil {
-		c.blame(err, w.origins)
+		c.reportAtOrigin(err, w.origins)
 	}
 	return toml
 }
 
-func (c *converter) blame(err error, origins []*directive) {
+func (c *converter) reportAtOrigin(err error, origins []*directive) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, each := range joined.Unwrap() {
-			c.blame(each, origins)
+			c.reportAtOrigin(each, origins)
 		}
 	} else if e, ok := errors.AsType[*config.Error](err); ok && origins[e.Line-1] != nil {
 		message, _, _ := strings.Cut(e.Message, " on line ")
-		if message != e.Message { // that line is the output's, which nobody sees
+		if message != e.Message { // that line number is of the generated config, which is not printed
 			message += ", and mmgate needs listeners that do not; give each its own address or port"
 		}
 		c.fail(origins[e.Line-1], "%s: %s", e.Key, message)
@@ -61,8 +61,8 @@ func (c *converter) blame(err error, origins []*directive) {
 	}
 }
 
-// credit gives the lines written since the last call to d.
-func (w *writer) credit(d *directive) {
+// setOrigin records d as the origin of the lines written since the last call.
+func (w *writer) setOrigin(d *directive) {
 	for len(w.origins) < w.Lines() {
 		w.origins = append(w.origins, d)
 	}
@@ -88,10 +88,10 @@ func (w *writer) listener(l *listener) {
 	w.set("max_conns_per_ip", l.MaxConnsPerIP, l.MaxConnsPerIP > 0)
 	w.set("rate_up", l.RateUp, l.RateUp > 0)
 	w.set("rate_down", l.RateDown, l.RateDown > 0)
-	w.set("first_byte_timeout", spell(l.HandshakeTimeout), stream && l.HandshakeTimeout > 0)
-	w.set("handshake_timeout", spell(l.HandshakeTimeout), stream && l.HandshakeTimeout > 0)
-	w.set("idle_timeout", spell(l.IdleTimeout), true)
-	w.set("keepalive", spell(l.Keepalive), stream && l.Keepalive != config.DefaultListener(l.Protocol).Keepalive)
+	w.set("first_byte_timeout", formatDuration(l.HandshakeTimeout), stream && l.HandshakeTimeout > 0)
+	w.set("handshake_timeout", formatDuration(l.HandshakeTimeout), stream && l.HandshakeTimeout > 0)
+	w.set("idle_timeout", formatDuration(l.IdleTimeout), true)
+	w.set("keepalive", formatDuration(l.Keepalive), stream && l.Keepalive != config.DefaultListener(l.Protocol).Keepalive)
 	w.set("access_log", l.AccessLog, l.AccessLog != "")
 	if len(l.SNI) > 0 {
 		w.Table("listen", "sni")
@@ -99,13 +99,13 @@ func (w *writer) listener(l *listener) {
 	for _, name := range slices.Sorted(maps.Keys(l.SNI)) {
 		w.set(name, l.SNI[name], true)
 	}
-	w.credit(l.from)
+	w.setOrigin(l.from)
 }
 
 func (w *writer) pool(p *pool) {
 	backends := make([]draft.Raw, len(p.Backends))
 	for i, b := range p.Backends {
-		backends[i] = spellBackend(b)
+		backends[i] = formatBackend(b)
 	}
 	w.Blank()
 	w.Comment(origin(p.from))
@@ -113,11 +113,11 @@ func (w *writer) pool(p *pool) {
 	w.set("backends", draft.List(backends), true)
 	w.set("balance", p.Balance, true)
 	w.set("source", p.Source, true)
-	w.set("connect_timeout", spell(p.ConnectTimeout), true)
-	w.credit(p.from)
+	w.set("connect_timeout", formatDuration(p.ConnectTimeout), true)
+	w.setOrigin(p.from)
 }
 
-func spellBackend(b config.Backend) draft.Raw {
+func formatBackend(b config.Backend) draft.Raw {
 	var settings draft.Raw
 	add := func(key draft.Raw, value any, wanted bool) {
 		if wanted {
@@ -128,7 +128,7 @@ func spellBackend(b config.Backend) draft.Raw {
 	add("backup", true, b.Backup)
 	add("max_conns", b.MaxConns, b.MaxConns > 0)
 	add("max_fails", b.MaxFails, b.MaxFails != config.DefaultMaxFails)
-	add("fail_timeout", spell(b.FailTimeout), b.FailTimeout != config.DefaultFailTimeout)
+	add("fail_timeout", formatDuration(b.FailTimeout), b.FailTimeout != config.DefaultFailTimeout)
 	if settings == "" {
 		return draft.Value(b.Endpoint)
 	}

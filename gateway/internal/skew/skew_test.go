@@ -20,7 +20,7 @@ func TestVotes(t *testing.T) {
 		voter  uint64
 		offset time.Duration
 	}
-	crowd := func(n int, offset time.Duration) (all []ballot) {
+	voters := func(n int, offset time.Duration) (all []ballot) {
 		for i := range n {
 			all = append(all, ballot{uint64(offset) + 100 + uint64(i), offset})
 		}
@@ -32,14 +32,14 @@ func TestVotes(t *testing.T) {
 		skew    time.Duration
 	}{
 		"three agree":           {[]ballot{{1, -15 * m}, {2, -16 * m}, {3, -14 * m}}, true, 15 * m},
-		"two agree":             {crowd(2, -15*m), false, 0},
+		"two agree":             {voters(2, -15*m), false, 0},
 		"one votes thrice":      {[]ballot{{1, -15 * m}, {1, -15 * m}, {1, -15 * m}}, false, 0},
 		"three disagree":        {[]ballot{{1, -15 * m}, {2, -20 * m}, {3, -25 * m}}, false, 0},
 		"one changes its mind":  {[]ballot{{1, -15 * m}, {2, -15 * m}, {3, -15 * m}, {3, 0}}, false, 0},
-		"a minority":            {append(crowd(10, 0), crowd(3, -15*m)...), true, 0},
-		"a forgotten minority":  {append(crowd(3, -15*m), crowd(maxVoters, 0)...), false, 0},
-		"the larger group wins": {append(crowd(4, -15*m), crowd(3, 60*m)...), true, 15 * m},
-		"a slow host":           {crowd(3, 60*m), false, -60 * m},
+		"a minority":            {append(voters(10, 0), voters(3, -15*m)...), true, 0},
+		"a forgotten minority":  {append(voters(3, -15*m), voters(maxVoters, 0)...), false, 0},
+		"the larger group wins": {append(voters(4, -15*m), voters(3, 60*m)...), true, 15 * m},
+		"a slow host":           {voters(3, 60*m), false, -60 * m},
 	} {
 		var tracker Tracker
 		for _, b := range c.ballots {

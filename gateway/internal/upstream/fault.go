@@ -26,8 +26,8 @@ const (
 	controlTimeoutUDP = 4 * time.Second         // ARP takes 3 s to give up on a host
 
 	confirmedFor = time.Second      // after a failed control dial, failures need no other
-	excusedFor   = 10 * time.Second // after a good one, those of the same clients are ignored
-	maxExcused   = 64               // clients for each backend
+	ignoredFor   = 10 * time.Second // after a good one, those of the same clients are ignored
+	maxIgnored   = 64               // clients for each backend
 
 	// misroutedAfter is how many different clients must time out, with no success between them, to show
 	// that a backend on another host sends no client's replies back through us.
@@ -37,7 +37,7 @@ const (
 // A Failure is a dial that did not work, or a datagram that drew an ICMP error.
 type Failure struct {
 	Err  error
-	From netip.Addr // the client's address, if the dial borrowed it
+	From netip.Addr // the client's address, if the dial was transparent
 	UDP  bool
 }
 
@@ -62,15 +62,15 @@ func isAny(err error, targets ...error) bool {
 	return err != nil && slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
-// doubts is what is known about one backend's failures with borrowed addresses.
-type doubts struct {
+// unconfirmed is what is known about one backend's failed transparent dials.
+type unconfirmed struct {
 	pending   int       // failures that wait for the control dial
-	waiting   []Failure // the first maxExcused of them
+	waiting   []Failure // the first maxIgnored of them
 	suspected int       // how many of them the balancer has been told of
 
 	confirmed time.Time                // when a control dial last failed
-	excused   map[netip.Addr]time.Time // until when
-	timedOut  []netip.Addr             // excused clients that got no answer, since the last success
+	ignored   map[netip.Addr]time.Time // until when
+	timedOut  []netip.Addr             // ignored clients that got no answer, since the last success
 }
 
 // DialFailed holds a failure against b if it is b's fault. It neither blocks nor releases b.
@@ -84,14 +84,14 @@ func (p *Pool) DialFailed(b *balancer.Backend, f Failure) {
 	switch {
 	case m == nil || !f.From.IsValid() || now.Sub(m.confirmed) < confirmedFor || len(m.timedOut) >= misroutedAfter:
 		p.failed(b, f.Err)
-	case now.After(m.excused[f.From]):
-		p.doubt(b, m, f)
+	case now.After(m.ignored[f.From]):
+		p.confirmLater(b, m, f)
 	}
 }
 
-// doubt puts a failure off until the backend's one control dial ends. The caller holds the lock.
-func (p *Pool) doubt(b *balancer.Backend, m *member, f Failure) {
-	if len(m.waiting) < maxExcused {
+// confirmLater holds a failure back until the backend's one control dial ends. The caller holds the lock.
+func (p *Pool) confirmLater(b *balancer.Backend, m *member, f Failure) {
+	if len(m.waiting) < maxIgnored {
 		m.waiting = append(m.waiting, f)
 	}
 	if !f.UDP { // a healthy backend settles this within a round trip; in UDP it may just stay silent
@@ -100,18 +100,18 @@ func (p *Pool) doubt(b *balancer.Backend, m *member, f Failure) {
 	}
 	m.pending++
 	if m.pending == 1 {
-		go func() { p.settle(b, m, controlDial(p.set.ctx, b.Target().Addr, f.UDP)) }()
+		go func() { p.finishControlDial(b, m, controlDial(p.set.ctx, b.Target().Addr, f.UDP)) }()
 	}
 }
 
-// settle counts or excuses the failures that waited for a control dial.
-func (p *Pool) settle(b *balancer.Backend, m *member, control Failure) {
+// finishControlDial counts or ignores the failures that waited for a control dial.
+func (p *Pool) finishControlDial(b *balancer.Backend, m *member, control Failure) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case p.members[b] != m: // a reload has removed it
 	case control.Err == nil:
-		p.excuse(b, m)
+		p.ignoreFailures(b, m)
 	case !control.Local():
 		m.confirmed = time.Now()
 		for range m.pending {
@@ -124,17 +124,18 @@ func (p *Pool) settle(b *balancer.Backend, m *member, control Failure) {
 
 var errMisrouted = errors.New("it answers the gateway's own address but not clients' addresses; route its replies through this host")
 
-func (p *Pool) excuse(b *balancer.Backend, m *member) {
+// ignoreFailures handles the failures of a backend that answered the control dial. The caller holds the lock.
+func (p *Pool) ignoreFailures(b *balancer.Backend, m *member) {
 	now := time.Now()
-	if m.excused == nil {
-		m.excused = map[netip.Addr]time.Time{}
+	if m.ignored == nil {
+		m.ignored = map[netip.Addr]time.Time{}
 	}
-	maps.DeleteFunc(m.excused, func(_ netip.Addr, until time.Time) bool { return now.After(until) })
+	maps.DeleteFunc(m.ignored, func(_ netip.Addr, until time.Time) bool { return now.After(until) })
 	for _, f := range m.waiting {
-		if len(m.excused) < maxExcused {
-			m.excused[f.From] = now.Add(excusedFor)
+		if len(m.ignored) < maxIgnored {
+			m.ignored[f.From] = now.Add(ignoredFor)
 		}
-		// The way back from loopback is our own routing, and not the backend's.
+		// Replies from loopback depend on our own routing, so their loss is not the backend's fault.
 		unanswered := errors.Is(f.Err, syscall.ETIMEDOUT) && !b.Target().Addr.Addr().IsLoopback()
 		if unanswered && !slices.Contains(m.timedOut, f.From) {
 			m.timedOut = append(m.timedOut, f.From)
@@ -148,7 +149,7 @@ func (p *Pool) excuse(b *balancer.Backend, m *member) {
 	f := m.waiting[0]
 	p.log.Warn("a backend fails a client's address but not the gateway's; check its firewall and its route to that client",
 		"backend", b.Target().String(), "client", f.From, "error", f.Err)
-	if !f.UDP { // the client may have had the backend's one trial
+	if !f.UDP { // that client may have used up the one trial dial of a backend that was out
 		p.succeeded(b)
 	}
 }

@@ -33,12 +33,12 @@ type Pool struct {
 
 // member is what the pool knows about a backend beyond the balancer's state.
 type member struct {
-	entries    []string // those that stand for it
-	dialError  error    // a client's latest
+	entries    []string // the config's entries that resolve to it
+	dialError  error    // of the latest failed dial for a client
 	probeError error    // nil after a good probe
 	check      Check
 	stopProbes context.CancelFunc
-	doubts
+	unconfirmed
 }
 
 func newPool(s *Set, name string) *Pool {

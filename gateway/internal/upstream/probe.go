@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -59,14 +60,16 @@ func exchange(conn net.Conn, check Check, secret *mtproto.Secret) error {
 	if out = append(out, hello...); len(out) == 0 {
 		return nil
 	}
-	if _, err := conn.Write(out); err != nil || secret == nil {
+	_, err := conn.Write(out)
+	if err != nil || secret == nil {
 		return err
 	}
-	return readReply(conn, hello, *secret)
+	return ReadReply(conn, hello, *secret)
 }
 
-// readReply needs no bound of its own: VerifyReply decides within three records.
-func readReply(conn net.Conn, hello mtproto.ClientHello, secret mtproto.Secret) error {
+// ReadReply reads and verifies a proxy's answer to hello. It needs no bound of its own, since
+// VerifyReply decides within three records.
+func ReadReply(conn io.Reader, hello mtproto.ClientHello, secret mtproto.Secret) error {
 	var reply []byte
 	for {
 		reply = slices.Grow(reply, 4096)
@@ -89,7 +92,7 @@ func (p *Pool) keepProbing(ctx context.Context, b *balancer.Backend, check Check
 	for {
 		err := Probe(ctx, b.Target(), check, p.secretFor(b.Target(), check))
 		if !(Failure{Err: err}).Local() {
-			p.unlessStopped(ctx, func() { p.judge(b, check, err) })
+			p.unlessStopped(ctx, func() { p.recordProbe(b, check, err) })
 		}
 		select {
 		case <-ctx.Done():
@@ -112,8 +115,8 @@ func (p *Pool) secretFor(worker balancer.Target, check Check) *mtproto.Secret {
 	return nil
 }
 
-// judge records the result of a probe. The caller holds the lock.
-func (p *Pool) judge(b *balancer.Backend, check Check, err error) {
+// recordProbe records the result of a probe. The caller holds the lock.
+func (p *Pool) recordProbe(b *balancer.Backend, check Check, err error) {
 	m, backend := p.members[b], b.Target().String()
 	// Every client of a rekeyed pool needs that one secret. Any other worker has
 	// shown that it is alive, and may lack this one user alone.
