@@ -18,8 +18,6 @@ import (
 	"mmgate/gateway/api"
 )
 
-var _ = register(newDoctorCommand)
-
 func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",

@@ -108,9 +108,6 @@ func checkHelloHead(head []byte) (size int, ok bool) {
 // Random returns the field that carries the signature and the clock.
 func (h ClientHello) Random() []byte { return h[RandomAt:RandomEnd] }
 
-// SessionID returns the id that the reply must echo.
-func (h ClientHello) SessionID() []byte { return h[sessionIDAt:sessionIDEnd] }
-
 // Verify reports whether the hello was signed with this secret, and returns the client's clock.
 //
 // The clock is not under the signature: anyone who has seen a hello can send it again with

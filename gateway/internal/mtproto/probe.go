@@ -27,7 +27,7 @@ func NewHello(secret Secret, domain string, now time.Time) ClientHello {
 	fillRandom(b[sessionIDAt:])
 	b = append(append16(b, 6, int(AES128), int(AES256), int(ChaCha20)), 1, 0)
 	b = append16(b, probeLen-len(b)-2)
-	if n := min(len(domain), MaxDomainLen); n > 0 {
+	if n := min(len(domain), maxDomainLen); n > 0 {
 		b = append(append16(b, extServerName, n+5, n+3), 0)
 		b = append(append16(b, n), domain[:n]...)
 	}

@@ -19,7 +19,7 @@ func TestReplyByteForByte(t *testing.T) {
 	} {
 		share := bytes.Repeat([]byte{0xaa}, c.shape.Group.ShareLen())
 		reply := AppendReply([]byte("kept"), hello, testSecret, c.shape, share)[4:]
-		want := c.start + hex.EncodeToString(reply[11:43]) + "20" + hex.EncodeToString(hello.SessionID()) + c.before + hex.EncodeToString(share) + c.after
+		want := c.start + hex.EncodeToString(reply[11:43]) + "20" + hex.EncodeToString(hello[sessionIDAt:sessionIDEnd]) + c.before + hex.EncodeToString(share) + c.after
 		if got := hex.EncodeToString(reply[:len(reply)-c.shape.Flight]); got != want || len(reply) > MaxReplyLen {
 			t.Errorf("%+v:\n got %s\nwant %s", c.shape, got, want)
 		}

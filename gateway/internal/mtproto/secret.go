@@ -23,11 +23,8 @@ const (
 	tlsPrefix    = 0xee
 )
 
-// The lengths of a link's domain that every client accepts.
-const (
-	MinDomainLen = 4
-	MaxDomainLen = 182
-)
+// maxDomainLen is the longest domain in a link that every client accepts.
+const maxDomainLen = 182
 
 // NewSecret draws a random secret.
 func NewSecret() (s Secret) {
@@ -113,13 +110,8 @@ type Link struct {
 }
 
 // URL returns the link as tg://proxy?….
-func (l Link) URL() string { return "tg://proxy?" + l.query() }
-
-// WebURL returns the link as https://t.me/proxy?….
-func (l Link) WebURL() string { return "https://t.me/proxy?" + l.query() }
-
-func (l Link) query() string {
+func (l Link) URL() string {
 	// A query may hold colons, and an IPv6 address reads better with them.
 	host := strings.ReplaceAll(url.QueryEscape(strings.Trim(l.Host, "[]")), "%3A", ":")
-	return fmt.Sprintf("server=%s&port=%d&secret=%s", host, l.Port, l.Secret.LinkSecret(l.Mode, l.Domain))
+	return fmt.Sprintf("tg://proxy?server=%s&port=%d&secret=%s", host, l.Port, l.Secret.LinkSecret(l.Mode, l.Domain))
 }

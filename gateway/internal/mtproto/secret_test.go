@@ -46,8 +46,8 @@ func TestASecretDoesNotPrint(t *testing.T) {
 func TestLinks(t *testing.T) {
 	l := Link{Host: "[2001:db8::1]", Port: 443, Secret: testSecret, Mode: TLS, Domain: "a.io"}
 	const query = "proxy?server=2001:db8::1&port=443&secret=ee01020300000000000000000000000000612e696f"
-	if l.URL() != "tg://"+query || l.WebURL() != "https://t.me/"+query {
-		t.Error(l.URL(), l.WebURL())
+	if l.URL() != "tg://"+query {
+		t.Error(l.URL())
 	}
 }
 
