@@ -68,6 +68,7 @@ type Cache struct {
 
 	sweptAt, sweeps atomic.Uint32
 	follower        atomic.Pointer[follower]
+	unsaved         unsaved
 }
 
 type shard struct {
@@ -116,7 +117,11 @@ func (c *Cache) Add(e Entry, now time.Time) Verdict {
 	seconds := uint32(now.Unix())
 	c.sweep(seconds)
 	verdict := c.insert(e, seconds)
-	if f := c.follower.Load(); f != nil && verdict == Fresh {
+	if verdict != Fresh {
+		return verdict
+	}
+	c.unsaved.add(e)
+	if f := c.follower.Load(); f != nil {
 		f.offer(e)
 	}
 	return verdict
