@@ -7,6 +7,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 func TestABackupComesUpOnAnotherBox(t *testing.T) {
@@ -15,6 +16,7 @@ func TestABackupComesUpOnAnotherBox(t *testing.T) {
 	r.Cmd("user", "add", "bob", "--secret", bob)
 	conn := r.connect(direct, bob)
 	lab.Check(t, conn.Download(500_000))
+	lab.Eventually(t, "the download to be counted", func() bool { return r.User("bob").Total == testbed.WireBytes(conn) })
 	before := r.User("bob")
 	traffic := r.load()
 	file := filepath.Join(r.Dir, "backup.db")
