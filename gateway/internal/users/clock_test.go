@@ -99,3 +99,25 @@ func TestAResetWhileTheClockIsBehindHoldsOverARestoredRow(t *testing.T) {
 		d.wantUsed("ann", 1)
 	}
 }
+
+func TestARestoredRowDoesNotCountAgainWhenTheClockCatchesUp(t *testing.T) {
+	t.Parallel()
+	wall := clockAt(t, "2030-01-10 12:00:00")
+	d := serve(t, Options{now: wall.now})
+	reset := func() {
+		_, err := d.Patch(t.Context(), "ann", Patch{ResetQuota: true})
+		check(t, err)
+	}
+	d.add("ann", func(u *record.User) { u.Quota, u.Period = record.LimitOf(1000), record.Monthly })
+	reset()
+	d.move("ann", "", 100, 0)
+	check(t, d.Flush())
+	_, err := d.RenewOrigin()
+	check(t, err)
+	for _, at := range []string{"2031-01-10 12:00:00", "2029-01-10 12:00:00"} {
+		wall.set(t, at)
+		reset()
+	}
+	wall.set(t, "2030-01-10 12:05:00")
+	d.wantUsed("ann", 0)
+}

@@ -103,14 +103,16 @@ func (d *Directory) saveListed() error {
 			row := a.listedRow()
 			tx.PutUser(&row)
 			if d.unsaved.newcomers[a] {
-				reset := quotaChange{user: &row, since: now.UnixMicro(), afresh: true}.row(a, tx.Origin(), now)
-				tx.PutTotals(reset)
-				resets = append(resets, *reset)
+				reset := quotaChange{user: &row, since: now.UnixMicro(), afresh: true}
+				resets = append(resets, reset.rows(a, tx.Origin(), now)...)
 			}
 			if own := a.record(store.Own); own != nil && own.Restored && !row.Deleted && own.Secret == row.Secret {
 				yielded = append(yielded, a.tombstone(own, now))
 				tx.PutUser(&yielded[len(yielded)-1])
 			}
+		}
+		for i := range resets {
+			tx.PutTotals(&resets[i])
 		}
 		if last = len(batch) == len(d.unsaved.accounts); !last {
 			return nil

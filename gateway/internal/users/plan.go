@@ -194,9 +194,7 @@ func (d *Directory) superseded(row *store.User) bool {
 // totals returns the rows of usage that the plan rewrites.
 func (p *plan) totals(origin string) (rows []store.Totals) {
 	for _, q := range p.quotas {
-		if row := q.row(p.dir.account(q.user.Name), origin, p.now); row != nil {
-			rows = append(rows, *row)
-		}
+		rows = append(rows, q.rows(p.dir.account(q.user.Name), origin, p.now)...)
 	}
 	for _, a := range p.joined {
 		for _, row := range a.totals {

@@ -29,6 +29,27 @@ func (a *Account) hasUsage() bool {
 	return len(a.totals) > 0 || a.live != nil
 }
 
+// rows returns the totals that the change rewrites.
+func (q quotaChange) rows(a *Account, origin string, now time.Time) []store.Totals {
+	own := q.row(a, origin, now)
+	if own == nil {
+		return nil
+	}
+	rows := []store.Totals{*own}
+	if !q.afresh || a.dir.inFleet.Load() { // in a fleet the box that a backup came from may still write its row
+		return rows
+	}
+	// A restored row that is ahead of the clock would count again when the clock caught up.
+	for _, row := range a.totals {
+		if row.Mine && row.Slot != own.Slot && dayOfMicros(row.Since) > store.DayOf(now) {
+			row.Version++
+			row.Since, row.Used = 0, 0
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
 // row returns the next version of this store's totals for the account, or nil if they stay.
 func (q quotaChange) row(a *Account, origin string, now time.Time) *store.Totals {
 	a.mu.Lock()
