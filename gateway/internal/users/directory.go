@@ -171,11 +171,17 @@ func (d *Directory) Start() {
 	d.started = true
 }
 
+// lastTries is how often Close waits for a store that another program has locked.
+const lastTries = 3
+
 // Close flushes usage and closes the store. Release every lease first.
 func (d *Directory) Close() error {
 	d.stop()
 	d.done.Wait()
 	err := d.FlushForHandover()
+	for try := 1; try < lastTries && errors.Is(err, store.ErrBusy); try++ {
+		err = d.FlushForHandover()
+	}
 	return errors.Join(err, d.store.Close())
 }
 

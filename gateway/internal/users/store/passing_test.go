@@ -28,8 +28,8 @@ func TestCancelledReadsDoNotDamageTheStore(t *testing.T) {
 	check(t, err)
 	const steps = 60
 	whole, backup := time.Since(start), filepath.Join(t.TempDir(), "backup")
-	for i := range time.Duration(steps) {
-		ctx, cancel := context.WithTimeout(t.Context(), whole*i/steps)
+	for i := range steps {
+		ctx, cancel := context.WithTimeout(t.Context(), whole*time.Duration(i)/steps)
 		_, reporting := s.Usage(ctx, Query{ByUser: true})
 		_, _, sending := s.Outbox(ctx, 0, 1000, false)
 		if err := errors.Join(reporting, sending, s.Backup(ctx, backup)); errors.Is(err, ErrDamaged) {
