@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"mmgate/gateway"
 )
@@ -28,27 +27,16 @@ func readPage(t *testing.T, path string) string {
 	return string(text)
 }
 
-var asMarkdown = strings.NewReplacer("|", `\|`, "<", `\<`, "*", `\*`)
-
 func describeCommand(page *strings.Builder, cmd *cobra.Command) {
 	use, text := synopsis(cmd)
 	fmt.Fprintf(page, "\n## %s\n\n`%s`\n\n%s\n", cmd.CommandPath(), use, asMarkdown.Replace(text))
 	heading := "\n| Flag | Meaning |\n|---|---|\n"
 	for _, f := range ownFlags(cmd) {
-		value, usage := pflag.UnquoteUsage(f)
-		names := "`" + strings.TrimSpace("--"+f.Name+" "+value) + "`"
-		if f.Shorthand != "" {
-			names = "`-" + f.Shorthand + "`, " + names
-		}
-		if !isUnset(f.DefValue) {
-			usage += " (default `" + f.DefValue + "`)"
-		}
-		fmt.Fprintf(page, "%s| %s | %s |\n", heading, asMarkdown.Replace(names), asMarkdown.Replace(usage))
+		names, meaning := describeFlag(f)
+		fmt.Fprintf(page, "%s| %s | %s |\n", heading, asMarkdown.Replace(names), meaning)
 		heading = ""
 	}
-	if cmd.Example != "" {
-		fmt.Fprintf(page, "\n```sh\n%s\n```\n", strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n  ", "\n"))
-	}
+	writeExample(page, cmd)
 }
 
 func TestCommandsPageIsCurrent(t *testing.T) {
