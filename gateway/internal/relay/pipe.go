@@ -151,6 +151,9 @@ func (p *Pipe) awaitCheck(f *flow) {
 	if due := f.out.Due(); due != 0 {
 		p.wake(due - p.loop.now)
 	}
+	if retry := f.out.Retry(); retry != 0 && f.blocked {
+		p.wake(retry)
+	}
 }
 
 // arm makes the kernel reset both peers if this process is killed, where it would send them a clean
@@ -193,6 +196,8 @@ func (p *Pipe) Expire() {
 		p.up.throttled, p.down.throttled, p.active = false, false, p.loop.now
 		p.bill() // the meter may be waiting for the held bytes, at the end of a quota
 	}
+	p.up.blocked = p.up.blocked && p.up.out.Retry() == 0
+	p.down.blocked = p.down.blocked && p.down.out.Retry() == 0
 	serverLost := p.up.out.Check(p.meter, p.up.heldLen(), p.loop.now)
 	clientLost := p.down.out.Check(p.meter, p.down.heldLen(), p.loop.now)
 	if serverLost || clientLost {

@@ -38,6 +38,7 @@ type SendQueue struct {
 	billedAhead uint16 // at most billAhead
 	interval    uint8  // seconds
 	batches     uint8  // times that billBatch gathered within billDelay
+	retry       uint8  // milliseconds; see Retry
 	up          bool
 	bulk        bool // billAhead was passed, and the backlog is limited
 	probing     bool // the kernel has been told to retry at least once an interval
@@ -99,6 +100,7 @@ func (q *SendQueue) Check(m BillingMeter, held int, now time.Duration) (lost boo
 		return false
 	}
 	info := tcpInfo(int(q.fd))
+	q.retry = q.retryMillis(&info)
 	waiting := held + int(info.Notsent_bytes)
 	q.billAllBut(m, waiting)
 	if waiting == 0 && info.Unacked == 0 {
@@ -111,6 +113,27 @@ func (q *SendQueue) Check(m BillingMeter, held int, now time.Duration) (lost boo
 		limitBackoff(int(q.fd), q.probeInterval())
 	}
 	return q.peerLost(&info, now)
+}
+
+// Retry is how soon to write to a full socket again without waiting for its edge, or zero for never.
+//
+// The kernel sends that edge only while a third of the send buffer is free. Since little may wait
+// unsent, that would keep the bytes in flight to two thirds of the buffer, and slow a long fat path.
+func (q *SendQueue) Retry() time.Duration { return time.Duration(q.retry) * time.Millisecond }
+
+// retryMillis aims at two writes of maxUnsent for each that the send buffer holds, in every round trip.
+func (q *SendQueue) retryMillis(info *unix.TCPInfo) uint8 {
+	inFlight := int(info.Unacked) * int(info.Snd_mss)
+	if inFlight < maxUnsent || info.Retransmits > 0 {
+		return 0
+	}
+	buffer := sendBuffer(int(q.fd))
+	if inFlight < buffer/3 {
+		return 0
+	}
+	rtt := time.Duration(info.Min_rtt) * time.Microsecond
+	writes := 2 * max(buffer/maxUnsent, 1)
+	return uint8(min(max(rtt.Milliseconds()/int64(writes), 1), math.MaxUint8))
 }
 
 // peerLost times the silence from when a retransmission or a window probe was first seen unanswered.

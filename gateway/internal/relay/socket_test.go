@@ -141,3 +141,21 @@ func TestASilentPeerIsLostWithinTwoMinutes(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPathThatFillsTheSendBufferIsRetried(t *testing.T) {
+	_, fd := tcpPair(t)
+	defer closeFD(fd)
+	must(0, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 200<<10)) // which the kernel doubles
+	var q SendQueue
+	q.Init(fd, false, 0)
+	for want, infos := range map[uint8][]unix.TCPInfo{
+		20: {{Unacked: 300, Snd_mss: 1000, Min_rtt: 80_000}},
+		0:  {{}, {Unacked: 10, Snd_mss: 1000, Min_rtt: 80_000}, {Unacked: 300, Snd_mss: 1000, Min_rtt: 80_000, Retransmits: 1}},
+	} {
+		for _, info := range infos {
+			if got := q.retryMillis(&info); got != want {
+				t.Errorf("%d segments in flight, %d retransmissions: retry after %d ms, want %d", info.Unacked, info.Retransmits, got, want)
+			}
+		}
+	}
+}

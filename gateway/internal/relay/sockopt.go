@@ -25,6 +25,11 @@ const (
 
 func limitUnsent(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) }
 
+func sendBuffer(fd int) int {
+	size, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
+	return size
+}
+
 // isNear is also true of a unix socket.
 func isNear(fd int) bool { return time.Duration(tcpInfo(fd).Min_rtt)*time.Microsecond < nearRTT }
 
