@@ -55,7 +55,7 @@ func newAdminSide(g *Gateway) *adminSide {
 			ClockAhead:  func() time.Duration { return clockAhead(&g.clientClock) },
 			Collectors: []prometheus.Collector{
 				tagged.Collector{Pool: g.telegram.links, Carrier: g.telegram.carrier},
-				g.fleet, g.routing.collector(), g.udp.collector(), &g.clientClock,
+				g.fleet, g.routing.collector(), g.front.Collector(), &g.clientClock,
 			},
 		},
 	})
@@ -184,9 +184,9 @@ func unkeyedPool(cfg *Config) string {
 }
 
 func (g *Gateway) listenerTallies() (all []admin.Listener) {
-	if e := g.era.Load(); e != nil {
-		for _, in := range e.entrances {
-			all = append(all, admin.Listener{Addr: in.name, Protocol: string(in.Protocol), Tally: in.tally})
+	if e := g.front.Snapshot(); e != nil {
+		for _, in := range e.Listeners {
+			all = append(all, admin.Listener{Addr: in.Name, Protocol: string(in.Protocol), Tally: in.Metrics})
 		}
 	}
 	return all

@@ -16,8 +16,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/handover"
-	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/metrics"
@@ -42,7 +43,6 @@ type Gateway struct {
 	path    string // of the program, for upgrades
 	tally   *metrics.Gateway
 	loops   []*relay.Loop
-	shards  []*shard // one for each loop
 
 	// These outlive reloads. Without a state_dir there are no users, and the second group is nil.
 	sockets     *sockets
@@ -51,9 +51,8 @@ type Gateway struct {
 	access      *logs.AccessSet
 	masks       *mask.Mask
 	clientClock skew.Tracker
-	maskBudget  limit.Budget
 	telegram    *telegramSide
-	udp         *udpSide
+	front       *front.Server
 
 	users    *users.Directory
 	resolver *resolver.Resolver
@@ -61,7 +60,6 @@ type Gateway struct {
 	fleet    *fleetSide
 	admin    *adminSide
 
-	era      atomic.Pointer[era]
 	draining atomic.Bool
 	ready    chan struct{}
 	replaced chan struct{} // closed when a successor serves
@@ -74,9 +72,7 @@ type Gateway struct {
 	predecessor *handover.Predecessor // nil unless an upgrade started this process
 	inherited   legacy
 
-	changing sync.Mutex // held through a reload, and whenever ports is used
-	ports    map[portKey]port
-	serving  bool // the ports accept clients
+	changing sync.Mutex // held through a reload or an upgrade
 
 	cleanups []func() // undo New, last first
 }
@@ -92,7 +88,6 @@ func New(cfg *Config, opts Options) (*Gateway, error) {
 		aborted:  make(chan struct{}),
 		replaced: make(chan struct{}),
 		path:     ownPath(),
-		ports:    map[portKey]port{},
 	}
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	g.onClose(g.log.Close)
@@ -129,7 +124,15 @@ func (g *Gateway) open(cfg *Config) error {
 	}
 	g.telegram = newTelegramSide(g.loops, g.log.Logger)
 	g.onClose(g.telegram.close)
-	g.udp = newUDPSide(g)
+	opts := front.Options{
+		Loops: g.loops, Log: g.log.Logger, Metrics: g.tally, Sockets: g.sockets, Masks: g.masks, Clock: &g.clientClock,
+		Users: g.users, Resolver: g.resolver, Replay: g.replay, Fleet: g.fleet.current,
+		SOCKS: g.telegram.socks, DCs: g.telegram.dcs, Carrier: g.telegram.carrier, OtherDescriptors: admin.MaxDescriptors(),
+	}
+	if g.predecessor != nil {
+		opts.InheritedFlows = g.predecessor.Streams[flowsStream]
+	}
+	g.front = front.New(opts)
 	if cfg.StateDir != "" {
 		g.admin = newAdminSide(g)
 		g.onClose(g.admin.close)
@@ -148,7 +151,7 @@ func (g *Gateway) startLoops(n int) error {
 		if err != nil {
 			return err
 		}
-		g.loops, g.shards = append(g.loops, loop), append(g.shards, newShard(g, loop))
+		g.loops = append(g.loops, loop)
 		go loop.Run()
 		g.onClose(loop.Stop)
 	}
@@ -161,7 +164,7 @@ func (g *Gateway) panicked(value any, stack []byte) {
 }
 
 // config returns the configuration in force.
-func (g *Gateway) config() *Config { return g.era.Load().cfg }
+func (g *Gateway) config() *Config { return g.front.Snapshot().Config }
 
 func (g *Gateway) onClose(f func()) { g.cleanups = append(g.cleanups, f) }
 

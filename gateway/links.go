@@ -12,6 +12,7 @@ import (
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/doctor"
+	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/publicip"
@@ -71,7 +72,7 @@ func linkLines(cfg *Config, host string) (lines []string) {
 // linkModes returns the modes that are served, the best disguise first.
 func linkModes(served config.Modes) (modes []mtproto.Mode) {
 	for _, mode := range []mtproto.Mode{mtproto.TLS, mtproto.Secure, mtproto.Classic} {
-		if modesOf(served).Has(mode) {
+		if front.Modes(served).Has(mode) {
 			modes = append(modes, mode)
 		}
 	}

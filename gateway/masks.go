@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/mtproto"
 )
@@ -18,7 +19,7 @@ func maskOptions(cfg *Config) (o mask.Options) {
 	o.Group = map[string]mtproto.Group{"x25519": mtproto.X25519, "mlkem": mtproto.MLKEM}[c.MaskGroup]
 	primary := mask.Target{
 		Domain: c.Domain, Host: c.Mask.Host, Port: c.Mask.Port, Unix: c.Mask.Unix,
-		Preamble: string(appendProxyHeader(nil, c.MaskSource, netip.AddrPort{}, netip.AddrPort{}, "")),
+		Preamble: string(front.AppendProxyHeader(nil, c.MaskSource, netip.AddrPort{}, netip.AddrPort{}, "")),
 	}
 	if c.Mask.Addr.IsValid() {
 		primary.Host = c.Mask.Addr.Addr().String()

@@ -107,23 +107,19 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 		return err
 	}
 	c.undos = append(c.undos, access.Abort)
-	next := g.newEra(cfg, pools, access)
-	commitPorts, undoPorts, err := g.preparePorts(next)
+	ports, err := g.front.Prepare(cfg, pools, access)
 	if err != nil {
 		return err
 	}
-	c.undos = append(c.undos, undoPorts)
-	if next.releaseRouting, err = g.routing.hold(cfg); err != nil {
+	c.undos = append(c.undos, ports.Abort)
+	release, err := g.routing.hold(cfg)
+	if err != nil {
 		return err
 	}
-	c.undos = append(c.undos, next.releaseRouting)
+	c.undos = append(c.undos, release)
 	c.commits = append(c.commits, pools.Commit, access.Commit, func() {
 		g.masks.Configure(maskOptions(cfg))
-		old := g.era.Swap(next)
-		commitPorts()
-		if old != nil {
-			old.leave()
-		}
+		ports.Commit(release)
 	})
 	if g.admin == nil {
 		return nil

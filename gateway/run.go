@@ -17,7 +17,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	defer context.AfterFunc(ctx, g.stop)()
 	g.serve()
 	g.tellPredecessor(nil)
-	g.udp.takeOver()
+	g.front.ReceiveFlows()
 	g.systemd.notify(daemon.SdNotifyReady)
 	close(g.ready)
 
@@ -70,3 +70,22 @@ func (g *Gateway) drain(patience time.Duration, cancel <-chan struct{}) {
 
 // openClients counts TCP connections. UDP flows end with their ports, or move to the successor.
 func (g *Gateway) openClients() int64 { return g.tally.Open.Load() }
+
+// serve starts accepting.
+func (g *Gateway) serve() {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	if g.users != nil {
+		g.users.Start()
+	}
+	g.sockets.dropUnclaimed()
+	g.front.Start()
+}
+
+// closePorts stops listening for good.
+func (g *Gateway) closePorts() {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	g.draining.Store(true)
+	g.front.Close()
+}

@@ -24,9 +24,9 @@ func newSockets(inherited map[string][]int) *sockets {
 	return &sockets{open: map[string][]int{}, inherited: inherited}
 }
 
-// take returns n or more sockets for key: those that were inherited, and as many more from listen
+// Take returns n or more sockets for key: those that were inherited, and as many more from listen
 // as are missing. They stay open until release.
-func (s *sockets) take(key string, n int, listen func(missing int) ([]int, error)) ([]int, error) {
+func (s *sockets) Take(key string, n int, listen func(missing int) ([]int, error)) ([]int, error) {
 	s.mu.Lock()
 	fds := s.inherited[key]
 	s.mu.Unlock()
@@ -44,16 +44,16 @@ func (s *sockets) take(key string, n int, listen func(missing int) ([]int, error
 	return fds, nil
 }
 
-// release closes key's sockets in this process.
-func (s *sockets) release(key string) {
+// Release closes key's sockets in this process.
+func (s *sockets) Release(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	closeAll(s.open[key])
 	delete(s.open, key)
 }
 
-// holdsPort reports whether we have a listener's socket on that port, at any address.
-func (s *sockets) holdsPort(network string, port uint16) bool {
+// HoldsPort reports whether we have a listener's socket on that port, at any address.
+func (s *sockets) HoldsPort(network string, port uint16) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, set := range []map[string][]int{s.open, s.inherited} {
@@ -69,7 +69,7 @@ func (s *sockets) holdsPort(network string, port uint16) bool {
 // listener is take for a server that runs in goroutines. Its key must not begin as a port's does.
 // Closing the listener releases the key, and never removes a unix socket's file.
 func (s *sockets) listener(key string, listen func() (net.Listener, error)) (net.Listener, error) {
-	fds, err := s.take(key, 1, func(int) ([]int, error) {
+	fds, err := s.Take(key, 1, func(int) ([]int, error) {
 		l, err := listen()
 		if err != nil {
 			return nil, err
@@ -86,10 +86,10 @@ func (s *sockets) listener(key string, listen func() (net.Listener, error)) (net
 	}
 	l, err := listenerOn(fds[0], key)
 	if err != nil {
-		s.release(key)
+		s.Release(key)
 		return nil, fmt.Errorf("listen on %s: %w", key, err)
 	}
-	return &heldListener{l, sync.OnceFunc(func() { s.release(key) })}, nil
+	return &heldListener{l, sync.OnceFunc(func() { s.Release(key) })}, nil
 }
 
 type heldListener struct {
@@ -145,7 +145,7 @@ func (s *sockets) dropUnclaimed() {
 func (s *sockets) close() {
 	s.dropUnclaimed()
 	for key := range s.all() {
-		s.release(key)
+		s.Release(key)
 	}
 }
 

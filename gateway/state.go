@@ -74,7 +74,7 @@ func (g *Gateway) prepareState(c *change, cfg *Config) error {
 		return fmt.Errorf("mtproto.kernel: %w", err)
 	}
 	c.commits = append(c.commits, func() { g.replay.SetCapacity(cfg.Limits.Replay) })
-	if g.era.Load() != nil { // openUsers has read the first config's
+	if g.front.Snapshot() != nil { // openUsers has read the first config's
 		if err := c.addFinal(g.users.Prepare(userSources(cfg))); err != nil {
 			return err
 		}

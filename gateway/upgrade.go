@@ -67,11 +67,7 @@ func (g *Gateway) upgrade() (pid int, err error) {
 	g.draining.Store(true)
 	g.systemd.handOver(successor.Pid())
 	g.admin.retire()
-	g.udp.handOver(successor.Streams[flowsStream])
-	for key, p := range g.ports {
-		p.retire()
-		g.closePort(key)
-	}
+	g.front.HandOver(successor.Streams[flowsStream])
 	g.log.Info("upgraded; this process only keeps its open connections", "successor", successor.Pid())
 	close(g.replaced)
 	return successor.Pid(), nil
