@@ -13,7 +13,6 @@ import (
 	"net/url"
 	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"mmgate/gateway/api"
@@ -21,10 +20,15 @@ import (
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/doctor"
 	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/proxylink"
+	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/skew"
+	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/telegram/transport"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
 )
@@ -51,15 +55,15 @@ func Doctor(ctx context.Context, cfg *Config, o DoctorOptions) []Finding {
 
 func doctorSetup(cfg *Config, loops int) doctor.Setup {
 	s := doctor.Setup{
-		Config: cfg, StorePath: storePath(cfg), Users: userSources(cfg), Modes: modesOf(cfg.MTProto.Modes), Masks: maskOptions(cfg),
-		WorkerPools: workerPools(cfg), Transparent: borrowedBackends(cfg), MaxClients: connectionsThatFit(loops),
-		HeaderForm: headerForm, ListenHTTP: listenForAdmin,
-		LinkEntry: func(ctx context.Context) api.Entry { return findEntry(ctx, cfg) },
-		OpenFleet: func() (*fleet.Fleet, error) { return new(fleetSide).open(cfg.Fleet) },
+		Config: cfg, StorePath: state.StorePath(cfg), Users: state.UserSources(cfg), Modes: cfg.MTProto.Modes.Set(), Masks: cfg.MaskOptions(),
+		WorkerPools: cfg.WorkerPools(), Transparent: routing.Backends(cfg), MaxClients: front.ConnectionsThatFit(loops, admin.MaxDescriptors()),
+		HeaderForm: config.Source.HeaderForm, ListenHTTP: admin.ListenTCP,
+		LinkEntry: func(ctx context.Context) api.Entry { return proxylink.Find(ctx, cfg) },
+		OpenFleet: func() (*fleet.Fleet, error) { return new(fleet.Membership).Open(cfg.FleetOptions()) },
 	}
-	if t, err := readTelegramSettings(cfg, 1); err == nil {
-		s.DCs, s.Middle = t.dcs, t.middle
-	} else if leadsToTelegram(cfg) {
+	if t, err := transport.ReadSettings(cfg, 1); err == nil {
+		s.DCs, s.Middle = t.DCs, t.Middle
+	} else if cfg.LeadsToTelegram() {
 		s.TelegramErr = err
 	}
 	return s
@@ -103,50 +107,44 @@ func askJSON(ctx context.Context, client *http.Client, method, path string, ques
 	return json.NewDecoder(response.Body).Decode(answer)
 }
 
-var _ = addAdminRoutes((*Gateway).doctorRoutes)
-
-func (g *Gateway) doctorRoutes() []admin.Route {
-	var turn sync.Mutex // one examination at a time bounds what they take from the clients
-	return []admin.Route{{Method: http.MethodPost, Path: "/v1/doctor", Handle: func(r *admin.Request) (any, error) {
-		var o DoctorOptions
-		if json.NewDecoder(r.Body).Decode(&o) != nil || o.Timeout <= 0 || o.Timeout > time.Hour {
-			return nil, &api.Error{Status: http.StatusBadRequest, Code: "bad_request", Message: "timeout_ns must be above 0, and an hour at most"}
-		}
-		turn.Lock()
-		defer turn.Unlock()
-		ctx, cancel := context.WithCancel(r.Context())
-		defer cancel()
-		defer context.AfterFunc(g.stopping, cancel)()
-		setup := doctorSetup(g.config(), len(g.loops))
-		setup.Running = running{g}
-		return doctor.Examine(ctx, setup, o), nil
-	}}}
+func (g *Gateway) handleDoctor(r *admin.Request) (any, error) {
+	var o doctor.Options
+	err := json.NewDecoder(r.Body).Decode(&o)
+	if err != nil || o.Timeout <= 0 || o.Timeout > time.Hour {
+		return nil, &api.Error{Status: http.StatusBadRequest, Code: "bad_request", Message: "timeout_ns must be above 0, and an hour at most"}
+	}
+	g.examining.Lock()
+	defer g.examining.Unlock()
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(g.stopping, cancel)()
+	setup := doctorSetup(g.config(), len(g.loops))
+	setup.Running = running{g}
+	return doctor.Examine(ctx, setup, o), nil
 }
 
 // running implements doctor.Running.
 type running struct{ g *Gateway }
 
 func (r running) Process() doctor.Process {
-	for _, loop := range r.g.loops {
-		loop.Do(func() {})
-	}
-	return doctor.Process{Version: r.g.version, Loops: len(r.g.loops), Accepting: r.g.accepting(), Panics: r.g.tally.Panics.Load()}
+	r.g.pingLoops()
+	return doctor.Process{Version: r.g.version, Loops: len(r.g.loops), Accepting: r.g.accepting(), Panics: r.g.metrics.Panics.Load()}
 }
 
 func (r running) Reached(l *config.Listener) bool {
-	return slices.ContainsFunc(r.g.era.Load().entrances, func(in *entrance) bool {
-		return in.Addr == l.Addr && in.Protocol == l.Protocol && in.tally.Totals().Accepted > 0
+	return slices.ContainsFunc(r.g.front.Snapshot().Listeners, func(in *front.Listener) bool {
+		return in.Addr == l.Addr && in.Protocol == l.Protocol && in.Metrics.Totals().Accepted > 0
 	})
 }
 
 func (r running) OpenClients() int            { return int(r.g.openClients()) }
-func (r running) Kernel() string              { return r.g.resolver.Stats().Kernel }
+func (r running) Kernel() string              { return r.g.state.Resolver.Stats().Kernel }
 func (r running) Backends() []upstream.Status { return r.g.pools.Snapshot() }
 func (r running) Masks() []mask.Status        { return r.g.masks.Status() }
-func (r running) DCs() *telegram.Table        { return r.g.telegram.dcs }
-func (r running) Middle() middle.Status       { return r.g.telegram.links.Status() }
+func (r running) DCs() *telegram.Table        { return r.g.telegram.DCs }
+func (r running) Middle() middle.Status       { return r.g.telegram.Links.Status() }
 func (r running) ClientClock() *skew.Tracker  { return &r.g.clientClock }
-func (r running) Users() iter.Seq[users.View] { return r.g.users.All() }
-func (r running) Clashes() []users.Clash      { return r.g.users.Clashes() }
-func (r running) StoreHealth() error          { return r.g.users.StoreHealth() }
-func (r running) Fleet() *fleet.Fleet         { return r.g.fleet.current() }
+func (r running) Users() iter.Seq[users.View] { return r.g.state.Users.All() }
+func (r running) Clashes() []users.Clash      { return r.g.state.Users.Clashes() }
+func (r running) StoreHealth() error          { return r.g.state.Users.StoreHealth() }
+func (r running) Fleet() *fleet.Fleet         { return r.g.state.Fleet.Current() }

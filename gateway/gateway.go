@@ -1,9 +1,5 @@
-// Package gateway is mmgate itself: it accepts a connection, learns who the client is, picks a
-// destination and moves the bytes.
-//
-// A TCP client's path runs through these files in order: accept.go, greet.go (the PROXY header and
-// the listener's limits), identify.go (the MTProto user) or stranger.go (server names and the mask
-// site), dispatch.go and dial.go, and bridge.go, which hands both sockets to the relay.
+// Package gateway starts, reloads, upgrades and stops mmgate. It builds the parts and hands each
+// what it needs. The path of a connection is in internal/front.
 package gateway
 
 import (
@@ -13,22 +9,39 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
+	"mmgate/balancer"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/handover"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/metrics"
+	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/relay"
-	"mmgate/gateway/internal/replay"
-	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/skew"
+	"mmgate/gateway/internal/state"
+	"mmgate/gateway/internal/systemd"
+	"mmgate/gateway/internal/telegram/transport"
 	"mmgate/gateway/internal/upstream"
-	"mmgate/gateway/internal/users"
 )
+
+// Config is a checked configuration with its defaults filled in. It comes from
+// Load or from MMProxyFlags, and must not be changed afterwards.
+type Config = config.Config
+
+// MMProxyFlags are go-mmproxy's flags. Their Config method builds the
+// configuration that behaves as go-mmproxy does with them.
+type MMProxyFlags = config.MMProxyFlags
+
+// Load reads the config file at path. Its error has a line for each mistake,
+// with the file, the line and the fix.
+func Load(path string) (*Config, error) { return config.Load(path) }
 
 // Options is what a Gateway needs besides its Config.
 type Options struct {
@@ -41,24 +54,23 @@ type Gateway struct {
 	log     *logs.Log
 	version string
 	path    string // of the program, for upgrades
-	tally   *metrics.Gateway
+	metrics *metrics.Gateway
 	loops   []*relay.Loop
 
-	// These outlive reloads. Without a state_dir there are no users, and the second group is nil.
-	sockets     *sockets
-	routing     *routing
+	// The parts outlive reloads.
+	sockets     *handover.Sockets
+	routing     *routing.Manager
 	pools       *upstream.Set
 	access      *logs.AccessSet
 	masks       *mask.Mask
 	clientClock skew.Tracker
-	telegram    *telegramSide
+	telegram    *transport.Transport
 	front       *front.Server
 
-	users    *users.Directory
-	resolver *resolver.Resolver
-	replay   *replay.Cache
-	fleet    *fleetSide
-	admin    *adminSide
+	// These are nil in go-mmproxy mode, which has no state_dir.
+	state    *state.State
+	admin    *admin.Server
+	services *admin.Services
 
 	draining atomic.Bool
 	ready    chan struct{}
@@ -68,11 +80,12 @@ type Gateway struct {
 	aborted  chan struct{}
 	abort    sync.Once
 
-	systemd     systemd
+	systemd     systemd.Notifier
 	predecessor *handover.Predecessor // nil unless an upgrade started this process
-	inherited   legacy
+	inherited   upgradeNote
 
-	changing sync.Mutex // held through a reload or an upgrade
+	changing  sync.Mutex // held through a reload or an upgrade
+	examining sync.Mutex // one run of the doctor at a time bounds what it takes from the clients
 
 	cleanups []func() // undo New, last first
 }
@@ -83,11 +96,11 @@ func New(cfg *Config, opts Options) (*Gateway, error) {
 	g := &Gateway{
 		log:      logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, logFormat(cfg)),
 		version:  opts.Version,
-		tally:    metrics.NewGateway(),
+		metrics:  metrics.NewGateway(),
 		ready:    make(chan struct{}),
 		aborted:  make(chan struct{}),
 		replaced: make(chan struct{}),
-		path:     ownPath(),
+		path:     handover.OwnPath(),
 	}
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	g.onClose(g.log.Close)
@@ -96,49 +109,82 @@ func New(cfg *Config, opts Options) (*Gateway, error) {
 		g.tellPredecessor(err)
 		return nil, err
 	}
-	g.inheritDrains()
+	for _, b := range g.inherited.Drained {
+		_, _ = g.pools.Drain(b.Pool, b.Addr, true) // fails only for a backend that has left the config
+	}
 	g.log.Flush()
 	return g, nil
 }
 
+// open builds the parts. They are closed in the reverse order.
 func (g *Gateway) open(cfg *Config) error {
+	log := g.log.Logger
 	if err := g.inherit(cfg); err != nil {
 		return err
 	}
-	g.onClose(g.sockets.close)
-	g.routing = newRouting(g.log.Logger)
-	g.onClose(g.routing.close)
-	g.access = logs.NewAccessSet(g.log.Logger)
+	g.onClose(g.sockets.Close)
+	g.routing = routing.New(log)
+	g.onClose(g.routing.Close)
+	g.access = logs.NewAccessSet(log)
 	g.onClose(g.access.Close)
-	g.masks = mask.New(g.log.Logger)
+	g.masks = mask.New(log)
 	g.onClose(g.masks.Close)
 	if cfg.StateDir != "" {
 		if err := g.openState(cfg); err != nil {
 			return err
 		}
 	}
-	g.pools = upstream.New(upstream.Options{Log: g.log.Logger, Secret: g.probeSecret, Resolved: g.routing.resolved})
+	g.pools = upstream.New(upstream.Options{Log: log, Secret: g.probeSecret, Resolved: g.routing.Resolved})
 	g.onClose(g.pools.Close)
 	if err := g.startLoops(cfg.Loops); err != nil {
 		return err
 	}
-	g.telegram = newTelegramSide(g.loops, g.log.Logger)
-	g.onClose(g.telegram.close)
+	g.telegram = transport.New(g.loops, log)
+	g.onClose(g.telegram.Close)
+	g.front = g.newFront()
+	if g.state != nil {
+		g.admin = g.newAdmin()
+		g.services = admin.NewServices(g.admin, g.sockets)
+		g.onClose(g.services.Close)
+	}
+	g.onClose(g.closePorts)
+	return g.apply(cfg)
+}
+
+func (g *Gateway) openState(cfg *Config) (err error) {
+	knownDC := func(dc int16) bool { return g.telegram.DCs.Known(int(dc)) } // no scan runs before g.telegram is set
+	if g.state, err = state.Open(cfg, knownDC, g.log.Logger); err != nil {
+		return err
+	}
+	g.onClose(g.state.Close)
+	if g.predecessor != nil {
+		g.state.ReceiveCaches(g.predecessor.Streams)
+	} else {
+		g.state.LoadCaches()
+	}
+	return nil
+}
+
+// probeSecret returns a secret that the worker has, to sign its health probes.
+func (g *Gateway) probeSecret(_ string, worker balancer.Target) (mtproto.Secret, bool) {
+	if g.state == nil {
+		return mtproto.Secret{}, false
+	}
+	return g.state.Users.WorkerSecret(int(worker.Addr.Port()), worker.Path)
+}
+
+func (g *Gateway) newFront() *front.Server {
 	opts := front.Options{
-		Loops: g.loops, Log: g.log.Logger, Metrics: g.tally, Sockets: g.sockets, Masks: g.masks, Clock: &g.clientClock,
-		Users: g.users, Resolver: g.resolver, Replay: g.replay, Fleet: g.fleet.current,
-		SOCKS: g.telegram.socks, DCs: g.telegram.dcs, Carrier: g.telegram.carrier, OtherDescriptors: admin.MaxDescriptors(),
+		Loops: g.loops, Log: g.log.Logger, Metrics: g.metrics, Sockets: g.sockets, Masks: g.masks, Clock: &g.clientClock,
+		SOCKS: g.telegram.SOCKS5, DCs: g.telegram.DCs, Carrier: g.telegram.Carrier, OtherDescriptors: admin.MaxDescriptors(),
+	}
+	if s := g.state; s != nil {
+		opts.Users, opts.Resolver, opts.Replay, opts.Fleet = s.Users, s.Resolver, s.Replay, s.Fleet.Current
 	}
 	if g.predecessor != nil {
 		opts.InheritedFlows = g.predecessor.Streams[flowsStream]
 	}
-	g.front = front.New(opts)
-	if cfg.StateDir != "" {
-		g.admin = newAdminSide(g)
-		g.onClose(g.admin.close)
-	}
-	g.onClose(g.closePorts)
-	return g.apply(cfg)
+	return front.New(opts)
 }
 
 func (g *Gateway) startLoops(n int) error {
@@ -158,8 +204,15 @@ func (g *Gateway) startLoops(n int) error {
 	return nil
 }
 
+// pingLoops returns once every loop has answered.
+func (g *Gateway) pingLoops() {
+	for _, loop := range g.loops {
+		loop.Do(func() {})
+	}
+}
+
 func (g *Gateway) panicked(value any, stack []byte) {
-	g.tally.Panics.Add(1)
+	g.metrics.Panics.Add(1)
 	g.log.Error("a bug ended one connection; please report this", "panic", fmt.Sprint(value), "stack", string(stack))
 }
 
@@ -169,8 +222,8 @@ func (g *Gateway) config() *Config { return g.front.Snapshot().Config }
 func (g *Gateway) onClose(f func()) { g.cleanups = append(g.cleanups, f) }
 
 func (g *Gateway) close() {
-	for i := len(g.cleanups) - 1; i >= 0; i-- {
-		g.cleanups[i]()
+	for _, cleanup := range slices.Backward(g.cleanups) {
+		cleanup()
 	}
 }
 

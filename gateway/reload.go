@@ -21,11 +21,11 @@ func (g *Gateway) Reload() error {
 	}
 	err := g.reload(path)
 	if err != nil {
-		g.tally.BadReloads.Add(1)
+		g.metrics.BadReloads.Add(1)
 		g.log.Error("reload refused; the old config stays in force", "error", err)
 		return err
 	}
-	g.tally.Reloads.Add(1)
+	g.metrics.Reloads.Add(1)
 	g.log.Info("reloaded", "config", path)
 	return nil
 }
@@ -53,14 +53,12 @@ func (g *Gateway) reload(path string) error {
 // and what follows cannot fail.
 type change struct{ commits, undos []func() }
 
-// add takes the results of a part's prepare method. Either function may be nil.
+// add takes the results of a part's Prepare method. undo may be nil.
 func (c *change) add(commit, undo func(), err error) error {
 	if err != nil {
 		return err
 	}
-	if commit != nil {
-		c.commits = append(c.commits, commit)
-	}
+	c.commits = append(c.commits, commit)
 	if undo != nil {
 		c.undos = append(c.undos, undo)
 	}
@@ -90,15 +88,20 @@ func (g *Gateway) apply(cfg *Config) error {
 }
 
 func (g *Gateway) prepare(c *change, cfg *Config) error {
-	if g.users != nil {
-		if err := g.prepareState(c, cfg); err != nil {
+	if g.state != nil {
+		if g.front.Snapshot() != nil { // state.Open has applied the first config
+			if err := c.addFinal(g.state.Prepare(cfg)); err != nil {
+				return err
+			}
+		}
+		if err := c.add(g.state.Fleet.Prepare(cfg.FleetOptions())); err != nil {
 			return err
 		}
 	}
-	if err := c.addFinal(g.telegram.prepare(cfg)); err != nil {
+	if err := c.addFinal(g.telegram.Prepare(cfg)); err != nil {
 		return err
 	}
-	pools, err := g.pools.Prepare(context.Background(), poolSpecs(cfg))
+	pools, err := g.pools.Prepare(context.Background(), cfg.PoolSpecs())
 	if err != nil {
 		return err
 	}
@@ -112,19 +115,24 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 		return err
 	}
 	c.undos = append(c.undos, ports.Abort)
-	release, err := g.routing.hold(cfg)
+	release, err := g.routing.Hold(cfg)
 	if err != nil {
 		return err
 	}
 	c.undos = append(c.undos, release)
 	c.commits = append(c.commits, pools.Commit, access.Commit, func() {
-		g.masks.Configure(maskOptions(cfg))
+		g.masks.Configure(cfg.MaskOptions())
 		ports.Commit(release)
 	})
-	if g.admin == nil {
+	if g.state == nil {
 		return nil
 	}
-	return c.add(g.admin.prepare(cfg))
+	if err := c.add(g.services.Prepare(cfg)); err != nil {
+		return err
+	}
+	// This comes last: until the admin server has its settings, other edges would make wrong links to us.
+	c.commits = append(c.commits, func() { g.state.Fleet.SetInfo(g.admin.EdgeInfo) })
+	return nil
 }
 
 func accessLogPaths(listeners []config.Listener) []string {

@@ -1,10 +1,11 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"strings"
 	"time"
-
-	"github.com/coreos/go-systemd/v22/daemon"
 )
 
 const drainPoll = 20 * time.Millisecond
@@ -18,20 +19,23 @@ func (g *Gateway) Run(ctx context.Context) error {
 	g.serve()
 	g.tellPredecessor(nil)
 	g.front.ReceiveFlows()
-	g.systemd.notify(daemon.SdNotifyReady)
+	g.systemd.Ready()
 	close(g.ready)
 
 	done := make(chan struct{})
 	defer close(done)
-	go g.systemd.watch(g.loops, done)
-	defer g.keepSnapshots()()
+	go g.systemd.Watch(g.pingLoops, done)
+	if g.state != nil {
+		stopSaving := g.state.KeepSaving(g.replaced)
+		defer stopSaving()
+	}
 
 	select {
 	case <-g.replaced:
 		g.pools.Close() // the successor probes the backends
 		g.drain(g.config().UpgradeTimeout, g.stopping.Done())
 	case <-g.stopping.Done():
-		g.systemd.notify(daemon.SdNotifyStopping)
+		g.systemd.Stopping()
 	}
 	g.closePorts()
 	if open := g.openClients(); open > 0 && g.stopping.Err() != nil {
@@ -53,14 +57,15 @@ func (g *Gateway) Abort() {
 	g.stop()
 }
 
-// drain waits until the last client has left, or patience has run out, or cancel is closed.
-func (g *Gateway) drain(patience time.Duration, cancel <-chan struct{}) {
+// drain waits until the last client has left, or the timeout has passed, or cancel is closed.
+func (g *Gateway) drain(timeout time.Duration, cancel <-chan struct{}) {
 	poll := time.NewTicker(drainPoll)
 	defer poll.Stop()
-	for timeout := time.After(patience); g.openClients() > 0; {
+	expired := time.After(timeout)
+	for g.openClients() > 0 {
 		select {
 		case <-poll.C:
-		case <-timeout:
+		case <-expired:
 			return
 		case <-cancel:
 			return
@@ -69,16 +74,16 @@ func (g *Gateway) drain(patience time.Duration, cancel <-chan struct{}) {
 }
 
 // openClients counts TCP connections. UDP flows end with their ports, or move to the successor.
-func (g *Gateway) openClients() int64 { return g.tally.Open.Load() }
+func (g *Gateway) openClients() int64 { return g.metrics.Open.Load() }
 
 // serve starts accepting.
 func (g *Gateway) serve() {
 	g.changing.Lock()
 	defer g.changing.Unlock()
-	if g.users != nil {
-		g.users.Start()
+	if g.state != nil {
+		g.state.Users.Start()
 	}
-	g.sockets.dropUnclaimed()
+	g.sockets.CloseUnused()
 	g.front.Start()
 }
 
@@ -88,4 +93,32 @@ func (g *Gateway) closePorts() {
 	defer g.changing.Unlock()
 	g.draining.Store(true)
 	g.front.Close()
+}
+
+// accepting reports whether new clients are taken.
+func (g *Gateway) accepting() bool {
+	select {
+	case <-g.ready:
+		return !g.draining.Load()
+	default:
+		return false
+	}
+}
+
+// Summary describes, for an operator, what the gateway listens on and how to get links.
+func (g *Gateway) Summary() (lines []string) {
+	cfg := g.config()
+	for _, l := range g.front.Snapshot().Listeners {
+		to := cmp.Or(strings.Join(l.Destinations(), ", then "), "where the client asks")
+		lines = append(lines, fmt.Sprintf("listening on %s (%s) -> %s", l.Name, l.Protocol, to))
+	}
+	if g.state == nil || !cfg.ServesMTProto() {
+		return lines
+	}
+	lines = append(lines, fmt.Sprintf("users: %d, modes: %s, scan kernel: %s",
+		g.state.Users.Len(), strings.Join(cfg.MTProto.Modes.Set().Names(), " "), g.state.Resolver.Stats().Kernel))
+	if g.state.Users.Len() == 0 {
+		return append(lines, "add a user and get their link: mmgate user add NAME -c "+cfg.Path)
+	}
+	return append(lines, "get a user's link: mmgate user link NAME -c "+cfg.Path)
 }

@@ -1,31 +1,26 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"time"
 
 	"mmgate/gateway/internal/handover"
+	"mmgate/gateway/internal/state"
+	"mmgate/gateway/internal/systemd"
 )
 
-// successorPatience is how long a new process may take until it serves.
-const successorPatience = 60 * time.Second
+// successorTimeout is how long a new process may take until it serves.
+const successorTimeout = 60 * time.Second
 
-// The streams between an old process and its successor.
-const (
-	hintsStream      = "hints"      // a snapshot
-	replayStream     = "replay"     // a snapshot
-	flowsStream      = "flows"      // see udp_handover.go
-	handshakesStream = "handshakes" // both ways, for as long as both live: what each adds to its replay cache
-)
+// flowsStream names the stream that carries the UDP flows to a successor.
+const flowsStream = "flows"
 
-// legacy is what a successor is told besides. See package handover for how it may change.
-type legacy struct {
+// upgradeNote is what a successor is told besides its sockets and streams. The two processes may be
+// of different releases, so fields are only ever added.
+type upgradeNote struct {
 	StateDir string           `json:"state_dir"`
 	Drained  []drainedBackend `json:"drained"`
 }
@@ -33,18 +28,6 @@ type legacy struct {
 type drainedBackend struct {
 	Pool string `json:"pool"`
 	Addr string `json:"addr"`
-}
-
-// ownPath is the name under which this program was started. Unlike /proc/self/exe it keeps symbolic
-// links, so that it leads to whichever binary is installed now.
-func ownPath() string {
-	if path, err := exec.LookPath(os.Args[0]); err == nil {
-		if path, err = filepath.Abs(path); err == nil {
-			return path
-		}
-	}
-	path, _ := os.Executable() // without one, an upgrade says that it cannot run ""
-	return path
 }
 
 // upgrade hands the ports to the binary now on disk, and returns its process id once it serves.
@@ -65,8 +48,8 @@ func (g *Gateway) upgrade() (pid int, err error) {
 		return 0, err
 	}
 	g.draining.Store(true)
-	g.systemd.handOver(successor.Pid())
-	g.admin.retire()
+	g.systemd.HandOver(successor.Pid())
+	g.services.Retire()
 	g.front.HandOver(successor.Streams[flowsStream])
 	g.log.Info("upgraded; this process only keeps its open connections", "successor", successor.Pid())
 	close(g.replaced)
@@ -74,66 +57,58 @@ func (g *Gateway) upgrade() (pid int, err error) {
 }
 
 func (g *Gateway) startSuccessor() (*handover.Successor, error) {
-	ctx, cancel := context.WithTimeoutCause(g.stopping, successorPatience, fmt.Errorf("it was not serving after %v", successorPatience))
+	ctx, cancel := context.WithTimeoutCause(g.stopping, successorTimeout, fmt.Errorf("it was not serving after %v", successorTimeout))
 	defer cancel()
-	if err := g.checkSuccessor(ctx); err != nil {
+	if err := handover.CheckConfig(ctx, g.path, g.config().Path); err != nil {
 		return nil, err
 	}
-	if err := g.users.FlushForHandover(); err != nil {
+	if err := g.state.Users.FlushForHandover(); err != nil {
 		return nil, fmt.Errorf("the latest usage cannot be saved, and would end with the old process: %w", err)
 	}
 	successor, err := handover.Start(handover.Plan{
-		Path: g.path, Args: os.Args, Env: successorEnv(), Sockets: g.sockets.all(),
-		Streams: []string{hintsStream, replayStream, flowsStream, handshakesStream}, Note: g.legacy(),
+		Path: g.path, Args: os.Args, Env: systemd.SuccessorEnv(), Sockets: g.sockets.All(),
+		Streams: append(state.Streams(), flowsStream), Note: g.upgradeNote(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	// Sharing comes before the snapshot, so that no handshake falls between them. It also ends the
-	// sharing with our own predecessor, which by now has few handshakes left to wait for.
-	g.shareHandshakes(successor.Streams[handshakesStream])
-	for name, cache := range map[string]snapshotter{hintsStream: g.resolver, replayStream: g.replay} {
-		go func() {
-			defer successor.Streams[name].Close()
-			_, _ = cache.WriteTo(successor.Streams[name]) // the reader reports what it lacks
-		}()
-	}
+	g.state.SendCaches(successor.Streams)
 	return successor, successor.Await(ctx)
 }
 
-// checkSuccessor has the new binary read the config, so that its complaint reaches whoever asked for the upgrade.
-func (g *Gateway) checkSuccessor(ctx context.Context) error {
-	check := exec.CommandContext(ctx, g.path, "check", "-c", g.config().Path)
-	check.WaitDelay = time.Second
-	output, err := check.CombinedOutput()
-	switch output = bytes.TrimSpace(output); {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case len(output) > 0:
-		return fmt.Errorf("its check of the config failed:\n%s", output)
-	default:
-		return fmt.Errorf("its check of the config failed: %w", err)
-	}
-}
-
-func (g *Gateway) legacy() legacy {
-	l := legacy{StateDir: g.config().StateDir}
+func (g *Gateway) upgradeNote() upgradeNote {
+	note := upgradeNote{StateDir: g.config().StateDir}
 	for _, b := range g.pools.Snapshot() {
 		if b.Drained {
-			l.Drained = append(l.Drained, drainedBackend{b.Pool, b.Addr})
+			note.Drained = append(note.Drained, drainedBackend{b.Pool, b.Addr})
 		}
 	}
-	return l
+	return note
 }
 
-// shareHandshakes keeps our replay cache and another process's in step, until either ends.
-func (g *Gateway) shareHandshakes(stream *os.File) {
-	stop := g.replay.Follow(stream)
-	go func() {
-		_, _ = g.replay.ReadFrom(stream) // it ends, cleanly or not, with the other process
-		stream.Close()
-		_ = stop() // and so nobody is left to miss an entry
-	}()
+// inherit takes the listening sockets of the process that started this one, if that was an upgrade.
+func (g *Gateway) inherit(cfg *Config) (err error) {
+	if g.predecessor, err = handover.Inherit(&g.inherited); err != nil {
+		return err
+	}
+	if g.predecessor == nil {
+		g.sockets = handover.NewSockets(nil)
+		return nil
+	}
+	if cfg.StateDir != g.inherited.StateDir {
+		return errStateDir(cfg)
+	}
+	g.sockets = handover.NewSockets(g.predecessor.Sockets)
+	return nil
+}
+
+func errStateDir(cfg *Config) error {
+	return fmt.Errorf("%s: state_dir cannot change while the gateway runs; stop it, move the folder and start it again", cfg.Path)
+}
+
+// tellPredecessor says that we serve, or why we will not.
+func (g *Gateway) tellPredecessor(failure error) {
+	if g.predecessor != nil {
+		g.predecessor.Report(failure)
+	}
 }

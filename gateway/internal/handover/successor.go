@@ -2,12 +2,15 @@ package handover
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -123,4 +126,33 @@ func (s *Successor) stop(ctx context.Context) {
 	}
 	_ = s.process.Kill() // fails only if it has ended
 	<-s.exited
+}
+
+// OwnPath is the name under which this program was started. Unlike /proc/self/exe it keeps symbolic
+// links, so that it leads to whichever binary is installed now.
+func OwnPath() string {
+	if path, err := exec.LookPath(os.Args[0]); err == nil {
+		if path, err = filepath.Abs(path); err == nil {
+			return path
+		}
+	}
+	path, _ := os.Executable() // without one, an upgrade says that it cannot run ""
+	return path
+}
+
+// CheckConfig has the new binary check the config, so that its errors reach whoever asked for the upgrade.
+func CheckConfig(ctx context.Context, binary, config string) error {
+	check := exec.CommandContext(ctx, binary, "check", "-c", config)
+	check.WaitDelay = time.Second
+	output, err := check.CombinedOutput()
+	switch output = bytes.TrimSpace(output); {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case len(output) > 0:
+		return fmt.Errorf("its check of the config failed:\n%s", output)
+	default:
+		return fmt.Errorf("its check of the config failed: %w", err)
+	}
 }

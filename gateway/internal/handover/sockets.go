@@ -1,4 +1,4 @@
-package gateway
+package handover
 
 import (
 	"fmt"
@@ -12,21 +12,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sockets owns every listening descriptor, under a key such as "tcp :443", so that an upgrade can
+// Sockets owns every listening descriptor, under a key such as "tcp :443", so that an upgrade can
 // pass them all on and the successor can find each again.
-type sockets struct {
+type Sockets struct {
 	mu        sync.Mutex
 	open      map[string][]int
 	inherited map[string][]int // from the process before us, and not asked for yet
 }
 
-func newSockets(inherited map[string][]int) *sockets {
-	return &sockets{open: map[string][]int{}, inherited: inherited}
+// NewSockets takes over the inherited descriptors, which may be nil.
+func NewSockets(inherited map[string][]int) *Sockets {
+	return &Sockets{open: map[string][]int{}, inherited: inherited}
 }
 
 // Take returns n or more sockets for key: those that were inherited, and as many more from listen
-// as are missing. They stay open until release.
-func (s *sockets) Take(key string, n int, listen func(missing int) ([]int, error)) ([]int, error) {
+// as are missing. They stay open until Release.
+func (s *Sockets) Take(key string, n int, listen func(missing int) ([]int, error)) ([]int, error) {
 	s.mu.Lock()
 	fds := s.inherited[key]
 	s.mu.Unlock()
@@ -45,7 +46,7 @@ func (s *sockets) Take(key string, n int, listen func(missing int) ([]int, error
 }
 
 // Release closes key's sockets in this process.
-func (s *sockets) Release(key string) {
+func (s *Sockets) Release(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	closeAll(s.open[key])
@@ -53,7 +54,7 @@ func (s *sockets) Release(key string) {
 }
 
 // HoldsPort reports whether we have a listener's socket on that port, at any address.
-func (s *sockets) HoldsPort(network string, port uint16) bool {
+func (s *Sockets) HoldsPort(network string, port uint16) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, set := range []map[string][]int{s.open, s.inherited} {
@@ -66,9 +67,9 @@ func (s *sockets) HoldsPort(network string, port uint16) bool {
 	return false
 }
 
-// listener is take for a server that runs in goroutines. Its key must not begin as a port's does.
+// Listener is Take for a server that runs in goroutines. Its key must not begin with "tcp " or "udp ".
 // Closing the listener releases the key, and never removes a unix socket's file.
-func (s *sockets) listener(key string, listen func() (net.Listener, error)) (net.Listener, error) {
+func (s *Sockets) Listener(key string, listen func() (net.Listener, error)) (net.Listener, error) {
 	fds, err := s.Take(key, 1, func(int) ([]int, error) {
 		l, err := listen()
 		if err != nil {
@@ -125,15 +126,15 @@ func listenerOn(fd int, name string) (net.Listener, error) {
 	return net.FileListener(file)
 }
 
-// all returns the open sockets, which stay the registry's.
-func (s *sockets) all() map[string][]int {
+// All returns the open sockets. The caller must not close them.
+func (s *Sockets) All() map[string][]int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.open)
 }
 
-// dropUnclaimed closes the inherited sockets that our config has no use for.
-func (s *sockets) dropUnclaimed() {
+// CloseUnused closes the inherited sockets that our config has no use for.
+func (s *Sockets) CloseUnused() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, fds := range s.inherited {
@@ -142,9 +143,10 @@ func (s *sockets) dropUnclaimed() {
 	s.inherited = nil
 }
 
-func (s *sockets) close() {
-	s.dropUnclaimed()
-	for key := range s.all() {
+// Close closes all sockets.
+func (s *Sockets) Close() {
+	s.CloseUnused()
+	for key := range s.All() {
 		s.Release(key)
 	}
 }

@@ -1,4 +1,4 @@
-package gateway
+package ops
 
 import (
 	"encoding/json"
@@ -10,33 +10,36 @@ import (
 
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/exchange"
 )
 
 // OpenStore answers the API's routes about users and usage straight from the
 // store, for a command on a box where no gateway runs. In a fleet, changes go through Redis.
-func OpenStore(cfg *Config) (handler http.Handler, closeStore func() error, err error) {
+func OpenStore(cfg *config.Config) (handler http.Handler, closeStore func() error, err error) {
 	if err := os.MkdirAll(cfg.StateDir, 0o700); err != nil {
 		return nil, nil, fmt.Errorf("create state_dir: %w; run this as root, or as the gateway's own user", err)
 	}
 	log := slog.New(slog.DiscardHandler) // whatever fails is in the answer
 	directory, err := users.Open(users.Options{
-		Path: storePath(cfg), Sources: userSources(cfg), Log: log, Offline: true, Partial: cfg.Fleet.Redis == "",
+		Path: state.StorePath(cfg), Sources: state.UserSources(cfg), Log: log, Offline: true, Partial: cfg.Fleet.Redis == "",
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	side, err := visitFleet(cfg, directory, log)
-	if err != nil {
+	membership := fleet.NewMembership(directory, log)
+	if err := membership.Visit(cfg.FleetOptions()); err != nil {
 		directory.Close()
 		return nil, nil, err
 	}
-	server := admin.New(admin.Options{Log: log, Users: directory, Fleet: adminFleetOf(side)})
+	server := admin.New(admin.Options{Log: log, Users: directory, Fleet: admin.FleetOf(membership)})
 	server.Add(server.AdoptRoute())
-	server.Configure(adminSettings(cfg))
+	server.Configure(admin.SettingsOf(cfg))
 	return loadingAll(directory, server.LocalHandler()), func() error {
-		side.close()
+		membership.Close()
 		return directory.Close()
 	}, nil
 }

@@ -1,26 +1,21 @@
-package gateway
+package state
 
 import (
 	"context"
-	"log/slog"
 	"path/filepath"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/pyconfig"
 	"mmgate/gateway/internal/users/record"
 )
 
-// storePath returns the store's place in state_dir.
-func storePath(cfg *Config) string { return filepath.Join(cfg.StateDir, "users.db") }
+// StorePath returns the store's place in state_dir.
+func StorePath(cfg *config.Config) string { return filepath.Join(cfg.StateDir, "users.db") }
 
-// openUsers opens the store and reads the config's users.
-func openUsers(cfg *Config, log *slog.Logger, feed users.SecretFeed) (*users.Directory, error) {
-	return users.Open(users.Options{Path: storePath(cfg), Sources: userSources(cfg), Secrets: feed, Log: log})
-}
-
-// userSources returns the users that the config lists, itself or through files.
-func userSources(cfg *Config) users.Sources {
+// UserSources returns the users that the config lists, itself or through files.
+func UserSources(cfg *config.Config) users.Sources {
 	s := users.Sources{Files: cfg.Users.Files, Load: pyconfig.Load, Parse: func(ctx context.Context, path string, source []byte) (users.File, error) {
 		f, err := pyconfig.Reader{Python: cfg.Users.Python}.Parse(ctx, path, source)
 		if err != nil {

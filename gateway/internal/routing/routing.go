@@ -1,4 +1,6 @@
-package gateway
+// Package routing works out the rules, routes and marks that a config's transparent dials need, and
+// keeps them installed while that config has connections.
+package routing
 
 import (
 	"context"
@@ -18,40 +20,41 @@ import (
 	"mmgate/transparent"
 )
 
-// routingLookupTimeout bounds the wait for all of a config's host names.
-const routingLookupTimeout = 3 * time.Second
+// lookupTimeout bounds the wait for all of a config's host names.
+const lookupTimeout = 3 * time.Second
 
-// RoutingPlan returns the rules, routes and marks that cfg's backends need,
+// Plan returns the rules, routes and marks that cfg's backends need,
 // whether or not cfg leaves them to the operator. It resolves host names.
-func RoutingPlan(cfg *Config) (netsetup.Plan, error) {
-	return netsetup.NewPlan(borrowedBackends(cfg), cfg.Mark)
+func Plan(cfg *config.Config) (netsetup.Plan, error) {
+	return netsetup.NewPlan(Backends(cfg), cfg.Mark)
 }
 
-// routing keeps in place what each config needs, for as long as it has connections.
-type routing struct {
+// Manager keeps in place what each config needs, for as long as it has connections.
+type Manager struct {
 	keeper *netsetup.Keeper
 	log    *slog.Logger
 
 	mu    sync.Mutex
-	holds map[*routingHold]bool
+	holds map[*hold]bool
 }
 
-// routingHold is one config's share of the routing.
-type routingHold struct {
-	cfg      *Config
+// hold is the routing that one config needs.
+type hold struct {
+	cfg      *config.Config
 	backends map[netsetup.Backend]bool
 	releases []func()
 }
 
-func newRouting(log *slog.Logger) *routing {
-	return &routing{keeper: netsetup.NewKeeper(log), log: log, holds: map[*routingHold]bool{}}
+// New installs nothing yet.
+func New(log *slog.Logger) *Manager {
+	return &Manager{keeper: netsetup.NewKeeper(log), log: log, holds: map[*hold]bool{}}
 }
 
-// hold checks the capability and installs the routing that cfg needs, if any.
+// Hold checks the capability and installs the routing that cfg needs, if any.
 // Call release when cfg has been replaced and its last connection has ended.
 // Both can wait for DNS or for the kernel, so neither may run on a loop.
-func (r *routing) hold(cfg *Config) (release func(), err error) {
-	backends := borrowedBackends(cfg)
+func (r *Manager) Hold(cfg *config.Config) (release func(), err error) {
+	backends := Backends(cfg)
 	if len(backends) == 0 {
 		return func() {}, nil
 	}
@@ -67,7 +70,7 @@ func (r *routing) hold(cfg *Config) (release func(), err error) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	h := &routingHold{cfg: cfg, backends: map[netsetup.Backend]bool{}}
+	h := &hold{cfg: cfg, backends: map[netsetup.Backend]bool{}}
 	if err := h.extend(r.keeper, backends); err != nil {
 		return nil, fmt.Errorf("set up routing: %w", err)
 	}
@@ -82,13 +85,13 @@ func (r *routing) hold(cfg *Config) (release func(), err error) {
 	}, nil
 }
 
-// resolved adds the routing for a host name's new addresses. It is upstream.Options.Resolved.
-func (r *routing) resolved(pool string, addrs []netip.AddrPort) {
+// Resolved adds the routing for a host name's new addresses. It is upstream.Options.Resolved.
+func (r *Manager) Resolved(pool string, addrs []netip.AddrPort) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for h := range r.holds {
 		var backends []netsetup.Backend
-		eachBorrowingPool(h.cfg, func(l *config.Listener, p *config.Pool) {
+		eachTransparentPool(h.cfg, func(l *config.Listener, p *config.Pool) {
 			if p.Name == pool {
 				backends = append(backends, backendsAt(h.cfg, l, addrs)...)
 			}
@@ -99,17 +102,18 @@ func (r *routing) resolved(pool string, addrs []netip.AddrPort) {
 	}
 }
 
-func (r *routing) collector() prometheus.Collector {
+// Collector counts the repairs.
+func (r *Manager) Collector() prometheus.Collector {
 	return prometheus.NewCounterFunc(prometheus.CounterOpts{
 		Name: "mmgate_routing_repairs_total", Help: "Times that routing which another program deleted was put back.",
 	}, func() float64 { return float64(r.keeper.Repairs()) })
 }
 
-// close removes the routing that no other process needs, a successor included.
-func (r *routing) close() { r.keeper.Close() }
+// Close removes the routing that no other process needs, a successor included.
+func (r *Manager) Close() { r.keeper.Close() }
 
 // extend holds those of backends that h does not hold yet.
-func (h *routingHold) extend(keeper *netsetup.Keeper, backends []netsetup.Backend) error {
+func (h *hold) extend(keeper *netsetup.Keeper, backends []netsetup.Backend) error {
 	backends = slices.DeleteFunc(backends, func(b netsetup.Backend) bool { return h.backends[b] })
 	if len(backends) == 0 {
 		return nil
@@ -129,12 +133,12 @@ func (h *routingHold) extend(keeper *netsetup.Keeper, backends []netsetup.Backen
 	return nil
 }
 
-// borrowedBackends lists all that cfg may dial from a client's address.
-func borrowedBackends(cfg *Config) []netsetup.Backend {
-	ctx, cancel := context.WithTimeout(context.Background(), routingLookupTimeout)
+// Backends lists all that cfg may dial from a client's address.
+func Backends(cfg *config.Config) []netsetup.Backend {
+	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
 	defer cancel()
 	var all []netsetup.Backend
-	eachBorrowingPool(cfg, func(l *config.Listener, p *config.Pool) {
+	eachTransparentPool(cfg, func(l *config.Listener, p *config.Pool) {
 		for _, b := range p.Backends {
 			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, b.Endpoint))...)
 		}
@@ -151,8 +155,8 @@ func borrowedBackends(cfg *Config) []netsetup.Backend {
 	return all
 }
 
-// eachBorrowingPool visits the transparent pools that each listener can reach.
-func eachBorrowingPool(cfg *Config, visit func(*config.Listener, *config.Pool)) {
+// eachTransparentPool visits the transparent pools that each listener can reach.
+func eachTransparentPool(cfg *config.Config, visit func(*config.Listener, *config.Pool)) {
 	for i := range cfg.Listeners {
 		l := &cfg.Listeners[i]
 		for _, name := range append(slices.Collect(maps.Values(l.SNI)), l.To) {
@@ -165,7 +169,7 @@ func eachBorrowingPool(cfg *Config, visit func(*config.Listener, *config.Pool)) 
 	}
 }
 
-// addressesToRoute resolves e. A name that has no address yet stands for another host.
+// addressesToRoute resolves e. A name that has no address yet is assumed to be another host's.
 func addressesToRoute(ctx context.Context, e config.Endpoint) []netip.AddrPort {
 	if e.Addr.IsValid() {
 		return []netip.AddrPort{e.Addr}
@@ -184,7 +188,7 @@ func addressesToRoute(ctx context.Context, e config.Endpoint) []netip.AddrPort {
 	return addrs
 }
 
-func backendsAt(cfg *Config, l *config.Listener, addrs []netip.AddrPort) []netsetup.Backend {
+func backendsAt(cfg *config.Config, l *config.Listener, addrs []netip.AddrPort) []netsetup.Backend {
 	backends := make([]netsetup.Backend, len(addrs))
 	for i, addr := range addrs {
 		ip := addr.Addr().WithZone("")
@@ -193,7 +197,7 @@ func backendsAt(cfg *Config, l *config.Listener, addrs []netip.AddrPort) []netse
 	return backends
 }
 
-func backendBehind(cfg *Config, l *config.Listener, d config.Destination) netsetup.Backend {
+func backendBehind(cfg *config.Config, l *config.Listener, d config.Destination) netsetup.Backend {
 	b := netsetup.Backend{Prefix: d.Prefix, Port: d.FirstPort, LastPort: d.LastPort}
 	if l.Protocol != config.ProtocolUDP {
 		return b

@@ -1,4 +1,5 @@
-package gateway
+// Package serviceuser finds the files that root can read and the service's user cannot.
+package serviceuser
 
 import (
 	"errors"
@@ -12,11 +13,13 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/config"
 )
 
-// hiddenFromService warns root, who can read everything, of the files that the service will not be
-// able to read. The service's user is whoever owns state_dir.
-func hiddenFromService(cfg *Config) (warnings []string) {
+// Unreadable returns a warning for each of cfg's files that the service will not be able to read.
+// The service's user is the owner of state_dir. Only root can make this check.
+func Unreadable(cfg *config.Config) (warnings []string) {
 	service := ownerOf(cfg.StateDir)
 	if os.Geteuid() != 0 || service == nil || service.Uid == "0" {
 		return nil
@@ -27,8 +30,8 @@ func hiddenFromService(cfg *Config) (warnings []string) {
 	}
 	withFileAccessOf(service, func() {
 		for _, path := range paths {
-			if cure := cureAccess(service.Username, path); cure != "" {
-				warnings = append(warnings, fmt.Sprintf("the service's user %s cannot read %s; %s", service.Username, path, cure))
+			if fix := accessFix(service.Username, path); fix != "" {
+				warnings = append(warnings, fmt.Sprintf("the service's user %s cannot read %s; %s", service.Username, path, fix))
 			}
 		}
 	})
@@ -44,8 +47,8 @@ func ownerOf(path string) *user.User {
 	return owner
 }
 
-// cureAccess returns "" if nothing is wrong with a file's permissions, or with its folders'.
-func cureAccess(name, path string) string {
+// accessFix says how to let the user called name read path, or returns "" if they can already.
+func accessFix(name, path string) string {
 	if !denied(path, os.O_RDONLY) {
 		return ""
 	}
@@ -71,7 +74,7 @@ func denied(path string, flag int) bool {
 // withFileAccessOf calls f on a thread that opens files as another user, and that ends afterwards.
 // Where root may not change its ids, f is not called.
 func withFileAccessOf(other *user.User, f func()) {
-	names, _ := other.GroupIds() // without them, its own group is still judged
+	names, _ := other.GroupIds() // without them, the primary group still counts
 	var groups []int
 	for _, name := range append([]string{other.Gid}, names...) {
 		id, _ := strconv.Atoi(name) // on Linux, ids are numbers
@@ -82,7 +85,8 @@ func withFileAccessOf(other *user.User, f func()) {
 	go func() {
 		defer close(done)
 		runtime.LockOSThread() // these three calls change the calling thread alone
-		if errors.Join(unix.Setgroups(groups), unix.Setfsgid(groups[0]), unix.Setfsuid(uid)) == nil {
+		err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(groups[0]), unix.Setfsuid(uid))
+		if err == nil {
 			f()
 		}
 	}()

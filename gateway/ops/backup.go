@@ -1,4 +1,4 @@
-package gateway
+package ops
 
 import (
 	"context"
@@ -7,15 +7,17 @@ import (
 	"io/fs"
 	"os"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/users/store"
 )
 
 // Backup writes a consistent copy of the store to a file that only its owner can
 // read. A gateway may be serving meanwhile; the copy then lacks at most the last
 // 5 seconds of usage. It replaces an earlier backup, and no other file.
-func Backup(ctx context.Context, cfg *Config, to string) error {
-	path := storePath(cfg)
+func Backup(ctx context.Context, cfg *config.Config, to string) error {
+	path := state.StorePath(cfg)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("there is no store at %s; check state_dir, or start the gateway once", path)
 	}
@@ -31,13 +33,13 @@ func Backup(ctx context.Context, cfg *Config, to string) error {
 //
 // Users whom the old box had from files, and this config does not list, become
 // the store's own, so that their links go on working.
-func Restore(ctx context.Context, cfg *Config, from string) (kept string, err error) {
-	listed, _, _ := userSources(cfg).Read(ctx) // a file that is missing or at fault lists nobody
+func Restore(ctx context.Context, cfg *config.Config, from string) (kept string, err error) {
+	listed, _, _ := state.UserSources(cfg).Read(ctx) // a file that is missing or at fault lists nobody
 	secrets := make(map[string]mtproto.Secret, len(listed))
 	for _, u := range listed {
 		secrets[u.Name] = u.Secret
 	}
-	return store.Restore(from, storePath(cfg), func(u *store.User) bool {
+	return store.Restore(from, state.StorePath(cfg), func(u *store.User) bool {
 		secret, ok := secrets[u.Name]
 		return ok && secret == u.Secret
 	})
