@@ -2,6 +2,7 @@ package front
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,15 +12,15 @@ import (
 	"mmgate/transparent"
 )
 
-// acceptPause is how long a listener rests while descriptors or memory have run out.
+// acceptPause is how long a listener pauses while descriptors or memory have run out.
 const acceptPause = 50 * time.Millisecond
 
 // tcpPort is a port with an acceptor for each socket.
 type tcpPort []*acceptor
 
-func (g *Server) newTCPPort(fds []int) (p tcpPort) {
+func (srv *Server) newTCPPort(fds []int) (p tcpPort) {
 	for i, fd := range fds {
-		p = append(p, &acceptor{shard: g.shards[i%len(g.shards)], fd: fd})
+		p = append(p, &acceptor{shard: srv.shards[i%len(srv.shards)], fd: fd})
 	}
 	return p
 }
@@ -30,7 +31,7 @@ func (p tcpPort) each(f func(*acceptor)) {
 	}
 }
 
-func (p tcpPort) serve(in *Listener) { p.each(func(a *acceptor) { a.serve(in) }) }
+func (p tcpPort) serve(l *Listener) { p.each(func(a *acceptor) { a.serve(l) }) }
 
 func (p tcpPort) retire() { p.each((*acceptor).stop) }
 
@@ -38,7 +39,7 @@ func (p tcpPort) retire() { p.each((*acceptor).stop) }
 func (p tcpPort) close() {
 	const mostQueued = 1 << 16 // so that a flood cannot keep us here
 	p.each(func(a *acceptor) {
-		if a.in != nil {
+		if a.listener != nil {
 			a.accept(mostQueued)
 		}
 		a.stop()
@@ -48,19 +49,19 @@ func (p tcpPort) close() {
 // acceptor takes the clients of one listening socket, on its loop.
 type acceptor struct {
 	*shard
-	fd    int
-	in    *Listener // nil while stopped
-	pause relay.Timer
+	fd       int
+	listener *Listener // nil while stopped
+	pause    relay.Timer
 
-	lastTurn uint64 // at which clients were waiting
-	streak   int    // of such turns before it
+	lastTurn uint64 // the last turn of the loop at which clients were waiting
+	streak   int    // how many such turns came in a row before it
 }
 
-func (a *acceptor) serve(in *Listener) {
-	first := a.in == nil
-	a.in = in
+func (a *acceptor) serve(l *Listener) {
+	first := a.listener == nil
+	a.listener = l
 	if err := a.setOptions(); err != nil {
-		a.g.Log.Warn("a listener's keepalive or transparent setting could not be applied", "listener", in.Name, "error", err)
+		a.srv.Log.Warn("a listener's keepalive or transparent setting could not be applied", "listener", l.Name, "error", err)
 	}
 	if first {
 		a.Expire()
@@ -70,22 +71,22 @@ func (a *acceptor) serve(in *Listener) {
 // setOptions brings a socket from an earlier config, or an earlier process, up to date.
 func (a *acceptor) setOptions() error {
 	diverted := 0
-	if a.in.Transparent {
+	if a.listener.Transparent {
 		diverted = 1
 	}
-	if a.in.Keepalive == 0 {
+	if a.listener.Keepalive == 0 {
 		if err := unix.SetsockoptInt(a.fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
-		transparent.SetKeepAlive(a.fd, a.in.Keepalive),
+		transparent.SetKeepAlive(a.fd, a.listener.Keepalive),
 		unix.SetsockoptInt(a.fd, unix.SOL_IP, unix.IP_TRANSPARENT, diverted))
 }
 
 func (a *acceptor) stop() {
-	if a.in != nil {
-		a.in = nil
+	if a.listener != nil {
+		a.listener = nil
 		a.loop.Cancel(&a.pause)
 		a.loop.Unwatch(a.fd)
 	}
@@ -96,11 +97,14 @@ func (a *acceptor) stop() {
 // doubles for as long as it says so at every turn.
 func (a *acceptor) Ready(int, relay.Events) {
 	const turnsToDouble, mostDoublings = 2, 6
-	if a.streak++; a.loop.Turn() != a.lastTurn+1 {
+	a.streak++
+	if a.loop.Turn() != a.lastTurn+1 {
 		a.streak = 0
 	}
 	a.lastTurn = a.loop.Turn()
-	if most := 1 << min(a.streak/turnsToDouble, mostDoublings); a.accept(most) < most {
+	most := 1 << min(a.streak/turnsToDouble, mostDoublings)
+	accepted := a.accept(most)
+	if accepted < most {
 		a.streak = 0
 	}
 }
@@ -115,17 +119,40 @@ func (a *acceptor) accept(most int) int {
 			}
 			return n
 		}
-		a.arrive(a.in, fd, peer)
+		a.open(fd, peer)
 	}
 	return most
 }
 
-// failed makes room, or else rests: the socket stays readable, and the loop would spin on it.
+// open makes a conn of a new socket, and runs its first stages.
+func (a *acceptor) open(fd int, peer netip.AddrPort) {
+	l := a.listener
+	c := &conn{shard: a.shard, listener: l, client: peer}
+	c.traffic, c.setup = l.Metrics.Loop(a.loop.Index()), a.newSetup(c, fd)
+	l.opened(a.loop.Index(), peer.Addr())
+	open := a.srv.Metrics.Open.Add(1)
+	c.record = newLogRecord(c)
+	if open > l.snapshot.maxConns {
+		evicted := a.evictStranger(reason.TooManyConns)
+		if !evicted {
+			c.close(reason.TooManyConns)
+			return
+		}
+	}
+	if err := a.loop.Watch(fd, c); err != nil { // the kernel is out of memory, or at max_user_watches
+		c.close(reason.TooManyConns)
+		return
+	}
+	c.run(stageSender)
+}
+
+// failed frees a descriptor, or else pauses: the socket stays readable, and the loop would spin on it.
 func (a *acceptor) failed(err error) {
-	a.g.Metrics.AcceptErrors.Add(1)
-	a.g.Log.Error("failed to accept new connection", "listener", a.in.Name, "error", err,
+	a.srv.Metrics.AcceptErrors.Add(1)
+	a.srv.Log.Error("failed to accept new connection", "listener", a.listener.Name, "error", err,
 		"cure", "if files have run out, raise the descriptor limit (LimitNOFILE, ulimit -n)")
-	if !a.evictStranger(reason.TooManyConns) {
+	evicted := a.evictStranger(reason.TooManyConns)
+	if !evicted {
 		a.loop.Unwatch(a.fd)
 		a.loop.Schedule(&a.pause, acceptPause, a)
 	}
@@ -134,7 +161,7 @@ func (a *acceptor) failed(err error) {
 // Expire implements relay.Expirer: the pause is over.
 func (a *acceptor) Expire() {
 	if err := a.loop.WatchLevel(a.fd, a); err != nil {
-		a.g.Log.Error("a listener cannot be watched", "listener", a.in.Name, "error", err)
+		a.srv.Log.Error("a listener cannot be watched", "listener", a.listener.Name, "error", err)
 		a.loop.Schedule(&a.pause, acceptPause, a)
 	}
 }

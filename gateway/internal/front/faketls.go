@@ -1,53 +1,86 @@
 package front
 
 import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 )
 
-// answerHello ends FakeTLS here, and waits for the opening inside it.
-func (s *session) answerHello() {
-	u := s.setup
-	hello, n := s.clientHello()
-	site := s.g.Masks.Site(s.siteName())
-	reply := s.replier.Append(s.loop.Scratch()[:0], site, hello, u.secret)
-	// A new socket's buffer holds more than the largest reply, so a short write means a dead client.
-	rest := sendReplyHead(u.fd, reply)
-	if sent, _ := relay.Send(u.fd, rest); sent < len(rest) {
-		s.end(reason.None)
-		return
+// sendReplyHead sends the part of a FakeTLS reply, if any, that must end a TCP segment for the
+// client's MSS. It returns the rest, which the caller sends in one write.
+func sendReplyHead(fd int, reply []byte) (rest []byte) {
+	mss, _ := unix.GetsockoptInt(fd, unix.SOL_TCP, unix.TCP_MAXSEG) // cannot fail on an open TCP socket
+	head := mtproto.ReplyHead(reply, mss)
+	if head == 0 {
+		return reply
 	}
-	u.unbilledDown += len(reply)
-	u.answered = true
-	wire := u.input
-	defer wire.Free()
-	rest = wire.Bytes()[n:]
-	payload, err := u.records.Strip(rest)
-	u.input = (*relay.Buffer)(nil).Append(rest[:payload])
-	if err != nil {
-		s.end(reason.BadProtocol)
-		return
+	// MSG_EOR keeps the kernel from joining the two writes, even when it retransmits.
+	sent, err := unix.SendmsgN(fd, reply[:head], nil, nil, unix.MSG_EOR|unix.MSG_NOSIGNAL)
+	if err != nil { // the caller's write meets the same error
+		return reply
 	}
-	s.await(awaitOpening)
+	return reply[sent:]
 }
 
-// readOpening takes the opening inside FakeTLS, which must be the same user's as the hello.
-func (s *session) readOpening() {
-	u := s.setup
-	if len(u.input.Bytes()) < mtproto.HeaderLen {
+// workerReply is a relay.Codec for a worker that answers the hello itself. It gathers the start of
+// the reply, however that arrives, to pass it on as sendReplyHead does ours. Then it removes itself.
+type workerReply struct {
+	pipe   *relay.Pipe
+	client int
+	held   []byte
+}
+
+func (w *workerReply) Recode(b []byte) ([]byte, bool) {
+	if w.held != nil {
+		b = append(w.held, b...)
+	}
+	if mtproto.ReplyNeedsMore(b) {
+		w.held = append(w.held, b[len(w.held):]...)
+		return nil, true
+	}
+	w.pipe.DropServerCodec()
+	return sendReplyHead(w.client, b), true
+}
+
+// openingWatcher is a relay.Codec that changes nothing. When a worker terminates FakeTLS, it finds the
+// opening inside for the replay cache. Then it removes itself, so that uploads can be spliced.
+type openingWatcher struct {
+	conn    *conn
+	secret  mtproto.Secret
+	records mtproto.RecordReader
+	opening mtproto.Header
+	have    int
+	broken  bool
+}
+
+func (w *openingWatcher) Recode(b []byte) ([]byte, bool) {
+	for rest := b; len(rest) > 0 && w.have < len(w.opening) && !w.broken; {
+		payload, next, err := w.records.Next(rest)
+		rest, w.broken = next, err != nil
+		w.have += copy(w.opening[w.have:], payload)
+		if w.have == len(w.opening) {
+			w.conn.rememberOpening(w.secret, &w.opening)
+		}
+	}
+	if w.broken || w.have == len(w.opening) {
+		w.conn.pipe.DropClientCodec()
+	}
+	return b, true
+}
+
+// rememberOpening puts the opening inside FakeTLS in the replay cache. The records do not encrypt it,
+// so an onlooker could otherwise replay it without them.
+func (c *conn) rememberOpening(secret mtproto.Secret, opening *mtproto.Header) {
+	verifier := &c.listener.snapshot.verifier
+	if verifier.Modes == mtproto.TLS {
 		return
 	}
-	s.stopReading()
-	if u.wire, u.opened = mtproto.Open(u.opening(), u.secret); !u.opened {
-		s.lease.Account().Refuse(reason.BadProtocol, s.client.Addr(), "the handshake inside FakeTLS has another secret")
-		s.end(reason.BadProtocol)
-		return
-	}
-	s.rememberOpening(u.secret, u.opening())
-	if u.server >= 0 {
-		s.bridge()
-	} else {
-		s.startRoute(u.route)
+	outcome := verifier.Remember(secret, opening, time.Now())
+	if fleet := c.srv.Fleet(); fleet != nil && outcome.Refusal == reason.None {
+		fleet.Claim(outcome.Entry, func(bool) {})
 	}
 }

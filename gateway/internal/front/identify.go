@@ -1,81 +1,214 @@
 package front
 
 import (
-	"mmgate/gateway/internal/mtproto"
+	"cmp"
+	"errors"
+	"time"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/handshake"
+	"mmgate/gateway/internal/limit"
+	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/resolver"
-	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/skew"
 )
 
-// readHandshake starts the search for the user once the handshake is whole.
-func (s *session) readHandshake() {
-	u := s.setup
-	h := resolver.Handshake{From: s.client.Addr()}
-	switch mtproto.Classify(u.input.Bytes(), s.in.era.modes) {
-	case mtproto.NeedMore:
-		return
-	case mtproto.Stranger:
-		s.turnAway(reason.Stranger)
-		return
-	case mtproto.Opening:
-		h.Kind, h.Bytes = resolver.Opening, u.opening()[:]
-	case mtproto.Hello:
-		u.hello = true
-		h.Kind = resolver.Hello
-		h.Bytes, _ = s.clientHello()
-	}
-	s.stopReading()
-	quick := s.searcher.Try(h)
-	if quick.Verdict != resolver.NeedsScan {
-		s.found(quick)
-		return
-	}
-	submit := s.g.Resolver.Submit
-	if u.seen.Ending() {
-		submit = s.g.Resolver.SubmitDemoted
-	}
-	u.job = submit(h, func(r resolver.Result) {
-		r.Tried += quick.Tried
-		s.resume(func() { s.found(r) })
-	})
-}
+var errHeaderCut = errors.New("the sender stopped before the end of its header")
 
-// opening is the obfuscated2 opening with which the input begins.
-func (u *setup) opening() *mtproto.Header { return (*mtproto.Header)(u.input.Bytes()) }
-
-// clientHello returns the hello that Classify has seen, as one record, and how much of the input
-// it takes. It may lie in the loop's buffer, and leaves the first half of that free.
-func (s *session) clientHello() (mtproto.ClientHello, int) {
-	scratch := s.loop.Scratch()
-	hello, n, _ := mtproto.JoinHello(scratch[len(scratch)/2:], s.setup.input.Bytes())
-	return hello, n
-}
-
-// found acts on the end of the search.
-func (s *session) found(r resolver.Result) {
-	u := s.setup
-	u.job, u.secret = nil, r.Secret
-	s.g.Metrics.SecretsTried.Observe(float64(r.Tried))
-	if r.Verdict == resolver.Busy {
-		s.end(reason.ScanBusy) // it may be a user, who tries again after a close but not after a web site's answer
-		return
-	}
-	var account *users.Account
-	if r.Verdict == resolver.Found {
-		account = s.g.Users.BySecret(r.Secret)
-	}
-	if account == nil {
-		s.turnAway(reason.Stranger)
-		return
-	}
-	s.g.Metrics.HandshakeSeconds.Observe((s.loop.Now() - u.spoke).Seconds())
-	entry, why, detail := s.vet()
-	switch fleet := s.g.Fleet(); {
-	case why != reason.None:
-		s.maskUser(account, why, detail)
-	case fleet != nil:
-		fleet.Claim(entry, func(fresh bool) { s.resume(func() { s.claimed(account, fresh) }) })
+func (c *conn) checkSender() stage {
+	switch sender := c.client.Addr(); {
+	case c.listener.trusts(sender):
+		c.joinWaiting()
+		c.setup.reader.startTimeout()
+		return stageHeader
+	case c.listener.HeaderOnly:
+		c.listener.warnOfSender(c.srv.Log, sender)
+		c.record.traceFailure("connection origin not in allowed subnets", nil)
+		return c.close(reason.UntrustedSender)
 	default:
-		s.admit(account)
+		return stageAddress
 	}
+}
+
+func (c *conn) readHeader() stage {
+	u, r := c.setup, &c.setup.reader
+	h, n, err := proxyhdr.Parse(r.input.Bytes())
+	why := reason.BadHeader
+	switch {
+	case errors.Is(err, proxyhdr.ErrShort) && !r.final:
+		return stop
+	case errors.Is(err, proxyhdr.ErrShort):
+		err = errHeaderCut
+		if r.timeout != reason.None || r.input == nil {
+			why = r.timeout
+		}
+	case err == nil:
+		why, err = reason.BadSource, h.Check(c.client.Addr())
+	}
+	if err != nil {
+		c.record.traceFailure("failed to parse PROXY header", err)
+		return c.close(why)
+	}
+	r.input = r.input.Consume(n)
+	u.unbilledUp -= n
+	u.anonymous = h.Local()
+	if !u.anonymous {
+		c.client, u.local = h.Source, h.Dest
+	}
+	c.record.traceHeader()
+	return stageAddress
+}
+
+func (c *conn) admitAddress() stage {
+	u, l := c.setup, c.listener
+	slot, why := l.admit(c.client.Addr())
+	if why != reason.None {
+		return c.close(why)
+	}
+	c.slot = slot
+	if l.RateUp > 0 || l.RateDown > 0 {
+		c.throttle = limit.NewThrottle(l.RateUp, l.RateDown)
+	}
+	switch {
+	case len(l.AllowedDestinations) > 0 && u.local.IsValid():
+		return c.dialHeaderDestination()
+	case l.Protocol == config.ProtocolMTProto:
+		c.joinWaiting()
+		u.reader.start()
+		return stageHandshake
+	case l.names != nil:
+		c.joinWaiting()
+		u.reader.start()
+		return stageName
+	default:
+		return c.routeTo(l.to)
+	}
+}
+
+// readHandshake searches for the user once the handshake is whole. The likely secrets are tried on
+// the loop, and the rest by the resolver's workers.
+func (c *conn) readHandshake() stage {
+	u, r := c.setup, &c.setup.reader
+	if r.input == nil {
+		return r.needMore()
+	}
+	found := handshake.Identify(r.input.Bytes(), c.loop.Scratch(), c.client.Addr(), c.listener.snapshot.verifier.Modes, c.searcher)
+	switch {
+	case found.Verdict == handshake.NeedMore && !r.final:
+		return stop
+	case found.Verdict == handshake.NeedMore, found.Verdict == handshake.Stranger:
+		return c.treatAsStranger(cmp.Or(r.timeout, reason.Stranger))
+	}
+	r.stop()
+	u.search, u.handshake.FakeTLS = found.Search, found.Query.Kind == resolver.Hello
+	if found.Verdict != handshake.NeedScan {
+		return stageVerify
+	}
+	submit := c.srv.Resolver.Submit
+	if r.seen.Ending() { // the client has probably left
+		submit = c.srv.Resolver.SubmitDemoted
+	}
+	u.scan = submit(found.Query, func(result resolver.Result) {
+		c.resume(func() stage {
+			triedOnLoop := u.search.Tried
+			u.scan, u.search = nil, result
+			u.search.Tried += triedOnLoop
+			return stageVerify
+		})
+	})
+	return stop
+}
+
+func (c *conn) verifyUser() stage {
+	u, srv := c.setup, c.srv
+	srv.Metrics.SecretsTried.Observe(float64(u.search.Tried))
+	switch u.search.Verdict {
+	case resolver.Busy:
+		// It may be a user. Telegram tries again after a close, but not after a web site's answer.
+		return c.close(reason.ScanBusy)
+	case resolver.Found:
+		u.account, u.handshake.Secret = srv.Users.BySecret(u.search.Secret), u.search.Secret
+	default:
+	}
+	if u.account == nil {
+		return c.treatAsStranger(reason.Stranger)
+	}
+	srv.Metrics.HandshakeSeconds.Observe((c.loop.Now() - u.reader.started).Seconds())
+	c.record.setUser(u.account.Name())
+
+	now := time.Now()
+	outcome := c.listener.snapshot.verifier.Verify(&u.handshake, u.reader.input.Bytes(), c.loop.Scratch(), c.client.Addr(), now)
+	if outcome.HostClockWrong {
+		ahead, _ := srv.Clock.Skew(now)
+		srv.Log.Warn("this host's clock looks wrong: users agree on another time, and are let in by that too",
+			"clock", skew.Describe(ahead), "fix", "timedatectl set-ntp true")
+	}
+	if outcome.Refusal != reason.None {
+		u.account.Refuse(outcome.Refusal, c.client.Addr(), outcome.Detail)
+		return c.treatAsStranger(outcome.Refusal)
+	}
+	fleet := srv.Fleet()
+	if fleet == nil {
+		return stageAdmit
+	}
+	fleet.Claim(outcome.Entry, func(fresh bool) {
+		c.resume(func() stage {
+			if fresh {
+				return stageAdmit
+			}
+			u.account.Refuse(reason.Replay, c.client.Addr(), "another edge has seen it")
+			return c.treatAsStranger(reason.Replay)
+		})
+	})
+	return stop
+}
+
+// admitUser applies the user's limits. A user who is refused here has proved who they are, so the
+// connection is closed and not masked.
+func (c *conn) admitUser() stage {
+	u := c.setup
+	c.srv.Resolver.Remember(c.client.Addr(), u.handshake.Secret)
+	why, waits := u.account.AdmitOrWait(&c.lease, c.client.Addr(), u.handshake.Secret, userConn{c})
+	switch {
+	case waits: // until userConn.Retry
+		c.joinWaiting()
+		return stop
+	case why != reason.None:
+		return c.close(why)
+	default:
+		return c.routeTo(c.listener.to)
+	}
+}
+
+// treatAsStranger makes the client a web site's visitor. Nothing has been sent to it, and its input is untouched.
+func (c *conn) treatAsStranger(why reason.Reason) stage {
+	u := c.setup
+	if c.srv.Masks.OwnProbe(u.reader.input.Bytes()) {
+		return c.close(reason.None)
+	}
+	u.notUser = why // dialMask counts it, since a client that an sni pool takes has not been refused
+	return stageName
+}
+
+// readServerName chooses the pool for the client's server name, or else the mask site or the listener's pool.
+func (c *conn) readServerName() stage {
+	l, r := c.listener, &c.setup.reader
+	if r.input == nil {
+		return r.needMore()
+	}
+	if l.names != nil || l.hasManySites() {
+		found := handshake.ServerName(r.input.Bytes(), r.final || !r.active)
+		if found.Verdict == handshake.NeedMore {
+			return stop
+		}
+		c.record.setServerName(found.Name)
+		if pool, ok := l.names.Lookup(found.Name); ok && found.Verdict == handshake.Named {
+			return c.routeTo(l.snapshot.routes[pool])
+		}
+	}
+	if l.Protocol == config.ProtocolMTProto {
+		return stageMask
+	}
+	return c.routeTo(l.to)
 }

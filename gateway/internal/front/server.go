@@ -1,4 +1,7 @@
-// Package front holds a client's connection from accept to close.
+// Package front holds a client's connection or UDP flow from accept to close.
+//
+// Start reading at conn.step, which lists a TCP connection's stages. Its path runs through accept.go,
+// conn.go, identify.go, connect.go, relay.go and close.go. UDP starts in udp.go.
 package front
 
 import (
@@ -8,16 +11,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/metrics"
-	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/relay/datagram"
 	"mmgate/gateway/internal/replay"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/skew"
@@ -66,8 +67,8 @@ type Server struct {
 	Options
 	shards     []*shard
 	maskBudget limit.Budget
-	udp        *udpSide
-	era        atomic.Pointer[Snapshot]
+	udp        *udpServer
+	snapshot   atomic.Pointer[Snapshot]
 
 	mu      sync.Mutex
 	ports   map[string]port // by PortKey
@@ -80,7 +81,7 @@ func New(opts Options) *Server {
 	for _, loop := range opts.Loops {
 		srv.shards = append(srv.shards, newShard(srv, loop))
 	}
-	srv.udp = newUDPSide(srv)
+	srv.udp = &udpServer{srv: srv, flows: datagram.NewTable(0), inherited: opts.InheritedFlows}
 	return srv
 }
 
@@ -106,7 +107,7 @@ func network(l *config.Listener) string {
 }
 
 // Snapshot returns the config in force, or nil before the first Commit.
-func (srv *Server) Snapshot() *Snapshot { return srv.era.Load() }
+func (srv *Server) Snapshot() *Snapshot { return srv.snapshot.Load() }
 
 // Pending is a config whose sockets are open, and that is not in force yet.
 type Pending struct {
@@ -119,7 +120,7 @@ type Pending struct {
 func (srv *Server) Prepare(cfg *config.Config, pools *upstream.Plan, access *logs.AccessPlan) (*Pending, error) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	p := &Pending{srv: srv, next: srv.newEra(cfg, pools, access), opened: map[string]port{}}
+	p := &Pending{srv: srv, next: srv.newSnapshot(cfg, pools, access), opened: map[string]port{}}
 	for _, l := range p.next.Listeners {
 		key := PortKey(l.Listener)
 		if srv.ports[key] != nil {
@@ -142,7 +143,9 @@ func (srv *Server) openPort(l *Listener) (port, error) {
 	}
 	fds, err := srv.Sockets.Take(PortKey(l.Listener), len(srv.Loops), listen.Listen)
 	if err != nil {
-		srv.traceBindFailure(l, err)
+		if l.snapshot.Config.MMProxy != nil {
+			srv.Log.Error("failed to bind listener", append(l.traceFields(0), "error", err.Error())...)
+		}
 		return nil, err
 	}
 	if listen.UDP {
@@ -164,8 +167,8 @@ func (p *Pending) Commit(release func()) {
 	srv := p.srv
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	p.next.releaseRouting = release
-	old := srv.era.Swap(p.next)
+	p.next.onRelease = release
+	old := srv.snapshot.Swap(p.next)
 	for key, opened := range p.opened {
 		srv.ports[key] = opened
 	}
@@ -182,7 +185,7 @@ func (p *Pending) Commit(release func()) {
 		}
 	}
 	if old != nil {
-		old.leave()
+		old.release()
 	}
 }
 
@@ -192,7 +195,9 @@ func (srv *Server) Start() {
 	defer srv.mu.Unlock()
 	srv.serving = true
 	srv.servePorts()
-	srv.traceListening(srv.Snapshot())
+	if s := srv.Snapshot(); s.Config.MMProxy != nil {
+		srv.Log.Info("listening", s.Listeners[0].traceFields(0)...)
+	}
 }
 
 func (srv *Server) servePorts() {
@@ -212,9 +217,6 @@ func (srv *Server) HandOver(flows *os.File) {
 	}
 }
 
-// ReceiveFlows carries on the UDP flows of Options.InheritedFlows. Until then no datagram is read.
-func (srv *Server) ReceiveFlows() { srv.udp.takeOver() }
-
 // Close stops listening. Open TCP connections go on until they end or their loop stops.
 func (srv *Server) Close() {
 	srv.mu.Lock()
@@ -228,27 +230,4 @@ func (srv *Server) closePort(key string) {
 	srv.ports[key].close()
 	delete(srv.ports, key)
 	srv.Sockets.Release(key)
-}
-
-// Collector returns the metrics that Options.Metrics lacks.
-func (srv *Server) Collector() prometheus.Collector { return srv.udp.collector() }
-
-// Destinations names the listener's pool and its fallbacks, in order.
-func (l *Listener) Destinations() (names []string) {
-	for r := l.to; r != nil; r = r.fallback {
-		names = append(names, r.name)
-	}
-	return names
-}
-
-// HeaderForm is the PROXY header that a source setting sends.
-func HeaderForm(source config.Source) proxyhdr.Form {
-	switch source {
-	case config.SourceProxyV1:
-		return proxyhdr.V1
-	case config.SourceProxyV2:
-		return proxyhdr.V2
-	default:
-		return proxyhdr.None
-	}
 }

@@ -10,104 +10,141 @@ import (
 	"mmgate/gateway/internal/resolver"
 )
 
-// shard is what one loop's sessions share. Only that loop touches it.
+const (
+	maxSpareSetups = 256
+	maxTargetNames = 4096
+)
+
+// shard is what one loop's connections share. Only that loop touches it.
 type shard struct {
-	g    *Server
+	srv  *Server
 	loop *relay.Loop
 
 	searcher *resolver.Searcher // nil without users, as is replier
 	replier  *mask.Replier
 
-	waiting crowd // clients that have yet to say who they are
-	masked  crowd // strangers at the mask site
+	waiting evictionList // clients that have yet to say who they are
+	masked  evictionList // strangers at the mask site
 
-	spare   []*setup
-	targets map[balancer.Target]string
+	spareSetups []*setup
+	targetNames map[balancer.Target]string
 }
 
-const (
-	spareSetups  = 256
-	targetsNamed = 4096
-)
-
-func newShard(g *Server, loop *relay.Loop) *shard {
-	sh := &shard{g: g, loop: loop, targets: map[balancer.Target]string{}}
-	sh.waiting.size, sh.masked.size = &g.Metrics.Waiting, &g.Metrics.Masked
-	if g.Resolver != nil {
-		sh.searcher, sh.replier = g.Resolver.NewSearcher(), mask.NewReplier()
+func newShard(srv *Server, loop *relay.Loop) *shard {
+	sh := &shard{srv: srv, loop: loop, targetNames: map[balancer.Target]string{}}
+	sh.waiting.size, sh.masked.size = &srv.Metrics.Waiting, &srv.Metrics.Masked
+	if srv.Resolver != nil {
+		sh.searcher, sh.replier = srv.Resolver.NewSearcher(), mask.NewReplier()
 	}
 	return sh
 }
 
-// evictStranger ends the connection that is least likely to be a customer's, if there is one.
-func (sh *shard) evictStranger(why reason.Reason) bool {
-	return sh.masked.evict(why) || sh.waiting.evict(why)
+func (sh *shard) newSetup(c *conn, fd int) (u *setup) {
+	if last := len(sh.spareSetups) - 1; last >= 0 {
+		u, sh.spareSetups = sh.spareSetups[last], sh.spareSetups[:last]
+	} else {
+		u = new(setup)
+	}
+	u.reader.conn, u.reader.fd = c, fd
+	u.dialer.conn, u.dialer.fd = c, -1
+	return u
 }
 
-// nameOf is Target.String without an allocation for each client.
-func (sh *shard) nameOf(t balancer.Target) string {
-	name, ok := sh.targets[t]
+func (sh *shard) recycle(u *setup) {
+	*u = setup{}
+	if len(sh.spareSetups) < maxSpareSetups {
+		sh.spareSetups = append(sh.spareSetups, u)
+	}
+}
+
+// targetName is Target.String without an allocation for each client.
+func (sh *shard) targetName(t balancer.Target) string {
+	name, ok := sh.targetNames[t]
 	if !ok {
-		if len(sh.targets) >= targetsNamed {
-			clear(sh.targets)
+		if len(sh.targetNames) >= maxTargetNames {
+			clear(sh.targetNames)
 		}
 		name = t.String()
-		sh.targets[t] = name
+		sh.targetNames[t] = name
 	}
 	return name
 }
 
-// crowd lists sessions that anyone can open, oldest first. When it is full the oldest goes, so
-// holding it full keeps nobody out.
-type crowd struct {
-	oldest, newest *session
+// abortReason is why the loop aborts a connection.
+func (sh *shard) abortReason() reason.Reason {
+	if sh.loop.Stopping() {
+		return reason.Shutdown
+	}
+	return reason.Panic
+}
+
+// evictStranger closes the connection that is least likely to be a customer's, and reports whether there was one.
+func (sh *shard) evictStranger(why reason.Reason) bool {
+	if sh.masked.oldest != nil {
+		return sh.masked.evictOldest(why)
+	}
+	return sh.waiting.evictOldest(why)
+}
+
+// joinWaiting counts c towards limits.waiting until its reader stops.
+func (c *conn) joinWaiting() {
+	if c.queued.list == nil {
+		c.waiting.add(c, c.listener.snapshot.Config.Limits.Waiting, reason.TooManyWaiting)
+	}
+}
+
+// evictionList holds connections that anyone can open, oldest first. When it is full the oldest is
+// closed, so keeping it full shuts nobody out.
+type evictionList struct {
+	oldest, newest *conn
 	size           *atomic.Int64 // over all loops
 }
 
-// place is a session's part of a crowd.
-type place struct {
-	crowd        *crowd
-	older, newer *session
+// evictionEntry links a conn into at most one evictionList.
+type evictionEntry struct {
+	list         *evictionList
+	older, newer *conn
 }
 
-// join adds s. The limit can be passed by one on a loop that has nobody else to evict.
-func (c *crowd) join(s *session, limit int, why reason.Reason) {
-	if c.size.Add(1) > int64(limit) {
-		c.evict(why)
+// add can pass the limit by one on a loop that has nobody else to evict.
+func (l *evictionList) add(c *conn, limit int, why reason.Reason) {
+	size := l.size.Add(1)
+	if size > int64(limit) {
+		l.evictOldest(why)
 	}
-	s.place = place{crowd: c, older: c.newest}
-	if c.newest != nil {
-		c.newest.place.newer = s
+	c.queued = evictionEntry{list: l, older: l.newest}
+	if l.newest != nil {
+		l.newest.queued.newer = c
 	} else {
-		c.oldest = s
+		l.oldest = c
 	}
-	c.newest = s
+	l.newest = c
 }
 
-func (c *crowd) evict(why reason.Reason) bool {
-	if c.oldest == nil {
+func (l *evictionList) evictOldest(why reason.Reason) bool {
+	if l.oldest == nil {
 		return false
 	}
-	c.oldest.why = reason.None // that it was masked has been counted
-	c.oldest.end(why)
+	l.oldest.evict(why)
 	return true
 }
 
-func (p *place) leave() {
-	c := p.crowd
-	if c == nil {
+// remove does nothing if c is not in l.
+func (l *evictionList) remove(c *conn) {
+	e := c.queued
+	if e.list != l {
 		return
 	}
-	if p.older != nil {
-		p.older.place.newer = p.newer
+	if e.older != nil {
+		e.older.queued.newer = e.newer
 	} else {
-		c.oldest = p.newer
+		l.oldest = e.newer
 	}
-	if p.newer != nil {
-		p.newer.place.older = p.older
+	if e.newer != nil {
+		e.newer.queued.older = e.older
 	} else {
-		c.newest = p.older
+		l.newest = e.older
 	}
-	c.size.Add(-1)
-	*p = place{}
+	l.size.Add(-1)
+	c.queued = evictionEntry{}
 }

@@ -11,59 +11,56 @@ import (
 	"mmgate/gateway/internal/relay/datagram"
 )
 
-// udpSide is what all UDP listeners share. It outlives reloads.
+// udpServer is what all UDP listeners share. It outlives reloads.
 //
 // A datagram's path runs through udp_policy.go (its header and the listener's limits), and for a new
 // flow through udp_flow.go and udp_dial.go. Package datagram moves the bytes.
-type udpSide struct {
-	g       *Server
+type udpServer struct {
+	srv     *Server
 	flows   *datagram.Table
 	sources sourceSet
 	lost    atomic.Int64 // datagrams of a flow that the kernel did not take
 
-	inheritance *os.File // in an upgrade, until the flows have come over it; under Gateway.changing
+	inherited *os.File // in an upgrade, the stream that has yet to bring the flows; guarded by Server.mu
 }
 
-func newUDPSide(g *Server) *udpSide {
-	return &udpSide{g: g, flows: datagram.NewTable(0), inheritance: g.InheritedFlows}
-}
-
-func (u *udpSide) collector() prometheus.Collector {
+// Collector returns the metrics that Options.Metrics lacks.
+func (srv *Server) Collector() prometheus.Collector {
 	return prometheus.NewCounterFunc(prometheus.CounterOpts{
 		Name: "mmgate_udp_lost_total", Help: "Datagrams of a flow that could not be sent on: too long, or a socket's buffer was full.",
-	}, func() float64 { return float64(u.lost.Load()) })
+	}, func() float64 { return float64(srv.udp.lost.Load()) })
 }
 
 // udpPort implements port. Its flows last as long as it does, whatever else a reload changes.
 type udpPort struct {
-	*udpSide
+	*udpServer
 	listener *datagram.Listener
 	fds      []int
 	sockets  []*datagram.Socket // from the first serve on
 	policy   *udpPolicy
 }
 
-func (u *udpSide) newPort(fds []int) port {
-	return &udpPort{udpSide: u, listener: u.flows.NewListener(), fds: fds}
+func (u *udpServer) newPort(fds []int) port {
+	return &udpPort{udpServer: u, listener: u.flows.NewListener(), fds: fds}
 }
 
-func (p *udpPort) serve(in *Listener) {
-	p.flows.SetLimit(flowsThatFit(in.era.Config, len(p.g.Loops), p.g.OtherDescriptors))
-	p.policy = &udpPolicy{p.udpSide, in}
+func (p *udpPort) serve(l *Listener) {
+	p.flows.SetLimit(flowsThatFit(l.snapshot.Config, len(p.srv.Loops), p.srv.OtherDescriptors))
+	p.policy = &udpPolicy{p.udpServer, l}
 	p.listener.SetPolicy(p.policy)
 	for i := len(p.sockets); i < len(p.fds); i++ {
-		p.sockets = append(p.sockets, p.listener.NewSocket(p.g.Loops[i%len(p.g.Loops)], p.fds[i]))
+		p.sockets = append(p.sockets, p.listener.NewSocket(p.srv.Loops[i%len(p.srv.Loops)], p.fds[i]))
 	}
-	if p.inheritance == nil {
+	if p.inherited == nil {
 		p.read()
 	}
 }
 
-// read also waits until each loop is done with the policy before.
+// read starts reading. When it returns, no loop is still using an earlier policy.
 func (p *udpPort) read() {
 	p.eachSocket(func(s *datagram.Socket) {
 		if err := s.StartReading(); err != nil {
-			p.g.Log.Error("a listening socket cannot be served", "listener", p.policy.in.Name, "error", err)
+			p.srv.Log.Error("a listening socket cannot be served", "listener", p.policy.listener.Name, "error", err)
 		}
 	})
 }
@@ -78,7 +75,7 @@ func (p *udpPort) close() {
 // eachSocket calls f on each socket's own loop, one after another.
 func (p *udpPort) eachSocket(f func(*datagram.Socket)) {
 	for i, s := range p.sockets {
-		p.g.Loops[i%len(p.g.Loops)].Do(func() { f(s) })
+		p.srv.Loops[i%len(p.srv.Loops)].Do(func() { f(s) })
 	}
 }
 

@@ -25,8 +25,8 @@ import (
 //	stops reading, sends flows    ->    opens the flows, and reads what has queued up
 //	closes its ports              <-    closes the stream
 
-// flowsPatience is how long either process waits for the other.
-const flowsPatience = 30 * time.Second
+// flowsTimeout is how long either process waits for the other.
+const flowsTimeout = 30 * time.Second
 
 // savedFlow crosses between releases. Add fields, and rename none.
 type savedFlow struct {
@@ -37,8 +37,8 @@ type savedFlow struct {
 	From    netip.AddrPort // as the backend sees it
 }
 
-// handOver retires the UDP ports, and returns when the successor has their flows. It needs Gateway.changing.
-func (u *udpSide) handOver(stream *os.File) {
+// handOver retires the UDP ports, and returns when the successor has their flows. It needs Server.mu.
+func (u *udpServer) handOver(stream *os.File) {
 	defer stream.Close()
 	saved := map[string][]savedFlow{}
 	for key, p := range u.ports() {
@@ -49,9 +49,10 @@ func (u *udpSide) handOver(stream *os.File) {
 			})
 		})
 	}
-	stream.SetDeadline(time.Now().Add(flowsPatience))
-	if gob.NewEncoder(stream).Encode(saved) == nil { // the successor reports what it lacks
-		_, _ = io.Copy(io.Discard, stream)
+	stream.SetDeadline(time.Now().Add(flowsTimeout))
+	err := gob.NewEncoder(stream).Encode(saved)
+	if err == nil { // otherwise the successor logs the failure
+		_, _ = io.Copy(io.Discard, stream) // waits until it closes the stream
 	}
 }
 
@@ -59,36 +60,38 @@ func (f *udpFlow) save(state datagram.State, fd int) savedFlow {
 	// Neither call fails on an open socket. The first lets the successor bind the same port.
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	from, _ := transparent.LocalAddr(fd)
-	return savedFlow{State: state, Pool: f.way.poolName(), Source: f.way.source(), Backend: f.way.target(state.Origin), From: from}
+	return savedFlow{State: state, Pool: f.target.poolName(), Source: f.target.source(), Backend: f.target.addr(state.Origin), From: from}
 }
 
-// takeOver carries on the flows that the process before us sends, if there is one, and lets the ports read.
-func (u *udpSide) takeOver() {
-	stream := u.inheritance
+// ReceiveFlows carries on the UDP flows of Options.InheritedFlows, if there are any. Until then no datagram is read.
+func (srv *Server) ReceiveFlows() {
+	u := srv.udp
+	stream := u.inherited
 	if stream == nil {
 		return
 	}
 	defer stream.Close()
-	stream.SetDeadline(time.Now().Add(flowsPatience))
+	stream.SetDeadline(time.Now().Add(flowsTimeout))
 	var saved map[string][]savedFlow
 	if err := gob.NewDecoder(stream).Decode(&saved); err != nil {
-		u.g.Log.Warn("UDP flows could not be taken over, and begin anew", "error", err)
+		u.srv.Log.Warn("UDP flows could not be accepted over, and begin anew", "error", err)
 	}
-	u.g.mu.Lock()
-	defer u.g.mu.Unlock()
-	u.inheritance = nil
+	u.srv.mu.Lock()
+	defer u.srv.mu.Unlock()
+	u.inherited = nil
 	for key, p := range u.ports() {
-		if dropped := p.resume(saved[key]); dropped > 0 {
-			u.g.Log.Warn("the new config has no place for some UDP flows", "listener", p.policy.in.Name, "flows", dropped)
+		dropped := p.resume(saved[key])
+		if dropped > 0 {
+			u.srv.Log.Warn("the new config has no place for some UDP flows", "listener", p.policy.listener.Name, "flows", dropped)
 		}
 		p.read()
 	}
 }
 
-// ports returns the UDP ports that serve, by their keys. It needs Gateway.changing.
-func (u *udpSide) ports() map[string]*udpPort {
+// ports returns the UDP ports that serve, by their keys. It needs Server.mu.
+func (u *udpServer) ports() map[string]*udpPort {
 	ports := map[string]*udpPort{}
-	for key, p := range u.g.ports {
+	for key, p := range u.srv.ports {
 		if p, ok := p.(*udpPort); ok && p.policy != nil {
 			ports[key] = p
 		}
@@ -106,7 +109,8 @@ func (p *udpPort) resume(flows []savedFlow) (dropped int) {
 			some := flows[:min(share, len(flows))]
 			flows = flows[len(some):]
 			for _, saved := range some {
-				if s.Resume(saved.State, resumer{p.policy, saved}) != reason.None {
+				why := s.Resume(saved.State, resumer{p.policy, saved})
+				if why != reason.None {
 					dropped++
 				}
 			}
@@ -124,27 +128,27 @@ type resumer struct {
 	saved savedFlow
 }
 
-// Open treats the flow as a new one if the config no longer has its way.
+// Open treats the flow as a new one if the config no longer has its target.
 func (r resumer) Open(loop int, o datagram.Origin, path datagram.Path) (datagram.Session, datagram.Route, reason.Reason) {
-	if way, ok := r.findWay(o); ok {
-		if way, fd, err := r.connect(way, o, r.saved.From); err == nil {
-			// As after a reload, the flow is not judged again. It does count towards max_conns_per_ip.
-			slot, _ := r.in.limiter.Admit(o.Client.Addr(), limit.Limits{Conns: r.in.MaxConnsPerIP})
-			return r.newFlow(loop, slot, way), r.routeOver(way, fd, o), reason.None
+	if target, ok := r.findTarget(o); ok {
+		if target, fd, err := r.connect(target, o, r.saved.From); err == nil {
+			// As after a reload, the flow is not admitted again. It does count towards max_conns_per_ip.
+			slot, _ := r.listener.limiter.Admit(o.Client.Addr(), limit.Limits{Conns: r.listener.MaxConnsPerIP})
+			return r.newFlow(loop, path, slot, target), r.withHeaders(target, fd, o), reason.None
 		}
 	}
 	return r.udpPolicy.Open(loop, o, path)
 }
 
-func (r resumer) findWay(o datagram.Origin) (udpWay, bool) {
+func (r resumer) findTarget(o datagram.Origin) (udpTarget, bool) {
 	if r.saved.Pool == "" {
-		return udpWay{}, r.steered(o) && r.in.AllowsDestination(o.Dest)
+		return udpTarget{}, r.followsHeader(o) && r.listener.AllowsDestination(o.Dest)
 	}
-	for route := r.in.to; route != nil; route = route.fallback {
-		if route.name == r.saved.Pool && route.settings.Source == r.saved.Source {
-			b := route.pool.Take(balancer.Target{Addr: r.saved.Backend})
-			return udpWay{route: route, backend: b}, b != nil
+	for route := r.listener.to; route != nil; route = route.Fallback {
+		if route.Name == r.saved.Pool && route.Settings.Source == r.saved.Source {
+			b := route.Pool.Take(balancer.Target{Addr: r.saved.Backend})
+			return udpTarget{route: route, backend: b}, b != nil
 		}
 	}
-	return udpWay{}, false
+	return udpTarget{}, false
 }

@@ -6,6 +6,7 @@ import (
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay/datagram"
+	"mmgate/gateway/internal/upstream"
 )
 
 // anonymousForm is added to an origin's proxyhdr.Form when the header names no client, as in a
@@ -15,19 +16,19 @@ const anonymousForm = 0x80
 func formOf(o datagram.Origin) proxyhdr.Form { return proxyhdr.Form(o.Form &^ anonymousForm) }
 func isAnonymous(o datagram.Origin) bool     { return o.Form&anonymousForm != 0 }
 
-// udpPolicy implements datagram.Policy for one listener in one era.
+// udpPolicy implements datagram.Policy for one listener of one snapshot.
 type udpPolicy struct {
-	*udpSide
-	in *Listener
+	*udpServer
+	listener *Listener
 }
 
 func (p *udpPolicy) Proxied(sender netip.Addr) bool {
-	return p.in.HeaderOnly || p.in.trusts(sender)
+	return p.listener.HeaderOnly || p.listener.trusts(sender)
 }
 
 func (p *udpPolicy) Parse(data []byte, path datagram.Path, last datagram.Origin) (o datagram.Origin, n int, why reason.Reason) {
-	if p.in.HeaderOnly && !p.in.trusts(path.Sender.Addr()) {
-		p.in.warnOfSender(p.g.Log, path.Sender.Addr())
+	if p.listener.HeaderOnly && !p.listener.trusts(path.Sender.Addr()) {
+		p.listener.warnOfSender(p.srv.Log, path.Sender.Addr())
 		return o, 0, reason.UntrustedSender
 	}
 	// A PROXY header may stand before the first datagram alone. What follows is the client's own, and
@@ -39,7 +40,7 @@ func (p *udpPolicy) Parse(data []byte, path datagram.Path, last datagram.Origin)
 	// too short for that rule, since ordinary payloads spell it by chance.
 	byChance := mayBePayload && form == proxyhdr.Spectrum
 	switch {
-	case err == nil && !h.Local() && !byChance && p.in.denies(h.Source.Addr()):
+	case err == nil && !h.Local() && !byChance && p.listener.denies(h.Source.Addr()):
 		return o, 0, reason.Denied
 	case mayBePayload && form != before:
 		return last, 0, reason.None
@@ -56,39 +57,39 @@ func (p *udpPolicy) Parse(data []byte, path datagram.Path, last datagram.Origin)
 }
 
 func (p *udpPolicy) Open(loop int, o datagram.Origin, path datagram.Path) (datagram.Session, datagram.Route, reason.Reason) {
-	slot, why := p.in.admit(o.Client.Addr())
+	slot, why := p.listener.admit(o.Client.Addr())
 	if why != reason.None {
 		return nil, datagram.Route{}, why
 	}
-	if p.steered(o) && !p.in.AllowsDestination(o.Dest) {
+	if p.followsHeader(o) && !p.listener.AllowsDestination(o.Dest) {
 		slot.Release()
 		return nil, datagram.Route{}, reason.BadDestination
 	}
-	way, fd, err := p.dial(o)
+	target, fd, err := p.dial(o)
 	if err != nil {
 		slot.Release()
 		return nil, datagram.Route{}, p.unserved(loop, o, path, err)
 	}
-	if p.in.era.verbosity >= traceSteps {
-		p.g.Log.Debug("new connection", append(p.flowFields(loop, o, path), "targetAddr", way.target(o).String())...)
+	if p.listener.snapshot.verbosity >= traceSteps {
+		p.srv.Log.Debug("new connection", append(p.flowFields(loop, o, path), "targetAddr", target.addr(o).String())...)
 	}
-	return p.newFlow(loop, slot, way), p.routeOver(way, fd, o), reason.None
+	return p.newFlow(loop, path, slot, target), p.withHeaders(target, fd, o), reason.None
 }
 
-// steered reports whether o's header chooses the destination.
-func (p *udpPolicy) steered(o datagram.Origin) bool {
-	return len(p.in.AllowedDestinations) > 0 && formOf(o) != proxyhdr.None && !isAnonymous(o)
+// followsHeader reports whether o's header chooses the destination.
+func (p *udpPolicy) followsHeader(o datagram.Origin) bool {
+	return len(p.listener.AllowedDestinations) > 0 && formOf(o) != proxyhdr.None && !isAnonymous(o)
 }
 
 // unserved logs that no destination took a new flow, and returns the reason.
 func (p *udpPolicy) unserved(loop int, o datagram.Origin, path datagram.Path, err error) reason.Reason {
 	const message = "failed to connect to upstream"
-	if p.in.era.Config.MMProxy != nil {
-		p.g.Log.Debug(message, append(p.flowFields(loop, o, path), "error", err.Error())...)
+	if p.listener.snapshot.Config.MMProxy != nil {
+		p.srv.Log.Debug(message, append(p.flowFields(loop, o, path), "error", err.Error())...)
 	} else {
-		p.g.Log.Warn(message, "listener", p.in.Name, "client", o.Client, "error", err)
+		p.srv.Log.Warn(message, "listener", p.listener.Name, "client", o.Client, "error", err)
 	}
-	if outOfSockets(err) {
+	if (upstream.Failure{Err: err, UDP: true}).OutOfResources() {
 		return reason.TooManyConns
 	}
 	return reason.NoBackend
@@ -96,17 +97,17 @@ func (p *udpPolicy) unserved(loop int, o datagram.Origin, path datagram.Path, er
 
 // flowFields are go-mmproxy's, like the messages in this file.
 func (p *udpPolicy) flowFields(loop int, o datagram.Origin, path datagram.Path) []any {
-	return append(p.in.traceFields(loop), "downstreamAddr", path.Sender.String(), "clientAddr", o.Client.String())
+	return append(p.listener.traceFields(loop), "downstreamAddr", path.Sender.String(), "clientAddr", o.Client.String())
 }
 
 func (p *udpPolicy) Refused(loop int, path datagram.Path, why reason.Reason) {
-	p.in.Metrics.Refused[why].Add(1)
+	p.listener.Metrics.Refused[why].Add(1)
 	message := "datagram refused"
 	switch why {
 	case reason.TooManyFlows:
-		p.g.Log.Warn(why.Explain(), "listener", p.in.Name, "reason", why.String(), "flows", p.flows.Len())
+		p.srv.Log.Warn(why.Explain(), "listener", p.listener.Name, "reason", why.String(), "flows", p.flows.Len())
 		return
-	case reason.NoBackend, reason.TooManyConns: // unserved has said more
+	case reason.NoBackend, reason.TooManyConns: // unserved has logged these
 		return
 	case reason.UntrustedSender:
 		message = "packet origin not in allowed subnets"
@@ -114,8 +115,8 @@ func (p *udpPolicy) Refused(loop int, path datagram.Path, why reason.Reason) {
 		message = "failed to parse PROXY header"
 	default:
 	}
-	if p.in.era.verbosity >= traceFailures {
-		p.g.Log.Debug(message, append(p.in.traceFields(loop), "remoteAddr", path.Sender.String(), "reason", why.String(), "error", why.Explain())...)
+	if p.listener.snapshot.verbosity >= traceFailures {
+		p.srv.Log.Debug(message, append(p.listener.traceFields(loop), "remoteAddr", path.Sender.String(), "reason", why.String(), "error", why.Explain())...)
 	}
 }
 

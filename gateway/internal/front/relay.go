@@ -1,0 +1,118 @@
+package front
+
+import (
+	"net/netip"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/handshake"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/recrypt"
+	"mmgate/gateway/internal/relay"
+)
+
+// tlsRecords wraps what goes to a FakeTLS client.
+var tlsRecords = &relay.Framing{Prefix: [3]byte{0x17, 3, 3}}
+
+// startRelay hands both sockets to a relay.Pipe, which counts bytes in the meter and finally calls conn.Ended.
+func (c *conn) startRelay() stage {
+	u, l := c.setup, c.listener
+	plan := relay.Plan{
+		Client: relay.Side{FD: u.reader.fd, Seen: u.reader.seen},
+		Server: relay.Side{FD: u.dialer.fd, Seen: u.dialer.seen},
+		Meter:  &c.meter, Idle: l.IdleTimeout, KeepAlive: l.Keepalive, Owner: c,
+	}
+	if u.site != nil {
+		c.limitMasked(&plan)
+	}
+	if HeaderForm(u.dialer.source) != proxyhdr.None {
+		var client netip.AddrPort
+		if !u.anonymous {
+			client = c.client
+		}
+		header := AppendProxyHeader(c.loop.Scratch()[:0], u.dialer.source, client, c.localAddr(), c.userName())
+		plan.Client.Backlog = plan.Client.Backlog.Append(header)
+	}
+	var opening mtproto.Header
+	switch session, secret := &u.handshake.Session, c.rekeySecret(); {
+	case secret != nil: // a new connection under the pool's secret, with the client's framing and DC
+		worker := mtproto.Dial(&opening, session.Framing, session.DC, secret)
+		plan.Server.Codec = &recrypt.Codec{From: worker.Down, To: session.Down}
+		u.planRecrypted(&plan, &opening, &recrypt.Codec{From: session.Up, To: worker.Up})
+	case u.walk.Route().IsTelegram(): // in fast mode the DC uses the client's key, so downloads need no cipher
+		up := &recrypt.Codec{From: session.Up, To: mtproto.DialFast(&opening, session, u.dc.DC)}
+		u.planRecrypted(&plan, &opening, up)
+	default:
+		c.planUntouched(&plan)
+	}
+	if c.backend != nil && c.lease.Account() != nil {
+		c.lease.BillTo(c.targetName(c.backend.Target()))
+	} else {
+		c.lease.BillTo(config.ToTelegram)
+	}
+	c.billSetup()
+	u.dialer.fd = -1 // the pipe owns it now
+	c.freeSetup()
+	c.pipe.Start(c.loop, &plan)
+	return stop
+}
+
+// planUntouched passes on the client's own bytes. A worker gets a user's hello as one record.
+func (c *conn) planUntouched(plan *relay.Plan) {
+	u, backlog := c.setup, plan.Client.Backlog
+	rest := u.reader.input.Bytes()
+	if u.handshake.FakeTLS && c.lease.Account() != nil {
+		hello, n := handshake.Hello(rest, c.loop.Scratch())
+		backlog, rest = backlog.Append(hello), rest[n:]
+		plan.Server.Codec = &workerReply{pipe: &c.pipe, client: u.reader.fd}
+		if c.listener.snapshot.verifier.Modes != mtproto.TLS {
+			watcher := &openingWatcher{conn: c, secret: u.handshake.Secret}
+			plan.Client.Codec = watcher
+			watcher.Recode(rest)
+		}
+	}
+	plan.Client.Backlog = backlog.Append(rest)
+}
+
+// planRecrypted puts our opening in place of the client's, and sets up the records of FakeTLS.
+func (u *setup) planRecrypted(plan *relay.Plan, opening *mtproto.Header, up *recrypt.Codec) {
+	early, _ := up.Recode(u.reader.input.Bytes()[mtproto.HeaderLen:]) // only a bad record is refused, and the input has none
+	plan.Client.Backlog = plan.Client.Backlog.Append(opening[:]).Append(early)
+	plan.Client.Codec = up
+	if u.handshake.FakeTLS {
+		up.InRecords, up.Records = true, u.handshake.Records
+		plan.Server.Framing = tlsRecords
+	}
+}
+
+// billSetup counts the bytes that moved during the handshake.
+func (c *conn) billSetup() {
+	u := c.setup
+	c.charge(true, u.unbilledUp)
+	c.charge(false, u.unbilledDown)
+	u.unbilledUp, u.unbilledDown = 0, 0
+}
+
+// HeaderForm returns the PROXY header that a source setting sends.
+func HeaderForm(source config.Source) proxyhdr.Form {
+	switch source {
+	case config.SourceProxyV1:
+		return proxyhdr.V1
+	case config.SourceProxyV2:
+		return proxyhdr.V2
+	default:
+		return proxyhdr.None
+	}
+}
+
+// AppendProxyHeader appends the header that source sends, if any. With no client it is a health check's.
+func AppendProxyHeader(b []byte, source config.Source, client, local netip.AddrPort, user string) []byte {
+	switch source {
+	case config.SourceProxyV1:
+		return proxyhdr.AppendV1(b, client, local)
+	case config.SourceProxyV2:
+		return proxyhdr.AppendV2(b, client, local, user)
+	default:
+		return b
+	}
+}

@@ -1,0 +1,193 @@
+package front
+
+import (
+	"cmp"
+	"log/slog"
+	"math"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/handshake"
+	"mmgate/gateway/internal/hostaddr"
+	"mmgate/gateway/internal/limit"
+	"mmgate/gateway/internal/logs"
+	"mmgate/gateway/internal/metrics"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/route"
+	"mmgate/gateway/internal/sni"
+	"mmgate/gateway/internal/upstream"
+)
+
+// Snapshot is one loaded config, in the form that the data path reads. It never changes, and a
+// connection keeps the snapshot under which it arrived.
+type Snapshot struct {
+	Config    *config.Config
+	Listeners []*Listener
+
+	routes    map[string]*route.Route
+	verifier  handshake.Verifier
+	maxConns  int64
+	verbosity int // as go-mmproxy's -v
+
+	refs      atomic.Int64 // its connections and flows, plus one while it is in force
+	onRelease func()
+}
+
+func (srv *Server) newSnapshot(cfg *config.Config, pools *upstream.Plan, access *logs.AccessPlan) *Snapshot {
+	s := &Snapshot{
+		Config: cfg,
+		routes: route.Table(cfg.Pools, pools),
+		verifier: handshake.Verifier{
+			Modes:      Modes(cfg.MTProto.Modes),
+			Window:     mtproto.Window{Ahead: cfg.MTProto.ClockAhead, Behind: cfg.MTProto.ClockBehind},
+			IgnoreSkew: cfg.MTProto.IgnoreTimeSkew,
+			Replay:     srv.Replay, Clock: srv.Clock, Users: func() int { return srv.Users.Len() },
+		},
+		maxConns: int64(cmp.Or(cfg.Limits.Connections, ConnectionsThatFit(len(srv.Loops), srv.OtherDescriptors))),
+	}
+	s.refs.Store(1)
+	if cfg.MMProxy != nil {
+		s.verbosity = cfg.MMProxy.Verbosity
+	} else if cfg.Log.Level <= slog.LevelDebug {
+		s.verbosity = traceSteps
+	}
+	for i := range cfg.Listeners {
+		s.Listeners = append(s.Listeners, srv.newListener(s, &cfg.Listeners[i], access))
+	}
+	return s
+}
+
+func (s *Snapshot) release() {
+	refs := s.refs.Add(-1)
+	if refs == 0 {
+		go s.onRelease()
+	}
+}
+
+// Listener is one listener of one snapshot. TCP and UDP admit clients through the same methods.
+type Listener struct {
+	*config.Listener
+	Name    string
+	Metrics *metrics.Listener // lasts across reloads, as does limiter
+
+	snapshot *Snapshot
+	to       *route.Route // nil if only a PROXY header or a server name can choose a destination
+	names    *sni.Table   // nil without sni
+	proxies  *limit.Set   // the senders of PROXY headers
+	allowed  *limit.Set   // nil allows everyone
+	limiter  *limit.Limiter
+	access   *logs.Access
+
+	warnUntrusted sync.Once
+}
+
+func (srv *Server) newListener(s *Snapshot, settings *config.Listener, access *logs.AccessPlan) *Listener {
+	l := &Listener{
+		Listener: settings, Name: settings.Addr.String(), snapshot: s, to: s.routes[settings.To],
+		names: sni.NewTable(settings.SNI), proxies: limit.NewSet(settings.ProxyProtocol), access: access.Log(settings.AccessLog),
+	}
+	if len(l.Allow)+len(l.Deny) > 0 {
+		l.allowed = limit.Allowed(l.Allow, l.Deny)
+	}
+	if old := srv.Snapshot(); old != nil {
+		for _, before := range old.Listeners {
+			if before.Addr == l.Addr && network(before.Listener) == network(settings) {
+				l.Metrics, l.limiter = before.Metrics, before.limiter
+				return l
+			}
+		}
+	}
+	l.Metrics, l.limiter = metrics.NewListener(len(srv.Loops)), limit.NewLimiter()
+	return l
+}
+
+// Destinations names the listener's pool and its fallbacks, in order.
+func (l *Listener) Destinations() (names []string) {
+	for r := l.to; r != nil; r = r.Fallback {
+		names = append(names, r.Name)
+	}
+	return names
+}
+
+// opened counts a new connection or flow, which holds the snapshot until closed.
+func (l *Listener) opened(loop int, peer netip.Addr) {
+	l.snapshot.refs.Add(1)
+	traffic := l.Metrics.Loop(loop)
+	traffic.Accepted.Add(1)
+	traffic.Open.Add(1)
+	if !l.Metrics.Outside.Load() && !peer.IsLoopback() && !hostaddr.IsOwn(peer) {
+		l.Metrics.Outside.Store(true)
+	}
+}
+
+func (l *Listener) closed(loop int) {
+	l.Metrics.Loop(loop).Open.Add(-1)
+	l.snapshot.release()
+}
+
+func (l *Listener) routeClient(addr netip.Addr, user string, anonymous bool) route.Client {
+	return route.Client{Addr: addr, User: user, Anonymous: anonymous, OnlyFamily: l.snapshot.Config.MMProxy != nil}
+}
+
+// hasManySites reports whether the server name chooses among mask sites.
+func (l *Listener) hasManySites() bool {
+	return l.Protocol == config.ProtocolMTProto && len(l.snapshot.Config.MTProto.Domains) > 0
+}
+
+// trusts reports whether sender must name its client in a header, and is believed.
+func (l *Listener) trusts(sender netip.Addr) bool {
+	return l.proxies.Contains(sender) || l.OwnSenders && hostaddr.IsOwnNow(sender)
+}
+
+// warnOfSender tells of the first sender that go-mmproxy would have served and we refuse. Scanners
+// would fill the log with any more.
+func (l *Listener) warnOfSender(log *slog.Logger, sender netip.Addr) {
+	if !l.OwnSenders {
+		return
+	}
+	l.warnUntrusted.Do(func() {
+		log.Warn("refused a sender outside this host and the private networks; if it is your load balancer, list it in a file for -allowed-subnets",
+			"sender", sender.String())
+	})
+}
+
+// denies reports whether the access lists keep a client out.
+func (l *Listener) denies(client netip.Addr) bool {
+	return l.allowed != nil && !l.allowed.Contains(client)
+}
+
+// admit applies the access lists and the limits for each address.
+func (l *Listener) admit(client netip.Addr) (slot limit.Slot, why reason.Reason) {
+	if l.denies(client) {
+		return slot, reason.Denied
+	}
+	slot, verdict := l.limiter.Admit(client, limit.Limits{Conns: l.MaxConnsPerIP, Rate: l.MaxRatePerIP})
+	return slot, [...]reason.Reason{limit.TooMany: reason.AddressConns, limit.TooFast: reason.AddressRate}[verdict]
+}
+
+// Modes converts the config's modes to a set.
+func Modes(m config.Modes) (set mtproto.Mode) {
+	for mode, on := range map[mtproto.Mode]bool{mtproto.Classic: m.Classic, mtproto.Secure: m.Secure, mtproto.TLS: m.TLS} {
+		if on {
+			set |= mode
+		}
+	}
+	return set
+}
+
+// ConnectionsThatFit returns how many clients fit the descriptor limit, at two each, beside so many other descriptors.
+func ConnectionsThatFit(loops, other int) int {
+	const reserved = 128 // listeners, the store, logs, probes, middle proxy links
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return math.MaxInt32
+	}
+	all := int(min(limit.Cur, math.MaxInt32))
+	return (all - min(reserved+other+loops*relay.SpareDescriptors, all/2)) / 2
+}
