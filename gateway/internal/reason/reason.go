@@ -102,3 +102,14 @@ func (r Reason) String() string { return table[r].label }
 
 // Explain is a sentence for an operator, with the cure if there is one.
 func (r Reason) Explain() string { return table[r].text }
+
+// Max is the length of an array that is indexed by Reason.
+const Max = Count
+
+// All returns every reason but None.
+func All() (all []Reason) {
+	for r := None + 1; r < Count; r++ {
+		all = append(all, r)
+	}
+	return all
+}
