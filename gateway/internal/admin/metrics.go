@@ -98,7 +98,7 @@ func (c collector) collectListeners(all emitter) {
 		e.counter("listener_accepted_total", "Connections or UDP flows accepted.", float64(totals.Accepted))
 		e.gauge("listener_connections", "Open connections or UDP flows.", float64(totals.Open))
 		e.bytes("listener_bytes_total", "Bytes from clients (up) and to them (down).", float64(totals.Up), float64(totals.Down))
-		for why := reason.None + 1; why < reason.Count; why++ {
+		for _, why := range reason.All() {
 			e.with("reason", why.String()).count("refused_total", "Clients that were refused, masked or cut.", &l.Tally.Refused[why])
 		}
 	}
