@@ -54,7 +54,7 @@ type rig struct {
 	fds     []int
 
 	opened, up, down, lost, unreachable, panics atomic.Int64
-	refused, ended                              [reason.Count]atomic.Int64
+	refused, ended                              [reason.Max]atomic.Int64
 }
 
 func (r *rig) start(t *testing.T) *rig {
