@@ -54,20 +54,21 @@ func newBackendChangeCommand(verb, short string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		patience, _ := cmd.Flags().GetDuration("wait") // resume has no such flag
+		wait, _ := cmd.Flags().GetDuration("wait") // resume has no such flag
 		path := api.Path(backendsPath, args[0], verb) + "?pool=" + url.QueryEscape(*pool)
 		touched, err := api.Call[[]api.Backend](cmd.Context(), c, http.MethodPost, path, nil)
-		for end := time.Now().Add(patience); err == nil && inUse(touched) && time.Now().Before(end); {
+		for end := time.Now().Add(wait); err == nil && inUse(touched) && time.Now().Before(end); {
 			time.Sleep(drainPoll)
-			touched, err = lookAgain(cmd, c, touched)
+			touched, err = refreshDrained(cmd, c, touched)
 		}
 		if err != nil {
 			return err
 		}
-		if err := printBackends(cmd, touched, *asJSON); err != nil || patience <= 0 || !inUse(touched) {
+		err = printBackends(cmd, touched, *asJSON)
+		if err != nil || wait <= 0 || !inUse(touched) {
 			return err
 		}
-		return fmt.Errorf("%s is still in use after %v; it stays drained until mmgate backend resume", args[0], patience)
+		return fmt.Errorf("%s is still in use after %v; it stays drained until mmgate backend resume", args[0], wait)
 	}
 	return cmd
 }
@@ -76,8 +77,8 @@ func inUse(backends []api.Backend) bool {
 	return slices.ContainsFunc(backends, func(b api.Backend) bool { return b.Active > 0 })
 }
 
-// lookAgain returns the present state of some drained backends.
-func lookAgain(cmd *cobra.Command, c *api.Client, some []api.Backend) ([]api.Backend, error) {
+// refreshDrained returns the present state of some drained backends.
+func refreshDrained(cmd *cobra.Command, c *api.Client, some []api.Backend) ([]api.Backend, error) {
 	all, err := api.Get[[]api.Backend](cmd.Context(), c, backendsPath)
 	all = slices.DeleteFunc(all, func(b api.Backend) bool {
 		return !slices.ContainsFunc(some, func(old api.Backend) bool { return old.Pool == b.Pool && old.Addr == b.Addr })

@@ -35,8 +35,8 @@ holds every secret. An earlier backup of that name is replaced; no other file is
 func newRestoreCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "restore FILE",
-		Short: "Make a backup this box's store",
-		Long: `Make FILE, which mmgate backup wrote, this box's store. Stop the gateway first.
+		Short: "Make a backup this host's store",
+		Long: `Make FILE, which mmgate backup wrote, this host's store. Stop the gateway first.
 A store that is there already is kept beside it under another name.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

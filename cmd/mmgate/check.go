@@ -36,7 +36,8 @@ and leaves the store alone, so it is safe beside a running gateway.`,
 			if err != nil {
 				result.Errors, err = strings.Split(err.Error(), "\n"), errReported
 			}
-			return cmp.Or(display.JSON(cmd.OutOrStdout(), result), err)
+			printErr := display.JSON(cmd.OutOrStdout(), result)
+			return cmp.Or(printErr, err)
 		}
 		warn(cmd, result.Warnings)
 		if err == nil {

@@ -86,7 +86,8 @@ func TestCheckReadsTheUserFiles(t *testing.T) {
 	putFile(t, "w.py", "PORT = 1\nUSERS = {")
 	stdout, stderr := mmgate(t, exitFailed, "check -c etc/gate.toml --json")
 	var result checkResult
-	if err := json.Unmarshal([]byte(stdout), &result); err != nil || result.OK || len(result.Errors) != 1 || stderr != "" {
+	err := json.Unmarshal([]byte(stdout), &result)
+	if err != nil || result.OK || len(result.Errors) != 1 || stderr != "" {
 		t.Fatalf("got %v\n%s%s", err, stdout, stderr)
 	}
 	wantMatch(t, result.Errors[0], `w\.py:2: `)

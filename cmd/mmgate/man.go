@@ -19,7 +19,7 @@ var manClosingSections string
 
 // pasteable follows the title, which would reset it. It turns off hyphenation and
 // typographic dashes and quotes, so that a line can be pasted into a shell.
-const pasteable = "\n.nh\n.ad l\n.char - \\-\n.char ' \\(aq"
+const pasteable = "\n.nr HY 0\n.nh\n.ad l\n.char - \\-\n.char ' \\(aq"
 
 // newManCommand is for packaging. The page comes from the commands' own help, so it cannot fall behind.
 func newManCommand() *cobra.Command {

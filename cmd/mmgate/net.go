@@ -89,7 +89,8 @@ func netUp(cmd *cobra.Command, plan netsetup.Plan, asJSON bool) error {
 	if asJSON {
 		return display.JSON(cmd.OutOrStdout(), changes)
 	}
-	if !printChanges(cmd, changes) {
+	printChanges(cmd, changes)
+	if len(changes.Added)+len(changes.Removed) == 0 {
 		fmt.Fprintln(cmd.OutOrStdout(), "nothing to add")
 	}
 	return nil
@@ -108,17 +109,16 @@ func netDown(cmd *cobra.Command, plan netsetup.Plan, asJSON bool) error {
 	if asJSON {
 		return display.JSON(cmd.OutOrStdout(), changes)
 	}
-	if !printChanges(cmd, changes) {
+	printChanges(cmd, changes)
+	if len(changes.Added)+len(changes.Removed) == 0 {
 		fmt.Fprintln(cmd.OutOrStdout(), "nothing to remove")
 	}
 	return nil
 }
 
-// printChanges reports whether there were any.
-func printChanges(cmd *cobra.Command, changes netsetup.Changes) bool {
+func printChanges(cmd *cobra.Command, changes netsetup.Changes) {
 	printEach(cmd.OutOrStdout(), "added    ", changes.Added)
 	printEach(cmd.OutOrStdout(), "removed  ", changes.Removed)
-	return len(changes.Added)+len(changes.Removed) > 0
 }
 
 func printEach(w io.Writer, prefix string, lines []string) {

@@ -114,7 +114,7 @@ func (r *statsReport) fill(cmd *cobra.Command, c *api.Client, o statsOptions) er
 	} else if o.top > 0 {
 		byUser.Set("limit", strconv.Itoa(o.top))
 	}
-	// Each question reads the whole period, so they are asked at the same time.
+	// Each query reads the whole period, so they run concurrently.
 	var errs [3]error
 	var asking sync.WaitGroup
 	asking.Go(func() { r.Workers, errs[0] = ask(url.Values{"by": {"worker"}}) })

@@ -106,7 +106,7 @@ func checkExpires(cmd *cobra.Command, c *api.Client, path string) error {
 // printChanged prints the answer as JSON, or else the user, and warns if they cannot connect.
 func printChanged(cmd *cobra.Command, u api.User, asJSON bool, answer any, withLinks bool) error {
 	if u.Status != statusOK && u.Enabled {
-		warn(cmd, []string{"the user cannot connect: " + standing(u)})
+		warn(cmd, []string{"the user cannot connect: " + describeStatus(u)})
 	}
 	if asJSON {
 		return printJSON(cmd, answer)

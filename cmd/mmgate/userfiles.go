@@ -57,7 +57,7 @@ func newUserImportCommand() *cobra.Command {
 }
 
 // importFlags adds the flags that are parameters of the route. Those left at their
-// default are not sent, so that a gateway which is about to be upgraded is asked nothing new.
+// default are not sent, so that an older gateway gets no parameter that it does not know.
 func importFlags(cmd *cobra.Command) (query func() url.Values) {
 	flags := pflag.NewFlagSet("import", pflag.ContinueOnError)
 	flags.Bool("overwrite", false, "change users who exist; columns that the file lacks stay as they are")

@@ -85,7 +85,7 @@ func selectionFlags(cmd *cobra.Command) selection {
 	return s
 }
 
-// check wants either names or a selection.
+// check requires either names or a filter, and not both.
 func (s selection) check(names []string) error {
 	switch {
 	case len(names) > 0 && len(s.query) > 0:

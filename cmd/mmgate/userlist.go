@@ -125,8 +125,8 @@ func outOf(n int, limit *int64, between string) string {
 	return fmt.Sprint(n, between, *limit)
 }
 
-// standing says what keeps a user out, with the fix.
-func standing(u api.User) string {
+// describeStatus says why a user cannot connect, and how to fix it.
+func describeStatus(u api.User) string {
 	fix := func(flag string) string {
 		if strings.HasPrefix(u.Source, "/") {
 			return "change that in " + u.Source
@@ -161,7 +161,7 @@ func userDetails(u api.User) [][]string {
 		addrs += " " + fmt.Sprint(u.Addrs)
 	}
 	rows := [][]string{
-		{"user", u.Name}, {"status", standing(u)}, {"source", u.Source}, {"expires", expires}, {"used", used},
+		{"user", u.Name}, {"status", describeStatus(u)}, {"source", u.Source}, {"expires", expires}, {"used", used},
 		{"connections", outOf(u.Conns, u.MaxConns, " of ")}, {"addresses", addrs},
 	}
 	if u.RateUp != nil {

@@ -67,7 +67,7 @@ type Kicked struct {
 	Conns int    `json:"connections"` // that were open
 }
 
-// Why is all that may keep a user out.
+// Why holds everything that may explain why a user cannot connect.
 type Why struct {
 	User     User      `json:"user"`
 	Problems []Problem `json:"problems"` // the gateway's own

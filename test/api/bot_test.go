@@ -15,7 +15,7 @@ import (
 	"mmgate/test/internal/testbed"
 )
 
-// A bot drives a bed through its API. Every answer that it gets is held against the OpenAPI file.
+// A bot drives a bed through its API. Every answer that it gets is validated against the OpenAPI file.
 type bot struct {
 	*testbed.Bed
 	t      *testing.T
@@ -148,8 +148,8 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-// forEachWay runs a test with a gateway of its own for each way.
-func forEachWay(t *testing.T, test func(*testing.T, *bot, testbed.Path)) {
+// forEachPath runs a test with a gateway of its own for each of testbed.Paths.
+func forEachPath(t *testing.T, test func(*testing.T, *bot, testbed.Path)) {
 	t.Parallel()
 	for _, way := range testbed.Paths {
 		t.Run(way.Name, func(t *testing.T) { test(t, startBot(t, ""), way) })

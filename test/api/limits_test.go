@@ -19,7 +19,7 @@ import (
 const overshoot = 1_000_000
 
 func TestBilledBytesAreTheClientsOwnCount(t *testing.T) {
-	forEachWay(t, func(t *testing.T, b *bot, way testbed.Path) {
+	forEachPath(t, func(t *testing.T, b *bot, way testbed.Path) {
 		b.add("alice")
 		var up, down int64
 		for _, size := range []int{100, 70_001, 1_500_000} {
@@ -45,7 +45,7 @@ func TestBilledBytesAreTheClientsOwnCount(t *testing.T) {
 
 func TestQuotaCutsABulkTransfer(t *testing.T) {
 	const quota, size = 100_000, 10 << 20
-	forEachWay(t, func(t *testing.T, b *bot, way testbed.Path) {
+	forEachPath(t, func(t *testing.T, b *bot, way testbed.Path) {
 		for name, move := range map[string]func(*mt.Conn, int) error{"alice": (*mt.Conn).Download, "bob": (*mt.Conn).Upload} {
 			b.add(name, fmt.Sprint(`"data_quota_bytes": `, quota))
 			idle, busy := b.Connect(way, name), []*mt.Conn{b.Connect(way, name), b.Connect(way, name), b.Connect(way, name)}
@@ -81,7 +81,7 @@ func atOnce(conns []*mt.Conn, do func(*mt.Conn)) {
 func TestRateIsSharedByAUsersConnections(t *testing.T) {
 	// Each of two connections moves half a second's worth. Alone it would be done in that time.
 	const rate, least = 200_000, 700 * time.Millisecond
-	forEachWay(t, func(t *testing.T, b *bot, way testbed.Path) {
+	forEachPath(t, func(t *testing.T, b *bot, way testbed.Path) {
 		b.add("alice", fmt.Sprintf(`"rate_limit_down_bps": %d`, rate*8))
 		b.add("bob", fmt.Sprintf(`"rate_limit_up_bps": %d`, rate*8))
 		for name, move := range map[string]func(*mt.Conn, int) error{"alice": (*mt.Conn).Download, "bob": (*mt.Conn).Upload} {

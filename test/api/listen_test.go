@@ -85,9 +85,10 @@ func TestSocketIsPrivateAndHasOneOwner(t *testing.T) {
 	lab.Check(t, err)
 	equal(t, "mode", info.Mode().Perm(), 0o600)
 
-	second := b.Edge.NewGateway("state_dir = \"" + b.StateDir + "\"\n[[listen]]\naddr = \":1443\"\nto = \"telegram\"\n" +
+	second := b.Another(b.Edge, "state_dir = \""+b.StateDir+"\"\n[[listen]]\naddr = \":1443\"\nto = \"telegram\"\n"+
 		"[mtproto]\ndomain = \"example.org\"\nmask = \"\"\n[telegram]\nmiddle_config = \"none.conf\"")
-	if result := second.Try("run"); result.Code != 1 || !strings.Contains(result.Stderr, "another mmgate") {
+	result := second.Try("run")
+	if result.Code != 1 || !strings.Contains(result.Stderr, "another mmgate") {
 		t.Errorf("a second gateway on the same state_dir: exit %d\n%s", result.Code, result.Output())
 	}
 	equal(t, "the first one's listeners", strings.Contains(b.Metrics(), `listener=":445"`), true)

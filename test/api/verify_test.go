@@ -59,7 +59,8 @@ func TestVerifyNamesTheUserAndLeavesTheReplayCacheAlone(t *testing.T) {
 
 	send(alice.Flight[:10])
 	lab.Check(t, conn.CloseWrite())
-	if rest, err := io.ReadAll(answers); len(rest) > 0 || err != nil {
+	rest, err := io.ReadAll(answers)
+	if len(rest) > 0 || err != nil {
 		t.Errorf("half a request got %q and %v, want the end", rest, err)
 	}
 }

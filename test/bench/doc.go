@@ -4,6 +4,6 @@
 //
 // The proxy is pinned to one core, and the clients and backends to another.
 // Each contender has a network namespace of its own with no uplink. Contenders
-// take turns within each round, so a slow spell of the machine hits them alike.
+// take turns within each round, so a slow period of the machine hits them alike.
 // Every byte that comes back is checked.
 package bench

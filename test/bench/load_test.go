@@ -182,9 +182,9 @@ func newcomers(mode mt.Mode) func(*proxy) ([]float64, error) {
 	}
 }
 
-// regulars are users who come back from the same address: up to 2,500 of them,
+// returningUsers are users who come back from the same address: up to 2,500 of them,
 // or as many as the proxy first lets in within two windows.
-func regulars(p *proxy) ([]float64, error) {
+func returningUsers(p *proxy) ([]float64, error) {
 	if p.known == nil {
 		for end := time.Now().Add(2 * p.window); len(p.known) < 8 || len(p.known) < manyUsers && time.Now().Before(end); {
 			c := p.newcomer(mt.TLS)

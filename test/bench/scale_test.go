@@ -22,7 +22,7 @@ func usersSuite() suite {
 		name: "users", title: "mmgate as the users grow",
 		workloads: []workload{
 			{name: "memory", run: resident, rounds: 1, rows: []row{{"Resident memory, MB", growth().atMost(1)}}},
-			{name: "returning", run: regulars, rows: []row{{"FakeTLS, returning address, CPU µs", worstOverFirst().atMost(1.5)}}},
+			{name: "returning", run: returningUsers, rows: []row{{"FakeTLS, returning address, CPU µs", worstOverFirst().atMost(1.5)}}},
 			{name: "scan", run: fullScans, rounds: 3, rows: []row{{"A stranger's hello, tried against all, CPU µs", growth().atMost(1)}}},
 		},
 	}
@@ -36,7 +36,7 @@ func usersSuite() suite {
 	return s
 }
 
-// worstOverFirst compares the dearest table with that of one user.
+// worstOverFirst compares the costliest table with that of one user.
 func worstOverFirst() goal {
 	return goal{of: "1 user", reach: func(_ []contender, medians []float64) float64 {
 		return slices.Max(medians[1:]) / medians[0]
@@ -58,15 +58,15 @@ func resident(p *proxy) ([]float64, error) {
 	return []float64{float64(p.process.RSS()) / 1e6}, nil
 }
 
-// brushOff is a mask site that costs next to nothing.
-func brushOff(conn net.Conn) {
+// serveMinimalMask is a mask site that costs next to nothing.
+func serveMinimalMask(conn net.Conn) {
 	if _, err := io.ReadFull(conn, make([]byte, helloSize)); err == nil {
 		_, _ = io.WriteString(conn, "HTTP/1.0 400 Bad Request\r\n\r\n") // the stranger reports a loss
 	}
 }
 
-// knock sends a hello that fits no user, and waits for the mask site's answer.
-func (p *proxy) knock(from string) error {
+// sendStranger sends a hello that fits no user, and waits for the mask site's answer.
+func (p *proxy) sendStranger(from string) error {
 	s, err := p.dial(caller{from: from, user: -1})
 	switch {
 	case errors.Is(err, mt.ErrNotProxy):
@@ -80,7 +80,7 @@ func (p *proxy) knock(from string) error {
 
 func (p *proxy) scanCost() (cost, error) {
 	return p.measure(func() (float64, error) {
-		return repeat(2, p.window, func(int) error { return p.knock(p.newcomer(mt.TLS).from) })
+		return repeat(2, p.window, func(int) error { return p.sendStranger(p.newcomer(mt.TLS).from) })
 	})
 }
 
@@ -162,7 +162,7 @@ func strangers(p *proxy) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := regulars(p); err != nil {
+	if _, err := returningUsers(p); err != nil {
 		return nil, err
 	}
 	scan, err := p.scanCost()
@@ -174,15 +174,15 @@ func strangers(p *proxy) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
-	stop := p.besiege(time.Duration(scan.cpu / 2 * float64(time.Second)))
+	stop := p.floodStrangers(time.Duration(scan.cpu / 2 * float64(time.Second)))
 	time.Sleep(span) // the queue fills
 	busy, err := p.watch(open, span)
 	return []float64{stop(), calm.p99, busy.p99, busy.p99 / calm.p99, busy.lostReturning, busy.lostNew}, err
 }
 
-// besiege sends strangers from one /24 at this interval, whether or not earlier
+// floodStrangers sends strangers from one /24 at this interval, whether or not earlier
 // ones have an answer. stop returns how many were sent a second.
-func (p *proxy) besiege(interval time.Duration) (stop func() float64) {
+func (p *proxy) floodStrangers(interval time.Duration) (stop func() float64) {
 	const network = "10.0.0."
 	var stopped atomic.Bool
 	rate := make(chan float64)

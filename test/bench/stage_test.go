@@ -43,18 +43,18 @@ func tune(h *lab.Host) *lab.Host {
 	return h
 }
 
-// confine returns the words that put a command on the proxy's core, with all
+// pinnedCommand returns the arguments that put a command on the proxy's core, with all
 // the descriptors that it may have.
-func (s *stage) confine() []string {
+func (s *stage) pinnedCommand() []string {
 	return []string{
 		lab.Need(s, "taskset"), "-c", strconv.Itoa(s.proxyCPU),
 		lab.Need(s, "prlimit"), fmt.Sprintf("--nofile=%d", descriptorLimit(s)),
 	}
 }
 
-// serve starts a confined command, and waits for its port.
+// serve starts a pinned command, and waits for its port.
 func (s *stage) serve(h *lab.Host, protocol string, port int, command ...string) *lab.Process {
-	words := slices.Concat(s.confine(), command)
+	words := slices.Concat(s.pinnedCommand(), command)
 	p := h.Spawn(words[0], words[1:]...)
 	p.Await(fmt.Sprint("port ", port), func() bool { return h.Listening(protocol, port) })
 	return p
@@ -106,10 +106,10 @@ func (p *proxy) workersCPU() (seconds float64) {
 }
 
 // settle waits for the work that closed connections leave behind.
-func (p *proxy) settle() { p.awaitCalm(10*time.Millisecond, time.Second) }
+func (p *proxy) settle() { p.awaitIdle(10*time.Millisecond, time.Second) }
 
-// awaitCalm waits for a pause in which the proxy hardly runs.
-func (p *proxy) awaitCalm(pause, patience time.Duration) {
+// awaitIdle waits for a pause in which the proxy hardly runs.
+func (p *proxy) awaitIdle(pause, patience time.Duration) {
 	for range patience / pause {
 		before := p.cpu() + p.workersCPU()
 		time.Sleep(pause)

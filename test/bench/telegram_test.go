@@ -10,6 +10,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -45,7 +46,7 @@ func telegramSuite() suite {
 				{"Upload, CPU ms per GB", bestPeer().atMost(0.7)}, {"Upload, Gbit/s", itself()},
 			}},
 			{name: "round-trip", run: roundTrips, rows: []row{{"Round trip, CPU µs", bestPeer().atMost(1)}}},
-			{name: "connection", run: regulars, rows: []row{{"Connection, CPU µs", bestPeer().atMost(1)}}},
+			{name: "connection", run: returningUsers, rows: []row{{"Connection, CPU µs", bestPeer().atMost(1)}}},
 			{name: "burst", run: burst, rounds: 3, without: []string{"mtprotoproxy"}, rows: []row{ // its backlog is 100
 				{"Burst of 2,000 connections, CPU µs each", bestPeer()}, {"Burst of 2,000 connections, ms for all", bestPeer()},
 			}},
@@ -62,7 +63,7 @@ func crowdSuite() suite {
 		contenders: slices.DeleteFunc(telegramContenders(manyUsers), func(c contender) bool { return c.name == mtg }), // one user only
 		workloads: []workload{
 			{name: "new", run: newcomers(mt.TLS), rows: []row{{"FakeTLS, new address, CPU µs", bestPeer().atMost(0.25)}}},
-			{name: "returning", run: regulars, rows: []row{{"FakeTLS, returning address, CPU µs", bestPeer().atMost(0.08)}}},
+			{name: "returning", run: returningUsers, rows: []row{{"FakeTLS, returning address, CPU µs", bestPeer().atMost(0.08)}}},
 			{name: "dd", run: newcomers(mt.Secure), without: []string{zig}, rows: []row{{"dd, new address, CPU µs", bestPeer().atMost(1.0 / 250)}}},
 		},
 	}
@@ -96,7 +97,7 @@ func (s *stage) telegramBetween(client, edge *lab.Host, addr string, users int, 
 		return opened, err
 	}
 	start(p, edge)
-	p.awaitCalm(100*time.Millisecond, 3*time.Minute) // storing the users is not a client's cost
+	p.awaitIdle(100*time.Millisecond, 3*time.Minute) // storing the users is not a client's cost
 	return p
 }
 
@@ -119,7 +120,7 @@ func mmgateAlone(p *proxy, edge *lab.Host) { p.startGateway(edge, `to = "telegra
 // further tables. Strangers go to maskAddr.
 func (p *proxy) startGateway(edge *lab.Host, destination string) {
 	const usersInFile = 100_000
-	g := edge.NewGateway("")
+	g := testbed.On(p, edge, edge, "")
 	var files []string
 	for first := 0; first < p.users; first += usersInFile {
 		path := g.Write(fmt.Sprintf("config%d.py", len(files)), pythonUsers(first, min(p.users, first+usersInFile)))
@@ -132,8 +133,8 @@ func (p *proxy) startGateway(edge *lab.Host, destination string) {
 		[[listen]]
 		addr = "0.0.0.0:%d"
 		%s`, strings.Join(files, ", "), mt.Domain, maskAddr, proxyPort, destination))
-	fake.Serve(p, edge.Listen(maskAddr), brushOff)
-	g.Wrap = slices.Concat(p.confine(), p.wrap)
+	fake.Serve(p, edge.Listen(maskAddr), serveMinimalMask)
+	g.Wrap = slices.Concat(p.pinnedCommand(), p.wrap)
 	p.gateway, p.process = g, g.Start().Process
 	p.stopWrapped(p.process)
 }

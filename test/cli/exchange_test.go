@@ -83,15 +83,15 @@ func TestTheBillHasEveryUser(t *testing.T) {
 func TestHostileNamesStayTextInEveryOutput(t *testing.T) {
 	o := running(t, "")
 	for _, name := range testbed.HostileNames {
-		wantTame(t, "user add", o.add(name, "--max-conns 1 --expires 2100-01-01"))
+		wantEscaped(t, "user add", o.add(name, "--max-conns 1 --expires 2100-01-01"))
 		o.Connect(testbed.Direct, name)
-		wantTame(t, "user why", o.Cmd("user", "why", "--", name))
+		wantEscaped(t, "user why", o.Cmd("user", "why", "--", name))
 	}
 	escape := testbed.HostileNames[3]
-	wantTame(t, "an error", o.Try("user", "add", escape).Output()+o.Try("user", "rm", escape+"?").Output())
+	wantEscaped(t, "an error", o.Try("user", "add", escape).Output()+o.Try("user", "rm", escape+"?").Output())
 	for _, line := range []string{"user ls", "stats"} {
 		out := o.run(line)
-		wantTame(t, line, out)
+		wantEscaped(t, line, out)
 		matches(t, out, `^Иван Петров `, `^two\\nlines `, `^\\x1b\[2J`)
 	}
 	for _, line := range []string{"user export", "stats --csv"} {
@@ -104,7 +104,7 @@ func TestHostileNamesStayTextInEveryOutput(t *testing.T) {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("%s is not private: %v, %v", file, info, err)
 		}
-		other := o.Client.NewGateway(testbed.EveryPathConfig(""))
+		other := o.Another(o.Client, testbed.EveryPathConfig(""))
 		other.Cmd("user", "import", path)
 		var names []string
 		for _, u := range parse[[]struct {
@@ -120,7 +120,7 @@ func TestHostileNamesStayTextInEveryOutput(t *testing.T) {
 			t.Errorf("%s brought %q intact, want %q", file, names, want)
 		}
 	}
-	wantTame(t, "user rm", o.Cmd(append([]string{"user", "rm", "--"}, testbed.HostileNames...)...))
+	wantEscaped(t, "user rm", o.Cmd(append([]string{"user", "rm", "--"}, testbed.HostileNames...)...))
 }
 
 func wantNoFormula(t *testing.T, what, text string) {

@@ -38,7 +38,8 @@ func (o operator) run(line string) string {
 // fails checks a command's exit status, and that its complaint holds the words.
 func (o operator) fails(code int, line, words string) {
 	o.t.Helper()
-	if result := o.Try(strings.Fields(line)...); result.Code != code || !strings.Contains(result.Stderr, words) {
+	result := o.Try(strings.Fields(line)...)
+	if result.Code != code || !strings.Contains(result.Stderr, words) {
 		o.t.Errorf("mmgate %s: exit %d, want %d and %q\n%s", line, result.Code, code, words, result.Output())
 	}
 }
@@ -69,8 +70,8 @@ func has(text, pattern string) bool {
 	return regexp.MustCompile("(?m)" + strings.ReplaceAll(pattern, " ", " +")).MatchString(text)
 }
 
-// wantTame fails for output in which one of the hostile names could steer a terminal or forge a line.
-func wantTame(t *testing.T, what, text string) {
+// wantEscaped fails for output in which one of the hostile names could steer a terminal or forge a line.
+func wantEscaped(t *testing.T, what, text string) {
 	t.Helper()
 	if strings.ContainsAny(text, "\x1b\a\t\u009b\u202e") || strings.Contains(text, "two\nlines") {
 		t.Errorf("%s is not plain text:\n%q", what, text)

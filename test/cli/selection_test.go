@@ -83,9 +83,9 @@ func TestFlagsThatWouldNotDoWhatWasMeantAreRefused(t *testing.T) {
 func TestNoteStaysTextOnATerminal(t *testing.T) {
 	o := running(t, "")
 	note := "two\nlines \x1b[2J\u202e\u009b\t Иван " + strings.Repeat("long ", 20) + "end"
-	wantTame(t, "user add", o.Cmd("user", "add", "alice", "--note", note))
+	wantEscaped(t, "user add", o.Cmd("user", "add", "alice", "--note", note))
 	for line, want := range map[string]string{"user ls иван": `^alice .* two\\nlines .*…$`, "user why alice": `^note two\\nlines .* end$`} {
-		wantTame(t, line, o.run(line))
+		wantEscaped(t, line, o.run(line))
 		matches(t, o.run(line), want)
 	}
 	if got := parse[[]struct{ Note string }](t, o.run("user ls --json"))[0].Note; got != note {

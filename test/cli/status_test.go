@@ -22,13 +22,13 @@ func (o operator) waitStatus(code int, pattern string) (text string) {
 	return text
 }
 
-// wantNamed checks that /v1/health and `user why` both name a problem, and that the customer's link is not blamed.
+// wantNamed checks that /v1/health and `user why` both name a problem, and that the customer's link is not given as the cause.
 func (o operator) wantNamed(words string) {
 	o.t.Helper()
 	matches(o.t, o.Call("GET", "/v1/health", ""), words)
 	why := o.run("user why alice")
 	if matches(o.t, why, words, `^ Fix: `); strings.Contains(why, "wrong secret") {
-		o.t.Errorf("the customer is blamed:\n%s", why)
+		o.t.Errorf("the customer's link is given as the cause:\n%s", why)
 	}
 }
 

@@ -36,7 +36,9 @@ func TestACustomerFromSaleToRemoval(t *testing.T) {
 
 	out := o.run("user set alice --enable --new-secret --quota none --expires never")
 	matches(t, out, `^expires never`, `no quota`)
-	if fresh := strings.TrimSpace(out[strings.LastIndex(out, "=")+1:]); !o.Serves(fresh) || o.Serves(mt.Secret("alice")) {
+	newWorks := o.Serves(strings.TrimSpace(out[strings.LastIndex(out, "=")+1:]))
+	oldWorks := o.Serves(mt.Secret("alice"))
+	if !newWorks || oldWorks {
 		t.Error("want the new link to work, and the old one not")
 	}
 	o.fails(1, "user rm nobody alice", `no user "nobody"`)

@@ -167,7 +167,8 @@ func TestExitStatuses(t *testing.T) {
 		{"-l :8000", 1, `"msg":"failed to bind listener"`, false},
 	} {
 		flags := strings.Fields(c.flags)
-		if got := edge.Run(program, flags...); got.Code != c.status || !strings.Contains(got.Stderr, c.says) {
+		got := edge.Run(program, flags...)
+		if got.Code != c.status || !strings.Contains(got.Stderr, c.says) {
 			t.Errorf("%s: exit %d, want %d and %q:\n%s", c.flags, got.Code, c.status, c.says, got.Output())
 		}
 		if c.same {

@@ -52,7 +52,7 @@ func (l logLine) covers(other logLine) bool {
 	return true
 }
 
-// logTraffic has, from fixed ports, a client of each fate.
+// logTraffic connects one client for each possible outcome, from fixed ports.
 var logTraffic = map[string]func(*rig){
 	"tcp": func(r *rig) {
 		r.backend("four", "127.0.0.1:9004")

@@ -28,7 +28,7 @@ func (r *rig) startMMProxy(program string, flags ...string) {
 
 const privateSender = "10.9.0.2"
 
-// sendFromPrivateAddresses makes the client a sender that is believed by default.
+// sendFromPrivateAddresses makes the client a sender that is trusted by default.
 func (r *rig) sendFromPrivateAddresses() {
 	r.Client.Sh(fmt.Sprintf(`dev=$(ip -o route get %[1]s | awk '{ print $3 }')
 		ip address replace %[3]s dev $dev; ip route replace %[1]s dev $dev src %[3]s
@@ -128,7 +128,7 @@ func TestAllowedSubnets(t *testing.T) {
 		r.backend("four", "127.0.0.1:9004")
 		r.want(r.ask("203.0.113.65", edge4, v1("192.0.2.1:4001", edge4)), "four 192.0.2.1:4001")
 		r.want(r.ask("", edge6, v1("192.0.2.2:4002", edge4)), "four 192.0.2.2:4002")
-		// The list judges the sender, whoever it claims to speak for.
+		// The list applies to the sender's address, not to the one in its header.
 		r.want(r.ask("203.0.113.1", edge4, v1("203.0.113.65:4003", edge4)), closed)
 		r.want(r.ask("2001:db8:2::1", edge6, "no header\n"), closed)
 	})

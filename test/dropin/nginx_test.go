@@ -30,7 +30,7 @@ func likeNginx(t *testing.T, stream string, test func(*rig) string) {
 				r.Edge.Sh(classicRouting)
 				r.startNginx(r.Edge, stream)
 			} else {
-				gateway := r.Edge.NewGateway("")
+				gateway := r.Another(r.Edge, "")
 				gateway.Configure(gateway.Cmd("import", "--state-dir", "state", gateway.Write("nginx.conf", conf)))
 				gateway.Start()
 			}
@@ -49,8 +49,8 @@ func (r *rig) startNginx(host *lab.Host, stream string) {
 	r.want(r.answer(host.Dial("127.0.0.1:7999")), "up")
 }
 
-// takers opens n connections, one after another, and returns the backends that took them.
-func (r *rig) takers(n int, hold bool) (names []string) {
+// chosenBackends opens n connections, one after another, and returns the backends that took them.
+func (r *rig) chosenBackends(n int, hold bool) (names []string) {
 	for range n {
 		conn := r.send("", edge4, "")
 		names = append(names, nameIn(r.answer(conn)))
@@ -67,7 +67,7 @@ func TestWeights(t *testing.T) {
 	likeNginx(t, `
 		upstream u { server 127.0.0.1:9001 weight=3; server 127.0.0.1:9002; server 127.0.0.1:9003 weight=2; server 127.0.0.1:9004 down; }
 		server { listen 8443; proxy_pass u; }`, func(r *rig) string {
-		order := r.takers(12, false)
+		order := r.chosenBackends(12, false)
 		r.want(shares(order), "aaaaaabbcccc")
 		return fmt.Sprint(order)
 	})
@@ -80,7 +80,7 @@ func TestDeadBackendsAndBackups(t *testing.T) {
 		server { listen 8443; proxy_pass some; }
 		server { listen 8444; proxy_pass none; }
 		server { listen 8445; proxy_pass 127.0.0.1:9009; }`, func(r *rig) string {
-		r.want(shares(r.takers(4, false)), "aaaa")
+		r.want(shares(r.chosenBackends(4, false)), "aaaa")
 		r.want(hostIn(r.ask("", lab.Edge4+":8444", "")), "b 127.0.0.1")
 		r.want(r.ask("", lab.Edge4+":8445", ""), closed)
 		r.backend("back", "127.0.0.1:9009")
@@ -93,8 +93,8 @@ func TestLeastConnAndMaxConns(t *testing.T) {
 	likeNginx(t, `
 		upstream u { least_conn; server 127.0.0.1:9001 max_conns=2; server 127.0.0.1:9002 max_conns=3; server 127.0.0.1:9003 backup max_conns=1; }
 		server { listen 8443; proxy_pass u; }`, func(r *rig) string {
-		r.want(shares(r.takers(4, true)), "aabb")
-		r.want(fmt.Sprint(r.takers(3, true)), "[b c closed]")
+		r.want(shares(r.chosenBackends(4, true)), "aabb")
+		r.want(fmt.Sprint(r.chosenBackends(3, true)), "[b c closed]")
 		return ""
 	})
 }
@@ -176,7 +176,7 @@ func TestLimitConn(t *testing.T) {
 		server { listen 8443; limit_conn z 2; proxy_pass 127.0.0.1:9001; }`, func(r *rig) string {
 		first := r.send("", edge4, "")
 		r.want(nameIn(r.answer(first)), "a")
-		r.want(fmt.Sprint(r.takers(2, true)), "[a closed]")
+		r.want(fmt.Sprint(r.chosenBackends(2, true)), "[a closed]")
 		r.want(nameIn(r.ask("203.0.113.1", edge4, "")), "a")
 		first.Close()
 		lab.Eventually(r.T, "the place to be free", func() bool { return r.ask("", edge4, "") != closed })

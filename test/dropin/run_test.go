@@ -12,6 +12,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/testbed"
 )
 
 func relayTo(backend int, source string) string {
@@ -24,7 +25,7 @@ func TestSignalsReloadDrainAndAbort(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.backend("a", "127.0.0.1:9001")
-	gateway := r.Edge.Start(relayTo(9001, "gateway"))
+	gateway := r.Another(r.Edge, relayTo(9001, "gateway")).Start()
 	old := r.send("", edge4, "")
 	r.want(nameIn(r.answer(old)), "a")
 
@@ -61,11 +62,12 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			edge := lab.NewHost(t)
-			edge.Listen(":8000")
-			gateway := edge.NewGateway(c.config)
+			gateway := testbed.New(t)
+			gateway.Edge.Listen(":8000")
+			gateway.Configure(c.config)
 			gateway.Wrap = c.wrap
-			if status := gateway.Launch().Wait(); status != 1 || !regexp.MustCompile(c.says).MatchString(gateway.Log()) {
+			status := gateway.Launch().Wait()
+			if status != 1 || !regexp.MustCompile(c.says).MatchString(gateway.Log()) {
 				t.Errorf("exit %d, want 1 and %s", status, c.says)
 			}
 		})
@@ -81,16 +83,17 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 func TestSecondGatewayOnOnePortIsRefused(t *testing.T) {
 	t.Parallel()
 	r := startOurs(t)
-	if got := r.Edge.Run(lab.Binary(t), "-4", "127.0.0.1:9005"); got.Code != 1 || !strings.Contains(got.Stderr, "in use") {
+	got := r.Edge.Run(lab.Binary(t), "-4", "127.0.0.1:9005")
+	if got.Code != 1 || !strings.Contains(got.Stderr, "in use") {
 		t.Errorf("exit %d:\n%s", got.Code, got.Output())
 	}
 	r.want(r.ask("", edge4, v1(visitor4, edge4)), "four "+visitor4)
 }
 
 // initialised returns a gateway whose config "mmgate init" wrote, and what that printed.
-func (r *rig) initialised(files map[string]string, args ...string) (*lab.Gateway, string) {
+func (r *rig) initialised(files map[string]string, args ...string) (*testbed.Bed, string) {
 	r.T.Helper()
-	gateway := r.Edge.NewGateway("")
+	gateway := r.Another(r.Edge, "")
 	lab.Check(r.T, os.Remove(filepath.Join(gateway.Dir, "mmgate.toml")))
 	for name, text := range files {
 		gateway.Write(name, text)

@@ -53,7 +53,7 @@ func TestClocks(t *testing.T) {
 	}
 	r.WaitRefused(2, "clock")
 	if why := r.Cmd("user", "why", "alice"); !strings.Contains(why, "clock") || !strings.Contains(why, "behind") {
-		t.Errorf("user why does not blame the clock:\n%s", why)
+		t.Errorf("user why does not name the clock:\n%s", why)
 	}
 }
 
@@ -152,7 +152,7 @@ func TestReplayIsMaskedOnEveryLoopAndListener(t *testing.T) {
 	}
 }
 
-// use makes one short connection, and returns what an onlooker could record of it.
+// use makes one short connection, and returns what an observer could record of it.
 func (r *rig) use(o mt.Options) *mt.Opening {
 	r.T.Helper()
 	opening, conn := mt.NewOpening(o), r.Client.Dial(edge4)

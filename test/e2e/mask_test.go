@@ -18,7 +18,8 @@ func TestShortRequestGetsTheSitesPageAtOnce(t *testing.T) {
 	r := newRig(t).start(config{Listen: `handshake_timeout = "1h"`})
 	conn := r.Client.Dial(edge4)
 	fmt.Fprint(conn, "GET / HTTP/1.0\r\n\r\n")
-	if page, err := io.ReadAll(conn); err != nil || string(page) != fake.SitePage {
+	page, err := io.ReadAll(conn)
+	if err != nil || string(page) != fake.SitePage {
 		t.Errorf("got %q and %v", page, err)
 	}
 }

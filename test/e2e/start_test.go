@@ -79,7 +79,7 @@ func TestInitFrontsFourWorkersWithAllTheirUsers(t *testing.T) {
 	r.wantMasked(edge4, mt.NewOpening(mt.Options{Secret: alice}).Flight)
 }
 
-func TestBadStartsExitWithTheCure(t *testing.T) {
+func TestBadStartsExitWithTheFix(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
 		config       config
@@ -96,7 +96,7 @@ func TestBadStartsExitWithTheCure(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.Edge.Sysctl("net.ipv4.ip_unprivileged_port_start", "0")
-			gw := r.Edge.NewGateway(withUsers(test.config))
+			gw := r.Another(r.Edge, withUsers(test.config))
 			gw.Write("config.py", "USERS = {}\nfor line in open('users.txt'):\n    USERS[line[:4]] = line[5:37]\n")
 			if test.unprivileged {
 				gw.Wrap = withoutPrivileges(t)
@@ -120,7 +120,8 @@ func TestStopRemovesOnlyItsOwnRouting(t *testing.T) {
 	if routing() == before {
 		t.Fatal("the gateway installed nothing")
 	}
-	if code, after := r.Stop(), routing(); code != 0 || after != before {
+	code, after := r.Stop(), routing()
+	if code != 0 || after != before {
 		t.Errorf("exit %d, and the routing went from\n%sto\n%s", code, before, after)
 	}
 }

@@ -17,22 +17,22 @@ import (
 )
 
 const (
-	crowd  = 2500
-	rounds = 3
+	userCount = 2500
+	rounds    = 3
 
 	// settle lets the last usage be flushed, and reach the other edges.
 	settle = 4 * time.Second
 )
 
-// stage is a fleet of three and a lone box, each with the same users. Every user has an address of their own.
+// stage is a fleet of three and a standalone gateway, each with the same users. Every user has an address of their own.
 type stage struct {
-	*world
+	*rig
 	lone  *edge
 	redis *lab.Process
 }
 
 func newStage(b *testing.B) *stage {
-	s := &stage{world: newWorld(b)}
+	s := &stage{rig: newRig(b)}
 	s.redis = s.hub.Redis(6379)
 	s.hub.Own("10.9.0.0/16")
 	s.hub.Sysctl("net.ipv4.tcp_max_tw_buckets", "0")
@@ -46,12 +46,12 @@ func newStage(b *testing.B) *stage {
 	s.lone.configure("").Start()
 
 	users := "name,secret,quota,max_conns\n"
-	for i := range crowd {
+	for i := range userCount {
 		users += fmt.Sprintf("user%d,%s,100GB,64\n", i, mt.Secret(i))
 	}
 	for _, e := range []*edge{s.edges[0], s.lone} {
 		e.Cmd("user", "import", e.Write("users.csv", users))
-		s.visit(e, crowd, 0) // so that each is a returning client
+		s.visit(e, userCount, 0) // so that each is a returning client
 	}
 	time.Sleep(settle)
 	return s
@@ -82,7 +82,7 @@ func (s *stage) visit(e *edge, n int, gap time.Duration) {
 			for i := lane; i < n && errs[lane] == nil; i += lanes {
 				time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
 				var conn *mt.Conn
-				if conn, errs[lane] = s.dial(e, i%crowd); errs[lane] == nil {
+				if conn, errs[lane] = s.dial(e, i%userCount); errs[lane] == nil {
 					conn.Close()
 				}
 			}
@@ -192,7 +192,7 @@ func (s *stage) load(b *testing.B, edges, users int) {
 	b.ReportMetric(used[1]/span/1e4, "other-edge-%core")
 	b.ReportMetric((s.info("total_net_input_bytes")-in)/span/1e3, "in-KB/s")
 	b.ReportMetric((s.info("total_net_output_bytes")-out)/span/1e3, "out-KB/s")
-	b.ReportMetric(s.info("used_memory_dataset")/crowd, "redis-B/user")
+	b.ReportMetric(s.info("used_memory_dataset")/userCount, "redis-B/user")
 }
 
 // revocation times a change at one edge until the reset arrives from another.

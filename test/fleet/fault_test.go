@@ -9,7 +9,7 @@ import (
 )
 
 func TestPartition(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.hub.Redis(6379)
 	a, b, apart := w.start(oneRedis)
 	a.AddUser("ann", "")
@@ -35,7 +35,7 @@ func TestPartition(t *testing.T) {
 }
 
 func TestKilledEdge(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.hub.Redis(6379)
 	a, b, killed := w.start(oneRedis)
 	a.AddUser("ann", "")
@@ -69,7 +69,7 @@ func TestKilledEdge(t *testing.T) {
 }
 
 func TestKilledRedisComesBackEmpty(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	redis := w.hub.Redis(6379)
 	a, b, late := w.edges[0], w.edges[1], w.edges[2]
 	w.edges = w.edges[:2]

@@ -9,7 +9,7 @@ import (
 )
 
 func TestAnEdgeOfAnEarlierReleaseWorksBesideOurs(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.hub.Redis(6379)
 	w.edges = w.edges[:2]
 	ours, earlier := w.edges[0], w.edges[1]

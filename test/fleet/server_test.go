@@ -12,19 +12,19 @@ import (
 )
 
 // cli runs redis-cli on the hub, and returns what it printed.
-func (w *world) cli(ip string, port int, args ...string) string {
+func (w *rig) cli(ip string, port int, args ...string) string {
 	w.t.Helper()
 	return w.hub.Run(lab.Need(w.t, "redis-cli"), append([]string{"-h", ip, "-p", strconv.Itoa(port)}, args...)...).Output()
 }
 
-func (w *world) awaitCLI(want, ip string, port int, args ...string) {
+func (w *rig) awaitCLI(want, ip string, port int, args ...string) {
 	w.t.Helper()
 	lab.Eventually(w.t, "Redis says "+want, func() bool { return strings.Contains(w.cli(ip, port, args...), want) })
 }
 
 // The replica is cut off first, so the failover loses acknowledged changes.
 func TestSentinelFailover(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	masterHost, masterIP := w.newHost()
 	replicaHost, replicaIP := w.newHost()
 	master := masterHost.Redis(6379, "--requirepass", "pw", "--repl-diskless-sync-delay", "0")
@@ -61,7 +61,7 @@ sentinel failover-timeout main 10000
 }
 
 func TestCluster(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	ports, dir := []int{7001, 7002, 7003}, lab.Dir(t)
 	node := func(port int) *lab.Process {
 		return w.hub.Redis(port, "--cluster-enabled", "yes", "--cluster-config-file", fmt.Sprint(dir, "/", port), "--cluster-announce-ip", hubIP)
@@ -74,7 +74,7 @@ func TestCluster(t *testing.T) {
 	for _, port := range ports {
 		w.awaitCLI("cluster_state:ok", hubIP, port, "cluster", "info")
 	}
-	a, b, c := w.start(fmt.Sprintf(`redis = "redis+cluster://%s:7001?addr=%[1]s:7002"`, hubIP) + patient)
+	a, b, c := w.start(fmt.Sprintf(`redis = "redis+cluster://%s:7001?addr=%[1]s:7002"`, hubIP) + longTimeouts)
 
 	// These users' handshakes go to all three nodes.
 	for i := range 12 {
@@ -108,7 +108,7 @@ func TestCluster(t *testing.T) {
 }
 
 func TestTLSAndPassword(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	certPEM, keyPEM := fake.Certificate(t, hubIP)
 	dir := lab.Dir(t)
 	cert, key := lab.WriteFile(t, dir, "cert.pem", string(certPEM)), lab.WriteFile(t, dir, "key.pem", string(keyPEM))
@@ -124,11 +124,12 @@ func TestTLSAndPassword(t *testing.T) {
 	b.configure(url("wr0ng") + trusted).Start().WaitLog("check the user and the password in fleet.redis")
 	c.configure(url("s3cret%2F+")).Start().WaitLog("name its authority in fleet.ca_file")
 	for _, e := range []*edge{b, c} {
-		if text := e.Log() + e.Try("fleet", "status").Output(); strings.Contains(text, "s3cret") || strings.Contains(text, "wr0ng") {
+		text := e.Log() + e.Try("fleet", "status").Output()
+		if strings.Contains(text, "s3cret") || strings.Contains(text, "wr0ng") {
 			t.Errorf("a password is shown:\n%s", text)
 		}
 		e.Stop()
-		e.configure(url("s3cret%2F+") + trusted + patient).Start()
+		e.configure(url("s3cret%2F+") + trusted + longTimeouts).Start()
 	}
 	w.awaitRedis()
 	a.AddUser("ann", "")

@@ -14,7 +14,7 @@ import (
 )
 
 func TestAChangeAtOneEdgeCutsAtTheOthers(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.hub.Redis(6379)
 	a, b, c := w.start(oneRedis)
 	a.AddUser("kept", "")
@@ -37,10 +37,10 @@ func TestAChangeAtOneEdgeCutsAtTheOthers(t *testing.T) {
 }
 
 func TestLimitsAndReplaysCountOverTheFleet(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.hub.Redis(6379)
 	w.modes = `"tls", "secure"`
-	a, b, c := w.start(oneRedis + patient)
+	a, b, c := w.start(oneRedis + longTimeouts)
 
 	a.AddUser("two", `"max_tcp_conns": 2`)
 	first := a.connect("two")
@@ -78,7 +78,7 @@ func TestLimitsAndReplaysCountOverTheFleet(t *testing.T) {
 
 func TestOneQuotaForAllEdges(t *testing.T) {
 	const quota = 1_000_000
-	w := newWorld(t)
+	w := newRig(t)
 	w.hub.Redis(6379)
 	a, b, c := w.start(oneRedis)
 	a.AddUser("ann", `"data_quota_bytes": `+strconv.Itoa(quota))
@@ -104,7 +104,7 @@ func TestOneQuotaForAllEdges(t *testing.T) {
 }
 
 func TestCommandsShowTheWholeFleet(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.hub.Redis(6379)
 	a, b, c := w.start(oneRedis)
 	a.AddUser("ann", "")
@@ -131,8 +131,8 @@ func TestCommandsShowTheWholeFleet(t *testing.T) {
 	a.awaitUser("offline")
 }
 
-func TestALoneBoxJoinsOnReloadAndLeavesAgain(t *testing.T) {
-	w := newWorld(t)
+func TestAStandaloneGatewayJoinsOnReloadAndLeavesAgain(t *testing.T) {
+	w := newRig(t)
 	w.hub.Redis(6379)
 	a, b, lone := w.edges[0], w.edges[1], w.edges[2]
 	a.configure(oneRedis).Start().WaitMetric(1, "mmgate_fleet_up")

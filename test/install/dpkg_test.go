@@ -27,14 +27,14 @@ touch /run/overlaid
 echo ready
 exec sleep 1200`
 
-// A box is the edge host with a system of its own, in which dpkg can do no harm.
-type box struct {
+// A system is the edge host with a root file system of its own, in which dpkg can do no harm.
+type system struct {
 	*edgeWithWorker
 	t     *testing.T
 	enter []string
 }
 
-func newBox(t *testing.T) *box {
+func newSystem(t *testing.T) *system {
 	lab.Need(t, "systemd-sysusers")
 	if os.Chown(lab.Dir(t), 1, 1) != nil {
 		lab.Missing(t, "a second user id", "run the tests as root")
@@ -42,16 +42,16 @@ func newBox(t *testing.T) *box {
 	e := newEdge(t)
 	holder := e.Edge.Spawn("unshare", "--mount", "--propagation=private", "sh", "-euc", overlays)
 	holder.WaitReady()
-	return &box{e, t, []string{"--target", strconv.Itoa(holder.Pid()), "--mount", "sh", "-euc"}}
+	return &system{e, t, []string{"--target", strconv.Itoa(holder.Pid()), "--mount", "sh", "-euc"}}
 }
 
-func (b *box) args(script string) []string {
+func (b *system) args(script string) []string {
 	return append(b.enter[:len(b.enter):len(b.enter)], "test -e /run/overlaid; export PATH=/run/bin:/usr/sbin:/usr/bin:/sbin:/bin; "+script)
 }
 
-func (b *box) try(script string) lab.Result { return b.Edge.Run("nsenter", b.args(script)...) }
+func (b *system) try(script string) lab.Result { return b.Edge.Run("nsenter", b.args(script)...) }
 
-func (b *box) sh(script string) string {
+func (b *system) sh(script string) string {
 	b.t.Helper()
 	result := b.try(script)
 	if result.Code != 0 {
@@ -68,7 +68,7 @@ func as(user, capabilities string) string {
 }
 
 // start runs the unit's command, with its user and its capabilities.
-func (b *box) start() *lab.Process {
+func (b *system) start() *lab.Process {
 	unit := b.sh("touch /run/mmgate.service; cat /usr/lib/systemd/system/mmgate.service")
 	command := as(setting(b.t, unit, "User"), setting(b.t, unit, "AmbientCapabilities")) + setting(b.t, unit, "ExecStart")
 	service := b.Edge.Spawn("nsenter", b.args("exec "+command)...)
@@ -76,12 +76,12 @@ func (b *box) start() *lab.Process {
 	return service
 }
 
-func (b *box) stop(service *lab.Process) {
+func (b *system) stop(service *lab.Process) {
 	service.Stop()
 	b.sh("rm /run/mmgate.service")
 }
 
-func (b *box) checkOwners() {
+func (b *system) checkOwners() {
 	b.t.Helper()
 	if wrong := b.sh(`find /var/lib/mmgate \( ! -user mmgate -o -perm /077 \) -ls; find /etc/mmgate -perm /027 -ls`); wrong != "" {
 		b.t.Errorf("these are not the service's alone:\n%s", wrong)
@@ -89,7 +89,7 @@ func (b *box) checkOwners() {
 }
 
 func livesAsAPackage(t *testing.T, deb string) {
-	b := newBox(t)
+	b := newSystem(t)
 	install := "dpkg --no-triggers --force-unsafe-io --force-downgrade --install " + deb
 	lab.WantText(t, b.sh(install), "mmgate init -c /etc/mmgate/mmgate.toml")
 	b.initWithAFileThatOnlyRootCanRead()
@@ -132,7 +132,7 @@ func livesAsAPackage(t *testing.T, deb string) {
 	lab.WantText(t, b.sh("cat /run/systemctl.log"), "stop mmgate.service")
 }
 
-func (b *box) initWithAFileThatOnlyRootCanRead() {
+func (b *system) initWithAFileThatOnlyRootCanRead() {
 	dir := filepath.Dir(b.configPy)
 	lab.Check(b.t, os.Chmod(b.configPy, 0o600))
 	lab.Check(b.t, os.Chmod(dir, 0o700))
@@ -141,18 +141,18 @@ func (b *box) initWithAFileThatOnlyRootCanRead() {
 	lab.WantText(b.t, out, "systemctl enable --now mmgate")
 
 	lab.Check(b.t, os.Chmod(dir, 0o755))
-	_, cure, found := strings.Cut(b.try("mmgate check").Stderr, "; run: ")
+	_, fix, found := strings.Cut(b.try("mmgate check").Stderr, "; run: ")
 	if !found {
-		b.t.Fatal("check names no cure for a file that the service cannot read")
+		b.t.Fatal("check names no fix for a file that the service cannot read")
 	}
-	b.sh(cure)
+	b.sh(fix)
 	if out := b.sh("mmgate check"); strings.Contains(out, "warning") {
-		b.t.Errorf("after its own cure, check says: %s", out)
+		b.t.Errorf("after its own fix, check says: %s", out)
 	}
 }
 
 // Root gives the lock file to the service's user, who can put a link in its place.
-func (b *box) keepsTheStoresLockFromLeadingAway() {
+func (b *system) keepsTheStoresLockFromLeadingAway() {
 	b.sh("touch /run/roots; ln -sf /run/roots /var/lib/mmgate/users.db.lock")
 	if result := b.try("mmgate user ls"); result.Code != 1 {
 		b.t.Errorf("with a link for a lock: exit %d, %s", result.Code, result.Output())

@@ -61,7 +61,7 @@ func TestFromAClone(t *testing.T) {
 
 func runsTheMainJob(t *testing.T, prefix, version string) {
 	e := newEdge(t)
-	g := e.Edge.NewGateway("")
+	g := e.Another(e.Edge, "")
 	g.Binary = prefix + "/bin/mmgate"
 	lab.Check(t, os.Remove(filepath.Join(g.Dir, "mmgate.toml")))
 	lab.WantText(t, g.Cmd("version"), "mmgate "+version+" ")

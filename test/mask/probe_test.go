@@ -138,10 +138,10 @@ type probe struct {
 }
 
 // compare sends each probe to nginx's own port and to the gateway, all at once.
-func (w *world) compare(probes []probe) {
+func (w *rig) compare(probes []probe) {
 	results := make([][2]chan outcome, len(probes))
 	for i, p := range probes {
-		for j, addr := range []string{lab.Edge4 + ":8443", door} {
+		for j, addr := range []string{lab.Edge4 + ":8443", gatewayAddr} {
 			conn, result := w.Client.Dial(addr), make(chan outcome, 1)
 			results[i][j] = result
 			go func() { result <- observe(conn, p.act) }()
@@ -158,21 +158,21 @@ func (w *world) compare(probes []probe) {
 	}
 }
 
-func forEachSetOfModes(t *testing.T, test func(w *world, modes string)) {
+func forEachSetOfModes(t *testing.T, test func(w *rig, modes string)) {
 	t.Parallel()
 	for name, modes := range map[string]string{"tls": `["tls"]`, "all": `["tls", "secure", "classic"]`} {
-		t.Run(name, func(t *testing.T) { test(newWorld(t), "modes = "+modes+"\n") })
+		t.Run(name, func(t *testing.T) { test(newRig(t), "modes = "+modes+"\n") })
 	}
 }
 
 func TestProbesGetWhatNginxGivesThem(t *testing.T) {
-	forEachSetOfModes(t, func(w *world, modes string) {
+	forEachSetOfModes(t, func(w *rig, modes string) {
 		w.nginx(w.server(mt.Domain, "listen 8443 ssl;"))
-		// No timer may help a probe along: each must reach the site because of what it is.
+		// Each probe must reach the site because of its bytes, and not because a timeout has passed.
 		w.start(`handshake_timeout = "10m"`, localMask+modes)
 
 		used := mt.NewOpening(mt.Options{Secret: alice, HelloSize: 1800})
-		conn, err := used.Open(w.Client.Dial(door))
+		conn, err := used.Open(w.Client.Dial(gatewayAddr))
 		lab.Check(w.T, err)
 		lab.Check(w.T, conn.Echo(100))
 		newClock := slices.Clone(used.Flight)
@@ -202,7 +202,7 @@ func TestProbesGetWhatNginxGivesThem(t *testing.T) {
 }
 
 func TestProbesThatStallEndAsAtNginx(t *testing.T) {
-	forEachSetOfModes(t, func(w *world, modes string) {
+	forEachSetOfModes(t, func(w *rig, modes string) {
 		w.nginx(w.server(mt.Domain, "listen 8443 ssl; client_header_timeout 5s;"))
 		w.start("first_byte_timeout = \"5s\"\nhandshake_timeout = \"200ms\"", localMask+modes)
 		chrome := chromeHello(w.T)

@@ -13,7 +13,7 @@ import (
 	"mmgate/test/internal/mt"
 )
 
-// shape is what an onlooker sees of a server's first flight.
+// shape is what an observer sees of a server's first flight.
 type shape struct {
 	hello string // the ServerHello in hex, without its random parts
 	size  int    // of the whole flight
@@ -38,7 +38,7 @@ func shapeOf(flight []byte) shape {
 }
 
 // nginxShape is nginx's answer to such a client's hello, less the alert with which it takes the close.
-func (w *world) nginxShape(addr string, o mt.Options) shape {
+func (w *rig) nginxShape(addr string, o mt.Options) shape {
 	o.Secret = alice
 	conn := w.Edge.Dial(addr)
 	defer conn.Close()
@@ -60,7 +60,7 @@ func (w *world) nginxShape(addr string, o mt.Options) shape {
 }
 
 // awaitShape waits until alice is answered as the site would answer a browser.
-func (w *world) awaitShape(o mt.Options, want shape) {
+func (w *rig) awaitShape(o mt.Options, want shape) {
 	w.T.Helper()
 	const alpn = 15 // the site's answer to a list of protocols, which browsers send and the test client does not
 	lab.EventuallyEqual(w.T, "the shape of the answer", want, func() shape {
@@ -80,7 +80,7 @@ func TestUsersAreAnsweredInNginxsShape(t *testing.T) {
 		"ChaCha20 alone":     {"ssl_conf_command Ciphersuites TLS_CHACHA20_POLY1305_SHA256;", " 1303"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t)
+			w := newRig(t)
 			w.nginx(w.server(mt.Domain, "listen 8443 ssl;"+c.directives, manyNames(300)...))
 			w.start("", localMask)
 			for _, o := range []mt.Options{{}, {HelloSize: 1800}} {
@@ -96,7 +96,7 @@ func TestUsersAreAnsweredInNginxsShape(t *testing.T) {
 
 func TestTheGroupFollowsTheSiteUnlessItIsSet(t *testing.T) {
 	const mlkem, x25519 = " 0033046411ec0460", " 00330024001d0020"
-	w := newWorld(t)
+	w := newRig(t)
 	cert, err := tls.X509KeyPair(fake.Certificate(t, mt.Domain))
 	lab.Check(t, err)
 	site := &tls.Config{Certificates: []tls.Certificate{cert}, CurvePreferences: []tls.CurveID{tls.X25519MLKEM768, tls.X25519}}
@@ -119,11 +119,11 @@ func TestTheGroupFollowsTheSiteUnlessItIsSet(t *testing.T) {
 }
 
 func TestTDLibTakesTheLargestAnswer(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.nginx(w.server(mt.Domain, "listen 8443 ssl; ssl_prefer_server_ciphers on;", manyNames(900)...))
 	w.Run(config("", localMask+`mask_group = "mlkem"`))
 	lab.EventuallyEqual(t, "the encrypted record", record{dataRecord, 10240}, func() record {
-		conn, err := mt.Handshake(w.Client.Dial(door), mt.Options{Secret: alice, DC: 1})
+		conn, err := mt.Handshake(w.Client.Dial(gatewayAddr), mt.Options{Secret: alice, DC: 1})
 		lab.Check(t, err)
 		defer conn.Close()
 		records, _ := splitRecords(conn.Hello)
@@ -135,11 +135,11 @@ func TestTDLibTakesTheLargestAnswer(t *testing.T) {
 }
 
 func TestUsersAreServedWhileTheSiteIsDown(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	w.start("", localMask)
 	w.WaitLog("cannot learn from the mask site")
 	w.connect(mt.Options{})
-	if got := observe(w.Client.Dial(door), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
+	if got := observe(w.Client.Dial(gatewayAddr), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
 		t.Errorf("a visitor got %+v", got)
 	}
 
@@ -149,7 +149,7 @@ func TestUsersAreServedWhileTheSiteIsDown(t *testing.T) {
 
 	nginx.Kill()
 	lab.Eventually(t, "a second warning", func() bool {
-		w.visit(door, mt.Domain)
+		w.visit(gatewayAddr, mt.Domain)
 		return strings.Count(w.Log(), "cannot learn from the mask site") == 2
 	})
 	w.awaitShape(mt.Options{}, want)

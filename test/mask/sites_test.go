@@ -21,15 +21,15 @@ func TestALocalSiteSeesTheVisitor(t *testing.T) {
 	socket := "unix:" + filepath.Join(lab.Dir(t), "site.sock")
 	const door6 = "[" + lab.Edge6 + "]:443"
 	for _, c := range []struct{ source, site, from, sees string }{
-		{"gateway", localSite, door, "127.0.0.1"},
-		{"transparent", localSite, door, lab.Client4},
+		{"gateway", localSite, gatewayAddr, "127.0.0.1"},
+		{"transparent", localSite, gatewayAddr, lab.Client4},
 		{"transparent", "[::1]:8443", door6, lab.Client6},
 		{"proxy-v1", localSite, door6, lab.Client6},
-		{"proxy-v2", localSite, door, lab.Client4},
-		{"proxy-v2", socket, door, lab.Client4},
+		{"proxy-v2", localSite, gatewayAddr, lab.Client4},
+		{"proxy-v2", socket, gatewayAddr, lab.Client4},
 	} {
 		t.Run(c.source, func(t *testing.T) {
-			w := newWorld(t)
+			w := newRig(t)
 			listen := "listen " + c.site + " ssl;"
 			if strings.HasPrefix(c.source, "proxy") {
 				listen = "listen " + c.site + " ssl proxy_protocol;" + realIP
@@ -46,7 +46,7 @@ func TestALocalSiteSeesTheVisitor(t *testing.T) {
 
 func TestEachDomainHasItsOwnSite(t *testing.T) {
 	const old, ours, oldSite = "old.example", "ours.example", lab.Client4 + ":443"
-	w := newWorld(t)
+	w := newRig(t)
 	w.nginx(w.server(mt.Domain, "listen 8443 ssl proxy_protocol; listen 8444 ssl;"+realIP))
 	w.Client.Nginx(443, "http { "+w.server(old, "listen 443 ssl; ssl_prefer_server_ciphers on;", manyNames(300)...)+" }")
 	w.Configure(config("", localMask+`mask_source = "proxy-v2"
@@ -63,16 +63,16 @@ domains = ["`+old+`", "`+ours+`"]`))
 	// Another's site gets no PROXY header, and a domain that points at the gateway goes to the mask.
 	local := mt.Domain + " " + lab.Client4
 	for name, want := range map[string]string{old: old + " " + lab.Edge4, mt.Domain: local, ours: local, "unknown.example": local, "": local} {
-		if got := w.visit(door, name); got != want {
+		if got := w.visit(gatewayAddr, name); got != want {
 			t.Errorf("%q: the page is %q, want %q", name, got, want)
 		}
 	}
 }
 
 // forward stands for a NAT or a balancer whose other side is the gateway.
-func (w *world) forward(from string) {
+func (w *rig) forward(from string) {
 	fake.Serve(w.T, w.Edge.Listen(from), func(in net.Conn) {
-		out, err := w.Edge.TryDial("tcp", "", door)
+		out, err := w.Edge.TryDial("tcp", "", gatewayAddr)
 		if err != nil {
 			return
 		}
@@ -88,18 +88,18 @@ func (w *world) forward(from string) {
 func TestAMaskThatLeadsBackMakesNoLoop(t *testing.T) {
 	t.Parallel()
 	for name, mask := range map[string]string{
-		"our own address":    `mask = "` + door + `"`,
+		"our own address":    `mask = "` + gatewayAddr + `"`,
 		"by name":            `mask = "localhost:443"`,
 		"a forwarder":        localMask,
 		"with PROXY headers": localMask + `mask_source = "proxy-v1"`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t)
+			w := newRig(t)
 			w.forward(localSite)
 			w.start("", mask)
 			w.WaitLog("leads back to this gateway")
 			for range 5 {
-				if got := observe(w.Client.Dial(door), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
+				if got := observe(w.Client.Dial(gatewayAddr), say([]byte("GET / HTTP/1.0\r\n\r\n"))); !got.matches(outcome{end: "EOF"}) {
 					t.Errorf("a visitor got %+v", got)
 				}
 			}
@@ -112,13 +112,13 @@ func TestAMaskThatLeadsBackMakesNoLoop(t *testing.T) {
 }
 
 func TestAMaskThatBeginsToLeadBackIsDropped(t *testing.T) {
-	w := newWorld(t)
+	w := newRig(t)
 	nginx := w.nginx(w.server(mt.Domain, "listen 8443 ssl;"))
 	w.start("", localMask+"[limits]\nmasked = 20")
 	w.awaitShape(mt.Options{}, w.nginxShape(localSite, mt.Options{}))
 	nginx.Kill()
 	w.forward(localSite)
-	visitor := w.Client.Dial(door)
+	visitor := w.Client.Dial(gatewayAddr)
 	_, err := io.WriteString(visitor, "GET / HTTP/1.0\r\n\r\n")
 	lab.Check(t, err)
 	w.WaitLog("leads back to this gateway")
@@ -129,12 +129,12 @@ func TestAMaskThatBeginsToLeadBackIsDropped(t *testing.T) {
 
 func TestIdleVisitorsKeepNoUserOut(t *testing.T) {
 	const visitors, limit = 2500, 2048
-	w := newWorld(t)
+	w := newRig(t)
 	fake.NewSite(t, w.Edge.Listen(localSite))
 	w.start("", localMask)
-	early := mt.Connect(t, w.Client.Dial(door), mt.Options{Secret: alice})
+	early := mt.Connect(t, w.Client.Dial(gatewayAddr), mt.Options{Secret: alice})
 	for i := range visitors {
-		_, err := io.WriteString(w.Client.Dial(door), "GET / HTTP/1.1\r\n")
+		_, err := io.WriteString(w.Client.Dial(gatewayAddr), "GET / HTTP/1.1\r\n")
 		lab.Check(t, err)
 		if i%500 == 0 {
 			lab.Check(t, early.SetDeadline(time.Now().Add(lab.Patience)))
@@ -147,7 +147,7 @@ func TestIdleVisitorsKeepNoUserOut(t *testing.T) {
 			w.Metric("mmgate_refused_total", `reason="too_many_masked"`) > 0
 	})
 	w.connect(mt.Options{})
-	if got := w.visit(door, mt.Domain); got != "mask site\n" {
+	if got := w.visit(gatewayAddr, mt.Domain); got != "mask site\n" {
 		t.Errorf("a new visitor got %q", got)
 	}
 }

@@ -40,7 +40,7 @@ var (
 	realWorker = os.Getenv("MTPROTOPROXY")
 )
 
-// host is an operator's box before the move: nginx in front of two workers that listen on every address.
+// host is an operator's server before the move: nginx in front of two workers that listen on every address.
 type host struct {
 	*testbed.Bed
 	nginx        *lab.Process

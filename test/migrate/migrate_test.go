@@ -40,11 +40,12 @@ func TestRekeyAndTheWayBack(t *testing.T) {
 	})
 }
 
-// adoptUsers moves the files' users into the store, and lets go of the files.
+// adoptUsers moves the files' users into the store, and removes the files from the config.
 func adoptUsers(h *host) {
 	before := h.User("bob")
 	h.edit(h.config(), `(?m)^files = .*`, "")
-	if early := h.Try("reload"); early.Code != 1 || !strings.Contains(early.Stderr, "mmgate user adopt") {
+	early := h.Try("reload")
+	if early.Code != 1 || !strings.Contains(early.Stderr, "mmgate user adopt") {
 		h.T.Fatalf("a reload that would drop the files' users: exit %d, %s", early.Code, early.Output())
 	}
 	h.Cmd("user", "adopt")
@@ -162,7 +163,8 @@ func TestInitLearnsFromTheRunningWorker(t *testing.T) {
 
 	config := filepath.Join(lab.Dir(t), "mmgate.toml")
 	command := []string{lab.Binary(t), "init", "-c", config, "--stun=", "--nginx=", "--rekey", dir + "/config.py"}
-	if without := edge.Run("env", command...); without.Code != 1 || !strings.Contains(without.Stderr, `reads the variable "SECRET"`) {
+	without := edge.Run("env", command...)
+	if without.Code != 1 || !strings.Contains(without.Stderr, `reads the variable "SECRET"`) {
 		t.Errorf("without the worker's variable: exit %d, %s", without.Code, without.Output())
 	}
 	printed := edge.Run("env", append([]string{"SECRET=" + alice}, command...)...).Output()

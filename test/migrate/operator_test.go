@@ -105,7 +105,8 @@ func (o *operator) verify(units []string) {
 		args = append(args, filepath.Join(o.units, unit+".service"))
 	}
 	// An unknown key is only a warning to it, and the machine's own units may have some.
-	if result := o.Edge.Run(lab.Need(o.T, "systemd-analyze"), args...); result.Code != 0 || strings.Contains(result.Output(), "mmgate") {
+	result := o.Edge.Run(lab.Need(o.T, "systemd-analyze"), args...)
+	if result.Code != 0 || strings.Contains(result.Output(), "mmgate") {
 		o.T.Fatalf("systemd-analyze verify: exit %d\n%s", result.Code, result.Output())
 	}
 }

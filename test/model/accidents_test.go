@@ -77,16 +77,16 @@ func (m *machine) cancel(t *rapid.T) {
 	}
 }
 
-// exportAndImport moves the users to an empty box, and also imports them where they came from.
+// exportAndImport moves the users to an empty gateway, and also imports them where they came from.
 func (m *machine) exportAndImport(t *rapid.T) {
 	m.freeDisk()
 	file := filepath.Join(m.Dir, "users."+rapid.SampledFrom([]string{"csv", "json"}).Draw(t, "format"))
 	m.Cmd("user", "export", file)
 	want := m.Cmd("user", "export")
-	other := m.Client.NewGateway(testbed.Config{}.String())
+	other := m.Another(m.Client, testbed.Config{}.String())
 	other.Cmd("user", "import", file)
 	if got := other.Cmd("user", "export"); got != want {
-		m.T.Fatalf("exported\n%s\nand the box that imported them has\n%s", want, got)
+		m.T.Fatalf("exported\n%s\nand the gateway that imported them has\n%s", want, got)
 	}
 	lab.WantText(m.T, m.Cmd("user", "import", "--overwrite", file), "0 added, 0 updated")
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // A quota is 0, or so large that only an import's used bytes can spend it. The exact
-// edge of a quota, and the clock, are the business of the model in package users.
+// edge of a quota, and the clock, are left to the model in package users.
 const (
 	noQuota  = -1
 	bigQuota = 1_000_000_000

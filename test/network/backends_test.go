@@ -12,18 +12,18 @@ import (
 	"mmgate/test/internal/testbed"
 )
 
-// A farm is an edge with a backend and a neighbour on its bridge. Port 5000 leads to the backend in TCP and UDP.
-type farm struct {
+// A backendRig is an edge with a backend and a neighbour on its bridge. Port 5000 leads to the backend in TCP and UDP.
+type backendRig struct {
 	*testbed.Bed
 	bridge             *lab.Bridge
 	backend, neighbour *lab.Host
 	udpPeers           *fake.Record[string]
 }
 
-func newFarm(t *testing.T, pool string) *farm {
+func newBackendRig(t *testing.T, pool string) *backendRig {
 	t.Parallel()
 	lab.Need(t, "nft")
-	f := &farm{Bed: testbed.New(t), backend: lab.NewHost(t), neighbour: lab.NewHost(t)}
+	f := &backendRig{Bed: testbed.New(t), backend: lab.NewHost(t), neighbour: lab.NewHost(t)}
 	f.bridge = f.Edge.Bridge("10.0.2.0/24", "fd00:2::/64")
 	at := f.bridge.Join(f.backend)
 	f.bridge.Join(f.neighbour)
@@ -35,7 +35,7 @@ func newFarm(t *testing.T, pool string) *farm {
 	return f
 }
 
-func (f *farm) wantNoBlame() {
+func (f *backendRig) wantNoBackendFailure() {
 	f.T.Helper()
 	if n := f.Metric("mmgate_backend_failures_total"); n != 0 || strings.Contains(f.Log(), "backend is down") {
 		f.T.Errorf("%v failures were held against the backend", n)
@@ -45,7 +45,7 @@ func (f *farm) wantNoBlame() {
 func hostOf(addr string) string { return netip.MustParseAddrPort(addr).Addr().Unmap().String() }
 
 func TestALocalClientIsServedFromTheGatewaysAddress(t *testing.T) {
-	f := newFarm(t, "")
+	f := newBackendRig(t, "")
 	for _, c := range []struct {
 		from     *lab.Host
 		to, want string
@@ -66,14 +66,14 @@ func TestALocalClientIsServedFromTheGatewaysAddress(t *testing.T) {
 			t.Errorf("through %s the backend sees %s in TCP and %s in UDP, want %s", to, overTCP, overUDP, c.want)
 		}
 	}
-	f.wantNoBlame()
+	f.wantNoBackendFailure()
 	f.WaitMetric(12, "mmgate_own_address_total")
 }
 
 func TestAClientThatTheBackendHasBannedTakesNothingOut(t *testing.T) {
 	for _, c := range []struct{ network, verdict string }{{"tcp", "reject"}, {"tcp", "drop"}, {"udp", "reject"}} {
 		t.Run(c.network+" "+c.verdict, func(t *testing.T) {
-			f := newFarm(t, `connect_timeout = "1s"`)
+			f := newBackendRig(t, `connect_timeout = "1s"`)
 			f.backend.Sh(fmt.Sprintf(`nft 'table inet ban { chain in { type filter hook input priority 0; ip6 saddr %s %s; }; }'`, lab.Client6, c.verdict))
 			conn, err := f.Client.TryDial(c.network, "", lab.Addr(lab.Edge6, 5000))
 			if err == nil { // the gateway's reset can come before connect returns
@@ -81,13 +81,13 @@ func TestAClientThatTheBackendHasBannedTakesNothingOut(t *testing.T) {
 				fmt.Fprint(conn, "hello")
 			}
 			f.WaitLog("fails a client's address but not the gateway's")
-			f.wantNoBlame()
+			f.wantNoBackendFailure()
 		})
 	}
 }
 
 func TestABackendThatAnswersNoClientIsTakenOut(t *testing.T) {
-	f := newFarm(t, `connect_timeout = "1s"`)
+	f := newBackendRig(t, `connect_timeout = "1s"`)
 	f.backend.Sh("ip -6 route del default")
 	f.Client.Own("2001:db8:77::/64")
 	var clients []net.Conn
@@ -102,7 +102,7 @@ func TestABackendThatAnswersNoClientIsTakenOut(t *testing.T) {
 }
 
 func TestOurOwnLackOfPortsTakesNothingOut(t *testing.T) {
-	f := newFarm(t, `source = "gateway"`)
+	f := newBackendRig(t, `source = "gateway"`)
 	f.Edge.Sysctl("net.ipv4.ip_local_port_range", "40000 40001")
 	lab.Eventually(t, "the ports to run out", func() bool {
 		conn, err := f.Client.TryDial("tcp", "", lab.Addr(lab.Edge4, 5000))
@@ -113,5 +113,5 @@ func TestOurOwnLackOfPortsTakesNothingOut(t *testing.T) {
 		return err != nil
 	})
 	f.WaitRefused(1, "no_backend")
-	f.wantNoBlame()
+	f.wantNoBackendFailure()
 }

@@ -67,7 +67,8 @@ func TestUsersWhoAgreeOnAnotherTimeOpenASecondWindow(t *testing.T) {
 	if skew := b.Metric("mmgate_clock_skew_seconds"); math.Abs(skew-fast.Seconds()) > 60 {
 		t.Errorf("the metric says %v", skew)
 	}
-	if report := b.Try("doctor"); report.Code != 1 || !strings.Contains(report.Stdout, "ahead, by the time on which its users agree") {
+	report := b.Try("doctor")
+	if report.Code != 1 || !strings.Contains(report.Stdout, "ahead, by the time on which its users agree") {
 		t.Errorf("doctor exits with %d:\n%s", report.Code, report.Output())
 	}
 }

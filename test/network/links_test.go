@@ -161,7 +161,7 @@ func TestAFleetGivesOnlyLinksThatCanWork(t *testing.T) {
 		c.Tables = fmt.Sprintf("[fleet]\nredis = \"redis://127.0.0.1:6379\"\nname = %q", name)
 		return strings.Replace(c.String(), ":443\"", port+"\"", 1)
 	}
-	b.Edge.Start(config("learnt", askSTUN, ":444"))
+	b.Another(b.Edge, config("learnt", askSTUN, ":444")).Start()
 	b.Run(config("unknown", "", ":443"))
 	b.WaitMetric(1, "mmgate_fleet_up")
 	b.AddUser("bob", "")

@@ -16,17 +16,17 @@ import (
 	"mmgate/test/internal/testbed"
 )
 
-// A job is a gateway on a cloud VM that is not told its address, and a customer on a poor mobile path.
-type job struct {
+// A cloudRig is a gateway on a cloud VM that is not told its address, and a customer on a poor mobile path.
+type cloudRig struct {
 	*testbed.Bed
 	internet *lab.Internet
 	customer string // the public address of the customer's NAT
 	config   testbed.Config
 }
 
-func newJob(t *testing.T) *job {
+func newCloudRig(t *testing.T) *cloudRig {
 	t.Parallel()
-	j := &job{internet: lab.NewInternet(t)}
+	j := &cloudRig{internet: lab.NewInternet(t)}
 	var phone *lab.Host
 	phone, j.customer = j.internet.Subscriber(lab.MobilePath)
 	j.Bed = testbed.On(t, phone, j.internet.CloudVM(), lab.Edge4)
@@ -38,8 +38,8 @@ func newJob(t *testing.T) *job {
 	return j
 }
 
-// sell adds a user, and has the real TDLib and then a client that checks each byte use the link that is printed.
-func (j *job) sell() {
+// addUserAndConnect adds a user, and has the real TDLib and then a client that checks each byte use the link that is printed.
+func (j *cloudRig) addUserAndConnect() {
 	t := j.T
 	t.Helper()
 	printed := j.Cmd("user", "add", "alice", "--secret", mt.Secret("alice"))
@@ -63,9 +63,9 @@ func (j *job) sell() {
 }
 
 func TestMainJobDirect(t *testing.T) {
-	j := newJob(t)
+	j := newCloudRig(t)
 	j.Run(j.config.String())
-	j.sell()
+	j.addUserAndConnect()
 	if peer := j.DC.Visits.Last(t).Peer; !strings.HasPrefix(peer, lab.Edge4+":") {
 		t.Errorf("the DC saw %s", peer)
 	}
@@ -74,13 +74,13 @@ func TestMainJobDirect(t *testing.T) {
 // A middle proxy's keys depend on the address that it sees, so the tag works only if STUN has found it.
 func TestMainJobWithTheTag(t *testing.T) {
 	const tag = "000102030405060708090a0b0c0d0e0f"
-	j := newJob(t)
+	j := newCloudRig(t)
 	middle := fakemiddle.New(t, j.internet.Listen(lab.Server4+":8888"), fakemiddle.Options{})
 	j.config.Telegram = fmt.Sprintf("ad_tag = %q\nmiddle_config = %q\nmiddle_secret = %q",
 		tag, j.Write("list.conf", middle.List(2, 1)), j.Write("secret", fakemiddle.Secret))
 	j.Run(j.config.String())
 	j.WaitMetric(1, "mmgate_ad_tag_on")
-	j.sell()
+	j.addUserAndConnect()
 	if len(middle.Visits()) < 2 || j.DC.Visits.Len() > 0 {
 		t.Errorf("%d clients came with the tag, and %d without", len(middle.Visits()), j.DC.Visits.Len())
 	}
@@ -98,11 +98,11 @@ func TestMainJobThroughWorkers(t *testing.T) {
 		"rekeyed":     {mt.Secret("gate"), fmt.Sprintf("rekey = %q", mt.Secret("gate"))},
 	} {
 		t.Run(name, func(t *testing.T) {
-			j := newJob(t)
+			j := newCloudRig(t)
 			worker := fake.NewWorker(t, j.Edge.Listen("127.0.0.1:8080"), c.secret)
 			j.config.To, j.config.Tables = "workers", testbed.Pool("workers", "health = \"off\"\n"+c.settings, worker.Addr())
 			j.Run(j.config.String())
-			j.sell()
+			j.addUserAndConnect()
 			if peer := worker.Visits.Last(t).Peer; !strings.HasPrefix(peer, j.customer+":") {
 				t.Errorf("the worker saw %s, want %s", peer, j.customer)
 			}
@@ -111,7 +111,7 @@ func TestMainJobThroughWorkers(t *testing.T) {
 }
 
 func TestAPhoneMovesFromWiFiToMobileData(t *testing.T) {
-	j := newJob(t)
+	j := newCloudRig(t)
 	j.Run(j.config.String())
 	j.AddUser("alice", `"max_unique_ips": 1`)
 	j.Connect(testbed.Direct, "alice")

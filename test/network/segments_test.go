@@ -13,20 +13,20 @@ import (
 	"mmgate/test/internal/testbed"
 )
 
-// dribbling is a listener whose connections pause 3 bytes after an X25519 ServerHello.
-type dribbling struct{ net.Listener }
+// pausingListener is a listener whose connections pause 3 bytes after an X25519 ServerHello.
+type pausingListener struct{ net.Listener }
 
-func (l dribbling) Accept() (net.Conn, error) {
+func (l pausingListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return &dribble{Conn: conn}, err
+	return &pausingConn{Conn: conn}, err
 }
 
-type dribble struct {
+type pausingConn struct {
 	net.Conn
 	done bool
 }
 
-func (c *dribble) Write(b []byte) (n int, err error) {
+func (c *pausingConn) Write(b []byte) (n int, err error) {
 	if !c.done && len(b) > 130 {
 		c.done = true
 		n, _ = c.Conn.Write(b[:130])
@@ -86,7 +86,7 @@ func TestNoSegmentOfTheReplyEndsWhereAndroidFails(t *testing.T) {
 	edge.Sh("ip link set " + near.Dev + " gso_max_segs 1") // or veth would pass whole writes on
 	b := testbed.On(t, client, edge, lab.Edge4).WithTelegram()
 	fake.NewWorker(t, edge.Listen("127.0.0.1:8080"), mt.Secret("alice"))
-	fake.NewWorker(t, dribbling{edge.Listen("127.0.0.1:8081")}, mt.Secret("alice"))
+	fake.NewWorker(t, pausingListener{edge.Listen("127.0.0.1:8081")}, mt.Secret("alice"))
 	b.Run(testbed.Config{
 		MTProto: `mask_group = "mlkem"`, Users: testbed.Secrets("alice"),
 		Tables: testbed.Listener(444, "mtproto", "whole") + testbed.Pool("whole", `health = "off"`, "127.0.0.1:8080") +

@@ -10,7 +10,7 @@ import (
 	"mmgate/test/internal/testbed"
 )
 
-func TestABackupComesUpOnAnotherBox(t *testing.T) {
+func TestABackupComesUpOnAnotherHost(t *testing.T) {
 	r := start(t, "")
 	bob := mt.Secret("bob")
 	r.Cmd("user", "add", "bob", "--secret", bob)
@@ -35,6 +35,6 @@ func TestABackupComesUpOnAnotherBox(t *testing.T) {
 			t.Errorf("%+v became %+v", before, after)
 		}
 		other.connect(direct, bob)
-		other.connect(direct, alice) // whom only the old box's config listed
+		other.connect(direct, alice) // whom only the old host's config listed
 	})
 }

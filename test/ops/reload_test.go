@@ -58,7 +58,8 @@ func TestABadReloadChangesNothing(t *testing.T) {
 		r.Configure(bad)
 		r.refused([]string{"reload"}, want, "nothing has changed")
 		r.banner(plain).Close()
-		if r.Edge.Listening("tcp", 7000) || r.Visit(direct, mt.Options{Secret: mt.Secret("bob")}) == nil {
+		err := r.Visit(direct, mt.Options{Secret: mt.Secret("bob")})
+		if err == nil || r.Edge.Listening("tcp", 7000) {
 			t.Errorf("part of the config that fails with %q is in force", want)
 		}
 		if now := r.Edge.Sh("ip rule"); now != rules {

@@ -58,7 +58,8 @@ func TestTheDrainEnds(t *testing.T) {
 				r.WaitLog("draining")
 				r.Signal(syscall.SIGINT)
 			}
-			if code := r.Wait(); code != 0 || strings.Contains(r.Edge.Sh("ip rule"), "sport") {
+			code := r.Wait()
+			if code != 0 || strings.Contains(r.Edge.Sh("ip rule"), "sport") {
 				t.Errorf("exit %d, with the rules\n%s", code, r.Edge.Sh("ip rule"))
 			}
 			if err := fake.Expect(conn, []byte{0}); err == nil {

@@ -75,7 +75,7 @@ func TestAPhoneThatChangesNetworkGetsIn(t *testing.T) {
 	}
 
 	add("in set-up", testbed.Direct)
-	_, err := greet(r.Bed, testbed.Direct, wifi, "in set-up")
+	_, err := handshake(r.Bed, testbed.Direct, wifi, "in set-up")
 	lab.Check(t, err)
 
 	add("stalled", testbed.Direct)

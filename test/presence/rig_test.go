@@ -64,8 +64,8 @@ func newRig(t *testing.T, names ...string) *rig {
 	return r
 }
 
-// greet shakes hands as a user from an address. Any goroutine may call it.
-func greet(b *testbed.Bed, path testbed.Path, from, name string) (*mt.Conn, error) {
+// handshake shakes hands as a user from an address. Any goroutine may call it.
+func handshake(b *testbed.Bed, path testbed.Path, from, name string) (*mt.Conn, error) {
 	source, header := from, ""
 	if path == balanced {
 		source, header = lab.Client4, fmt.Sprintf("PROXY TCP4 %s %s 4000 443\r\n", from, b.EdgeIP)
@@ -85,9 +85,9 @@ func greet(b *testbed.Bed, path testbed.Path, from, name string) (*mt.Conn, erro
 	return mt.Handshake(conn, mt.Options{Secret: mt.Secret(name), Mode: path.Mode})
 }
 
-// try is greet and one echo.
+// try is handshake and one echo.
 func try(b *testbed.Bed, path testbed.Path, from, name string) (*mt.Conn, error) {
-	c, err := greet(b, path, from, name)
+	c, err := handshake(b, path, from, name)
 	if err == nil {
 		err = c.Echo(100)
 	}

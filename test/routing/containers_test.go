@@ -49,7 +49,7 @@ const (
 )
 
 func TestContainerBehindABridgeAndNAT(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	container, bridge := lab.NewHost(t), s.Edge.Bridge("172.17.0.0/16", "fd00:17::/64")
 	inside := bridge.Join(container)
 	container.DefaultRoute(bridge.End)
@@ -60,7 +60,7 @@ func TestContainerBehindABridgeAndNAT(t *testing.T) {
 	before := s.routing()
 
 	published := strings.ReplaceAll(front(publicPort+1, bridge.End), ":9000", ":8080")
-	gw := s.Edge.Start(front(publicPort, inside) + published + workerConfig)
+	s.Run(front(publicPort, inside) + published + workerConfig)
 	s.prove(publicPort)     // dialled at the container's address
 	s.prove(publicPort + 1) // dialled at its published port
 	s.prove(8080)           // past the gateway
@@ -81,13 +81,13 @@ func TestContainerBehindABridgeAndNAT(t *testing.T) {
 			t.Errorf("the outside sees the container as %s", seen)
 		}
 	}
-	stop(t, gw.Process)
+	stop(t, s.Process)
 	s.wantRouting(before)
 }
 
 // The rule that go-mmproxy's manual gives would cut this off.
 func TestPortPublishedOnLocalhostGoesOn(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.serve(s.remote, "")
 	s.Edge.Sysctl("net.ipv4.conf.all.route_localnet", "1")
 	s.Edge.Sh(`nft add table nat
@@ -95,7 +95,7 @@ func TestPortPublishedOnLocalhostGoesOn(t *testing.T) {
 		nft add chain nat post '{ type nat hook postrouting priority 100; }'
 		nft add rule nat out ip daddr 127.0.0.1 tcp dport 8080 dnat to 10.0.2.2:9000
 		nft add rule nat post ip saddr 127.0.0.1 ip daddr 10.0.2.2 masquerade`)
-	s.Edge.Start(front(publicPort, loopback))
+	s.Run(front(publicPort, loopback))
 	if seen := fake.ReadBanner(t, s.Edge.Dial("127.0.0.1:8080")); !strings.HasPrefix(seen, s.inner.IP4+":") {
 		t.Errorf("the container sees %s", seen)
 	}

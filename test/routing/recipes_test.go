@@ -12,11 +12,11 @@ import (
 )
 
 // placements are where a backend can be. Each starts one, and returns the addresses to dial.
-var placements = map[string]func(*site) lab.End{
-	"loopback":      func(s *site) lab.End { s.serve(s.Edge, loopback.IP4, loopback.IP6); return loopback },
-	"wildcard":      func(s *site) lab.End { s.serve(s.Edge, ""); return loopback },
-	"local address": func(s *site) lab.End { s.serve(s.Edge, s.inner.IP4, s.inner.IP6); return s.inner },
-	"other host":    func(s *site) lab.End { s.serve(s.remote, ""); return s.far },
+var placements = map[string]func(*rig) lab.End{
+	"loopback":      func(s *rig) lab.End { s.serve(s.Edge, loopback.IP4, loopback.IP6); return loopback },
+	"wildcard":      func(s *rig) lab.End { s.serve(s.Edge, ""); return loopback },
+	"local address": func(s *rig) lab.End { s.serve(s.Edge, s.inner.IP4, s.inner.IP6); return s.inner },
+	"other host":    func(s *rig) lab.End { s.serve(s.remote, ""); return s.far },
 }
 
 // firewall admits what ufw's defaults do, and the public port.
@@ -37,9 +37,9 @@ END`
 
 func TestEveryPlacement(t *testing.T) {
 	t.Parallel()
-	for host, prepare := range map[string]func(*site){
-		"plain": func(*site) {},
-		"strict router": func(s *site) {
+	for host, prepare := range map[string]func(*rig){
+		"plain": func(*rig) {},
+		"strict router": func(s *rig) {
 			s.forward()
 			s.Edge.Sysctl("net.ipv4.conf.all.rp_filter", "1")
 			s.Edge.Sysctl("net.ipv4.conf.all.src_valid_mark", "1")
@@ -48,12 +48,12 @@ func TestEveryPlacement(t *testing.T) {
 	} {
 		for where, place := range placements {
 			t.Run(host+"/"+where, func(t *testing.T) {
-				s := newSite(t)
+				s := newRig(t)
 				prepare(s)
 				before := s.routing()
-				gw := s.Edge.Start(front(publicPort, place(s)))
+				s.Run(front(publicPort, place(s)))
 				s.prove(publicPort)
-				stop(t, gw.Process)
+				stop(t, s.Process)
 				s.wantRouting(before)
 			})
 		}
@@ -61,16 +61,16 @@ func TestEveryPlacement(t *testing.T) {
 }
 
 func TestDirectClientsGoOn(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.serve(s.Edge, "")
-	s.Edge.Start(front(publicPort, loopback) + front(publicPort+1, lab.End{IP4: lab.Edge4, IP6: lab.Edge6}))
+	s.Run(front(publicPort, loopback) + front(publicPort+1, lab.End{IP4: lab.Edge4, IP6: lab.Edge6}))
 	for _, port := range []int{publicPort, backendPort, publicPort + 1, backendPort} {
 		s.prove(port)
 	}
 }
 
 func TestPublicPortIsTheBackendsPort(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.serve(s.Edge, loopback.IP4, loopback.IP6)
 	config := fmt.Sprintf("[pool.p]\nbackends = [\"127.0.0.1:%d\", \"[::1]:%[1]d\"]\n", backendPort)
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
@@ -78,15 +78,15 @@ func TestPublicPortIsTheBackendsPort(t *testing.T) {
 			config += fmt.Sprintf("[[listen]]\naddr = %q\nprotocol = %q\nto = \"p\"\n", lab.Addr(ip, backendPort), protocol)
 		}
 	}
-	s.Edge.Start(config)
+	s.Run(config)
 	s.prove(backendPort)
 }
 
 func TestLoopbackTCPTakesOneRule(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	fake.NewBanner(t, s.Edge.Listen("127.0.0.1:9000"))
 	s.Edge.Sh("ip route del default")
-	s.Edge.Start(`
+	s.Run(`
 		[[listen]]
 		addr = ":5000"
 		protocol = "tcp"
@@ -105,8 +105,8 @@ func TestLoopbackTCPTakesOneRule(t *testing.T) {
 }
 
 func TestRemoteRefusalComesBack(t *testing.T) {
-	s := newSite(t)
-	gw := s.Edge.Start(front(publicPort, s.far) + `connect_timeout = "10m"`)
+	s := newRig(t)
+	s.Run(front(publicPort, s.far) + `connect_timeout = "10m"`)
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
 		conn, err := s.Client.TryDial("tcp", "", lab.Addr(ip, publicPort))
 		if err == nil { // the gateway's reset can come before connect returns
@@ -119,7 +119,7 @@ func TestRemoteRefusalComesBack(t *testing.T) {
 	}
 	for client, backend := range map[string]string{lab.Edge4: s.far.IP4, lab.Edge6: s.far.IP6} {
 		failures := func() float64 {
-			return gw.Metric("mmgate_backend_failures_total", fmt.Sprintf("backend=%q", lab.Addr(backend, backendPort)))
+			return s.Metric("mmgate_backend_failures_total", fmt.Sprintf("backend=%q", lab.Addr(backend, backendPort)))
 		}
 		before := failures()
 		fmt.Fprint(s.Client.DialUDP(lab.Addr(client, publicPort)), "anyone there?")
@@ -129,7 +129,7 @@ func TestRemoteRefusalComesBack(t *testing.T) {
 
 // The ICMP error that tells of the narrow link is addressed to the client, and the gateway must get it.
 func TestRemotePathWithASmallMTU(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	beyond := lab.NewHost(t)
 	near, far := lab.Link(s.remote, beyond, "10.0.3.0/24", "fd00:3::/64")
 	beyond.DefaultRoute(near)
@@ -138,7 +138,7 @@ func TestRemotePathWithASmallMTU(t *testing.T) {
 	s.remote.Sh("ip route replace 10.0.3.0/24 dev " + near.Dev + " mtu lock 1280; ip -6 route add fd00:3::2 dev " + near.Dev + " mtu lock 1280")
 	s.Edge.Sh("ip route add 10.0.3.0/24 via " + s.far.IP4 + "; ip -6 route add fd00:3::/64 via " + s.far.IP6)
 	s.serve(beyond, "")
-	s.Edge.Start(front(publicPort, far))
+	s.Run(front(publicPort, far))
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
 		conn := s.Client.Dial(lab.Addr(ip, publicPort))
 		fake.ReadBanner(t, conn)
@@ -147,30 +147,30 @@ func TestRemotePathWithASmallMTU(t *testing.T) {
 }
 
 func TestRemoteHostWithItsOwnUplink(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	_, provider := lab.Link(s.remote, lab.NewHost(t), "10.0.4.0/24", "fd00:4::/64")
 	s.remote.DefaultRoute(provider)
 	s.remote.Sysctl("net.ipv4.conf.all.rp_filter", "2")
 	s.remote.Sh(`ip route add default via 10.0.2.1 table 100; ip -6 route add default via fd00:2::1 table 100
 		for ip in 'ip -4' 'ip -6'; do for protocol in tcp udp; do $ip rule add ipproto $protocol sport 9000 lookup 100; done; done`)
 	s.serve(s.remote, "")
-	s.Edge.Start(front(publicPort, s.far))
+	s.Run(front(publicPort, s.far))
 	s.prove(publicPort)
 }
 
 func TestHostNameMovesToAnotherHost(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.serve(s.remote, "")
-	gw := s.Edge.NewGateway(front(publicPort, lab.End{IP4: "four.test", IP6: "six.test"}) + `resolve_interval = "1s"`)
-	hosts := gw.Write("hosts", "127.0.0.1 four.test\n::1 six.test\n")
-	gw.Wrap = []string{lab.Need(t, "unshare"), "-m", "sh", "-ec", `mount --bind hosts /etc/hosts; exec "$@"`, "sh"}
-	gw.Start()
+	s.Configure(front(publicPort, lab.End{IP4: "four.test", IP6: "six.test"}) + `resolve_interval = "1s"`)
+	hosts := s.Write("hosts", "127.0.0.1 four.test\n::1 six.test\n")
+	s.Wrap = []string{lab.Need(t, "unshare"), "-m", "sh", "-ec", `mount --bind hosts /etc/hosts; exec "$@"`, "sh"}
+	s.Start()
 	if strings.Contains(s.routing(), remoteRule) {
 		t.Fatal("the rules for other hosts came too early")
 	}
 	lab.Check(t, os.WriteFile(hosts, fmt.Appendf(nil, "%s four.test\n%s six.test\n", s.far.IP4, s.far.IP6), 0o644))
 	for _, ip := range []string{s.far.IP4, s.far.IP6} {
-		gw.WaitMetric(1, "mmgate_backend_up", fmt.Sprintf("backend=%q", lab.Addr(ip, backendPort)))
+		s.WaitMetric(1, "mmgate_backend_up", fmt.Sprintf("backend=%q", lab.Addr(ip, backendPort)))
 	}
 	s.prove(publicPort)
 }

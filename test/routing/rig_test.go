@@ -23,26 +23,26 @@ const (
 
 var loopback = lab.End{IP4: "127.0.0.1", IP6: "::1"}
 
-// A site is three hosts. The edge does not forward unless a test says so.
+// A rig is three hosts. The edge does not forward unless a test says so.
 //
 //	client ---- 198.51.100.1  edge  10.0.2.1 ---- 10.0.2.2  remote
 //	            2001:db8:1::1       fd00:2::1     fd00:2::2
-type site struct {
+type rig struct {
 	*testbed.Bed
 	remote     *lab.Host
 	inner, far lab.End // the edge's and the remote host's ends of their link
 }
 
-func newSite(t *testing.T) *site {
+func newRig(t *testing.T) *rig {
 	t.Parallel()
 	lab.Need(t, "nft")
-	s := &site{Bed: testbed.New(t), remote: lab.NewHost(t)}
+	s := &rig{Bed: testbed.New(t), remote: lab.NewHost(t)}
 	s.inner, s.far = lab.Link(s.Edge, s.remote, "10.0.2.0/24", "fd00:2::/64")
 	s.remote.DefaultRoute(s.inner)
 	return s
 }
 
-func (s *site) forward() {
+func (s *rig) forward() {
 	s.Edge.Sysctl("net.ipv4.ip_forward", "1")
 	s.Edge.Sysctl("net.ipv6.conf.all.forwarding", "1")
 }
@@ -64,7 +64,7 @@ backends = [%[2]q, %[3]q]
 }
 
 // serve starts TCP and UDP backends that tell each client who they take it for.
-func (s *site) serve(h *lab.Host, ips ...string) {
+func (s *rig) serve(h *lab.Host, ips ...string) {
 	for _, ip := range ips {
 		fake.NewBanner(s.T, h.Listen(lab.Addr(ip, backendPort)))
 		go tellSenders(h.ListenUDP(lab.Addr(ip, backendPort)))
@@ -83,7 +83,7 @@ func tellSenders(conn *net.UDPConn) {
 }
 
 // reach connects to a port of the edge over TCP and UDP in both families.
-func (s *site) reach(port int) []net.Conn {
+func (s *rig) reach(port int) []net.Conn {
 	s.T.Helper()
 	var conns []net.Conn
 	for _, ip := range []string{lab.Edge4, lab.Edge6} {
@@ -98,7 +98,7 @@ func (s *site) reach(port int) []net.Conn {
 }
 
 // use checks that the connections carry more than a packet holds, and that the backend sees the client.
-func (s *site) use(conns []net.Conn) {
+func (s *rig) use(conns []net.Conn) {
 	s.T.Helper()
 	payload := strings.Repeat("0123456789", 400)
 	for _, conn := range conns {
@@ -118,7 +118,7 @@ func (s *site) use(conns []net.Conn) {
 }
 
 // prove is reach for a moment.
-func (s *site) prove(port int) {
+func (s *rig) prove(port int) {
 	s.T.Helper()
 	for _, conn := range s.reach(port) {
 		conn.Close()
@@ -126,21 +126,21 @@ func (s *site) prove(port int) {
 }
 
 // routing lists the edge's rules, the routes of its numbered tables, and its nftables without their sets' content.
-func (s *site) routing() string {
+func (s *rig) routing() string {
 	s.T.Helper()
 	lines := strings.Split(s.Edge.Sh(`ip rule; ip -6 rule; ip route list table all | grep 'table [0-9]' || true; nft --terse list ruleset`), "\n")
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")
 }
 
-func (s *site) wantRouting(want string) {
+func (s *rig) wantRouting(want string) {
 	s.T.Helper()
 	if got := s.routing(); got != want {
 		s.T.Fatalf("the routing is\n%s\nwant\n%s", got, want)
 	}
 }
 
-func (s *site) awaitRouting(want string) {
+func (s *rig) awaitRouting(want string) {
 	s.T.Helper()
 	lab.EventuallyEqual(s.T, "the routing", want, s.routing)
 }

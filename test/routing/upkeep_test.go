@@ -13,45 +13,45 @@ import (
 const remotePort = publicPort + 1
 
 // everyRecipe starts backends that need all three recipes, and returns the config for them.
-func (s *site) everyRecipe() string {
+func (s *rig) everyRecipe() string {
 	s.serve(s.Edge, "")
 	s.serve(s.remote, "")
 	return front(publicPort, loopback) + front(remotePort, s.far)
 }
 
-func (s *site) proveEveryRecipe() {
+func (s *rig) proveEveryRecipe() {
 	s.T.Helper()
 	s.prove(publicPort)
 	s.prove(remotePort)
 }
 
 func TestRestartAfterACrash(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	clean := s.routing()
-	gw := s.Edge.Start(s.everyRecipe())
+	s.Run(s.everyRecipe())
 	installed := s.routing()
 
-	gw.Kill()
+	s.Kill()
 	s.Edge.Sh("ip rule del pref 111; nft flush table inet mmgate_marks_113") // as if it had died halfway
-	gw.Start()
+	s.Start()
 	s.wantRouting(installed)
 	s.proveEveryRecipe()
 
-	gw.Kill()
-	gw.Configure(front(publicPort, loopback))
-	gw.Start()
+	s.Kill()
+	s.Configure(front(publicPort, loopback))
+	s.Start()
 	if routing := s.routing(); strings.Contains(routing, remoteRule) || strings.Contains(routing, "mmgate_marks") {
 		t.Errorf("what only the killed process needed is still there:\n%s", routing)
 	}
-	stop(t, gw.Process)
+	stop(t, s.Process)
 	s.wantRouting(clean)
 }
 
 func TestTwoInstances(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	clean := s.routing()
-	one := s.Edge.NewGateway(s.everyRecipe())
-	other := s.Edge.NewGateway(front(6000, loopback) + front(6001, s.far))
+	one := s.Another(s.Edge, s.everyRecipe())
+	other := s.Another(s.Edge, front(6000, loopback)+front(6001, s.far))
 	one.Launch()
 	other.Launch()
 	one.WaitReady()
@@ -82,21 +82,21 @@ const byHand = `
 	ip -6 route add local ::/0 dev lo table 123`
 
 func TestHandMadeRules(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	clean, config := s.routing(), s.everyRecipe()
-	gw := s.Edge.Start(config)
+	s.Run(config)
 	s.Edge.Sh(byHand) // ExecStartPost
 	s.proveEveryRecipe()
-	stop(t, gw.Process)
+	stop(t, s.Process)
 	if routing := s.routing(); strings.Count(routing, " 123") != 4 || strings.Contains(routing, "28013") {
 		t.Fatalf("want the four hand-made lines alone:\n%s", routing)
 	}
 
-	gw.Start() // this time they were there first
+	s.Start() // this time they were there first
 	s.proveEveryRecipe()
 	s.Edge.Sh(strings.ReplaceAll(byHand, " add ", " del "))
 	s.proveEveryRecipe()
-	stop(t, gw.Process)
+	stop(t, s.Process)
 	s.wantRouting(clean)
 }
 
@@ -107,15 +107,15 @@ func TestDeletedRoutingIsPutBack(t *testing.T) {
 		"networkd's clean-up": "for ip in 'ip -4' 'ip -6'; do $ip route flush table 28013; $ip rule flush protocol 109; done",
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			gw := s.Edge.Start(s.everyRecipe())
+			s := newRig(t)
+			s.Run(s.everyRecipe())
 			installed, conns := s.routing(), append(s.reach(publicPort), s.reach(remotePort)...)
 			s.Edge.Sh(damage)
-			gw.WaitLog("has been put back")
+			s.WaitLog("has been put back")
 			s.awaitRouting(installed)
 			s.use(conns)
 			s.proveEveryRecipe()
-			if gw.Metric("mmgate_routing_repairs_total") == 0 {
+			if s.Metric("mmgate_routing_repairs_total") == 0 {
 				t.Error("the repair was not counted")
 			}
 		})
@@ -123,24 +123,24 @@ func TestDeletedRoutingIsPutBack(t *testing.T) {
 }
 
 func TestFirewallReload(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.serve(s.remote, "")
 	s.Edge.Sh(firewall)
 	theirs := s.routing()
-	gw := s.Edge.Start(front(publicPort, s.far))
+	s.Run(front(publicPort, s.far))
 	both := s.routing()
 	s.Edge.Sh(strings.Replace(firewall, "table", "flush ruleset\ntable", 1))
 	s.awaitRouting(both)
 	s.prove(publicPort)
-	stop(t, gw.Process)
+	stop(t, s.Process)
 	s.wantRouting(theirs)
 }
 
 // A VPN's rule goes before all that have no priority, and its chain changes the marks of others' packets.
 func TestBesideAVPN(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.serve(s.Edge, loopback.IP4, loopback.IP6)
-	s.Edge.Start(front(publicPort, loopback))
+	s.Run(front(publicPort, loopback))
 	s.Edge.Sh(`ip route add default via 198.51.100.2 table 51820; ip rule add pref 5000 lookup 51820
 		nft add table inet vpn
 		nft add chain inet vpn out '{ type route hook output priority mangle; }'
@@ -149,16 +149,16 @@ func TestBesideAVPN(t *testing.T) {
 }
 
 func TestReloadKeepsRoutingForOpenConnections(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.serve(s.Edge, "")
 	s.serve(s.remote, "")
-	gw := s.Edge.Start(front(publicPort, s.far))
+	s.Run(front(publicPort, s.far))
 	conn := s.Client.Dial(lab.Addr(lab.Edge4, publicPort))
 	fake.ReadBanner(t, conn)
 
-	gw.Configure(front(publicPort, loopback))
-	gw.Signal(syscall.SIGHUP)
-	gw.WaitLog("reloaded")
+	s.Configure(front(publicPort, loopback))
+	s.Signal(syscall.SIGHUP)
+	s.WaitLog("reloaded")
 	s.prove(publicPort)
 	lab.Check(t, fake.RoundTrip(conn, []byte("still to the other host")))
 
@@ -168,24 +168,24 @@ func TestReloadKeepsRoutingForOpenConnections(t *testing.T) {
 }
 
 func TestOwnMark(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.Edge.Sh(`nft add table inet theirs
 		nft add chain inet theirs out '{ type filter hook output priority filter; }'
 		nft add rule inet theirs out meta l4proto '{ tcp, udp }' th dport 9000 meta mark != 7 drop`)
-	s.Edge.Start("mark = 7\n" + s.everyRecipe())
+	s.Run("mark = 7\n" + s.everyRecipe())
 	s.proveEveryRecipe()
 }
 
 func TestMissingCapability(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	clean := s.routing()
 	for caps, names := range map[string]string{"-all": "dial from a client's address", "-all,+net_raw": "routing"} {
-		gw := s.Edge.NewGateway(front(publicPort, s.far))
-		gw.Wrap = []string{lab.Need(t, "setpriv"), "--bounding-set", caps, "--inh-caps", "-all"}
-		code := gw.Launch().Wait()
-		for _, want := range []string{names, "CAP_NET_ADMIN", fmt.Sprint("setcap cap_net_admin,cap_net_bind_service=+ep ", gw.Binary)} {
-			if code != 1 || !strings.Contains(gw.Log(), want) {
-				t.Errorf("with %s: exit %d, want 1 and %q:\n%s", caps, code, want, gw.Log())
+		s.Configure(front(publicPort, s.far))
+		s.Wrap = []string{lab.Need(t, "setpriv"), "--bounding-set", caps, "--inh-caps", "-all"}
+		code := s.Launch().Wait()
+		for _, want := range []string{names, "CAP_NET_ADMIN", fmt.Sprint("setcap cap_net_admin,cap_net_bind_service=+ep ", s.Binary)} {
+			if code != 1 || !strings.Contains(s.Log(), want) {
+				t.Errorf("with %s: exit %d, want 1 and %q:\n%s", caps, code, want, s.Log())
 			}
 		}
 	}

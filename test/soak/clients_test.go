@@ -15,19 +15,19 @@ import (
 	"mmgate/test/internal/mt"
 )
 
-// excuse marks the spells in which some clients have no healthy path. It is odd during one.
-type excuse struct{ atomic.Int64 }
+// outages counts the starts and ends of the periods in which some clients have no healthy path, so it is odd during one.
+type outages struct{ atomic.Int64 }
 
-func (e *excuse) during(f func()) {
-	e.Add(1)
-	defer e.Add(1)
+func (o *outages) during(f func()) {
+	o.Add(1)
+	defer o.Add(1)
 	f()
 }
 
-// since returns a function that reports whether a spell has touched the time from now until its call.
-func (e *excuse) since() func() bool {
-	then := e.Load()
-	return func() bool { return then%2 == 1 || e.Load() != then }
+// since returns a function that reports whether an outage has overlapped the time from now until its call.
+func (o *outages) since() func() bool {
+	then := o.Load()
+	return func() bool { return then%2 == 1 || o.Load() != then }
 }
 
 // A kind of client opens a connection, and returns a function that moves and checks some bytes.
@@ -56,8 +56,8 @@ var kinds = []kind{
 	{"plain", lab.Edge4 + ":2222", plainClient},
 }
 
-// crowd starts two clients of each kind: one that keeps reconnecting, and one that stays.
-func (w *world) crowd() (stop func()) {
+// startClients starts two clients of each kind: one that keeps reconnecting, and one that stays.
+func (w *rig) startClients() (stop func()) {
 	done := make(chan struct{})
 	var running sync.WaitGroup
 	for i, k := range kinds {
@@ -88,8 +88,8 @@ func pause(done <-chan struct{}) bool {
 	}
 }
 
-// visit is one connection. It returns an error for a wrong byte, and for a loss that has no excuse.
-func (w *world) visit(k kind, random *rand.Rand, exchanges int, done <-chan struct{}) error {
+// visit is one connection. It returns an error for a wrong byte, and for a loss that no outage explains.
+func (w *rig) visit(k kind, random *rand.Rand, exchanges int, done <-chan struct{}) error {
 	workerDied, noRoom := w.workerDies.since(), w.noDescriptors.since()
 	established := false
 	err := func() error {
@@ -102,7 +102,7 @@ func (w *world) visit(k kind, random *rand.Rand, exchanges int, done <-chan stru
 		for i := 0; err == nil && i < exchanges && pause(done); i++ {
 			diedMeanwhile := w.workerDies.since()
 			if err = errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience)), exchange()); err == nil {
-				established, workerDied = true, diedMeanwhile // its worker has outlived any earlier spell
+				established, workerDied = true, diedMeanwhile // its worker has outlived any earlier outage
 				w.exchanges.Add(1)
 			}
 		}
@@ -115,7 +115,7 @@ func (w *world) visit(k kind, random *rand.Rand, exchanges int, done <-chan stru
 	case !lost:
 		return fmt.Errorf("wrong bytes: %w", err)
 	case k.name == "workers" && workerDied(), !established && noRoom():
-		w.excused.Add(1)
+		w.expectedLosses.Add(1)
 		return nil
 	default:
 		return fmt.Errorf("lost: %w", err)

@@ -15,38 +15,38 @@ import (
 
 type fault struct {
 	name  string
-	cause func(*world)
+	cause func(*rig)
 }
 
-// Each fault returns once the gateway has got over it.
+// Each fault returns once the gateway has recovered from it.
 var (
-	upgrade = fault{"the gateway is upgraded", func(w *world) { w.Cmd("upgrade") }}
+	upgrade = fault{"the gateway is upgraded", func(w *rig) { w.Cmd("upgrade") }}
 	faults  = []fault{
-		{"a worker is frozen", (*world).freezeWorker},
-		{"a worker dies", (*world).killWorker},
-		{"the rules are deleted", (*world).deleteRules},
-		{"the disk is full", (*world).fillDisk},
-		{"descriptors run out", (*world).starve},
-		{"the config is reloaded", (*world).reload},
+		{"a worker is frozen", (*rig).freezeWorker},
+		{"a worker dies", (*rig).killWorker},
+		{"the rules are deleted", (*rig).deleteRules},
+		{"the disk is full", (*rig).fillDisk},
+		{"descriptors run out", (*rig).starve},
+		{"the config is reloaded", (*rig).reload},
 	}
 )
 
-func (w *world) waitWorker(up float64) {
+func (w *rig) waitWorker(up float64) {
 	w.T.Helper()
 	lab.EventuallyEqual(w.T, "the worker's health in both pools", 2*up, func() float64 {
 		return w.Metric("mmgate_backend_up", `backend="`+victim+`"`)
 	})
 }
 
-func (w *world) freezeWorker() {
+func (w *rig) freezeWorker() {
 	w.victim.Freeze()
 	w.waitWorker(0)
 	w.victim.Thaw()
 	w.waitWorker(1)
 }
 
-// killWorker excuses only the worker's own clients: those that come while it is down have the other.
-func (w *world) killWorker() {
+// killWorker may drop only the worker's own clients: those that come while it is down have the other.
+func (w *rig) killWorker() {
 	w.workerDies.during(w.victim.Close)
 	w.waitWorker(0)
 	w.traffic()
@@ -54,14 +54,14 @@ func (w *world) killWorker() {
 	w.waitWorker(1)
 }
 
-func (w *world) deleteRules() {
+func (w *rig) deleteRules() {
 	count := func() int { return strings.Count(w.Edge.Sh("ip rule"), "sport") }
 	before := count()
 	w.Edge.Sh(`for i in $(seq ` + fmt.Sprint(before) + `); do ip rule del pref 100 || true; done; nft flush ruleset`)
 	lab.EventuallyEqual(w.T, "the number of rules", before, count)
 }
 
-func (w *world) fillDisk() {
+func (w *rig) fillDisk() {
 	filler := filepath.Join(w.StateDir, "filler")
 	block := make([]byte, 64<<10)
 	file, err := os.Create(filler)
@@ -80,7 +80,7 @@ func (w *world) fillDisk() {
 	w.WaitMetric(1, "mmgate_store_ok")
 }
 
-func (w *world) starve() {
+func (w *rig) starve() {
 	pid := w.Pid()
 	var limit unix.Rlimit
 	lab.Check(w.T, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &limit))
@@ -92,7 +92,7 @@ func (w *world) starve() {
 	w.waitWorker(1)
 }
 
-func (w *world) reload() {
+func (w *rig) reload() {
 	w.Configure(config(w.StateDir) + fmt.Sprintf("passing = %q\n", mt.Secret(w.exchanges.Load()+users)))
 	w.Cmd("reload")
 }

@@ -47,17 +47,17 @@ func config(stateDir string) string {
 	return c.String()
 }
 
-type world struct {
+type rig struct {
 	*testbed.Bed
 	victim *fake.Telegram
 
-	fault                       atomic.Value // its name
-	workerDies, noDescriptors   excuse
-	exchanges, excused, fillers atomic.Int64
+	fault                              atomic.Value // its name
+	workerDies, noDescriptors          outages
+	exchanges, expectedLosses, fillers atomic.Int64
 }
 
-func newWorld(t *testing.T) *world {
-	w := &world{Bed: testbed.New(t).WithTelegram()}
+func newRig(t *testing.T) *rig {
+	w := &rig{Bed: testbed.New(t).WithTelegram()}
 	fake.NewEcho(t, w.Edge.Listen("127.0.0.1:22"))
 	fake.NewWorker(t, w.Edge.Listen("127.0.0.1:8080"), workerSecrets()...)
 	w.victim = fake.NewWorker(t, w.Edge.Listen(victim), workerSecrets()...)
@@ -70,16 +70,16 @@ func newWorld(t *testing.T) *world {
 }
 
 // traffic waits until the clients have done some more.
-func (w *world) traffic() {
+func (w *rig) traffic() {
 	w.T.Helper()
 	goal := w.exchanges.Load() + 40
 	lab.Eventually(w.T, "more traffic", func() bool { return w.exchanges.Load() >= goal || w.T.Failed() })
 }
 
-// endure causes the faults in turn, under load, at least once and until the time is up. Then it
+// runFaults causes the faults in turn, under load, at least once and until the time is up. Then it
 // waits until the gateway is at rest.
-func (w *world) endure(span time.Duration, faults []fault) {
-	stop := w.crowd()
+func (w *rig) runFaults(span time.Duration, faults []fault) {
+	stop := w.startClients()
 	defer stop()
 	for end, first := time.Now().Add(span), true; first || time.Now().Before(end); first = false {
 		for _, f := range faults {
@@ -102,8 +102,8 @@ func (w *world) endure(span time.Duration, faults []fault) {
 func TestSoak(t *testing.T) {
 	span, err := time.ParseDuration(cmp.Or(os.Getenv("MMGATE_SOAK"), "0s"))
 	lab.Check(t, err)
-	w := newWorld(t)
-	w.endure(span*4/10, append([]fault{upgrade, upgrade}, faults...))
+	w := newRig(t)
+	w.runFaults(span*4/10, append([]fault{upgrade, upgrade}, faults...))
 
 	type gauge struct {
 		name  string
@@ -121,12 +121,12 @@ func TestSoak(t *testing.T) {
 	for i, g := range gauges {
 		before[i] = g.read()
 	}
-	w.endure(span*6/10, faults)
+	w.runFaults(span*6/10, faults)
 	for i, g := range gauges {
 		lab.Eventually(t, fmt.Sprintf("%s to fall back to %v", g.name, before[i]), func() bool { return g.read() <= before[i]+g.slack })
 		t.Logf("%s: %.0f, then %.0f", g.name, before[i], g.read())
 	}
-	t.Logf("%d checked exchanges; %d connections lost that had no healthy path", w.exchanges.Load(), w.excused.Load())
+	t.Logf("%d checked exchanges; %d connections lost that had no healthy path", w.exchanges.Load(), w.expectedLosses.Load())
 	if panics := w.Metric("mmgate_panics_total"); panics > 0 {
 		t.Errorf("%v panics", panics)
 	}

@@ -79,7 +79,8 @@ func TestAHelloThatWasResetCostsNoScanAndAHalfClosedOneIsAnswered(t *testing.T) 
 		halfClosed = hello(users - 1)
 		lab.Check(t, halfClosed.CloseWrite())
 	})
-	if answer, err := io.ReadAll(halfClosed); len(answer) == 0 || answer[0] != 0x16 {
+	answer, err := io.ReadAll(halfClosed)
+	if len(answer) == 0 || answer[0] != 0x16 {
 		t.Errorf("the half-closed client got %d bytes and error %v, want a ServerHello", len(answer), err)
 	}
 	b.WaitMetric(hellos+1, "mmgate_listener_accepted_total")

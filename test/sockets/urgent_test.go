@@ -79,7 +79,8 @@ func TestATCPStreamPassesAnUrgentByte(t *testing.T) {
 			write(t, &urgentConn{Conn: f.from, after: len(tail) / 2}, tail)
 			lab.Check(t, f.from.CloseWrite())
 		})
-		if got, err := io.ReadAll(f.to); err != nil || !bytes.Equal(got, tail) {
+		got, err := io.ReadAll(f.to)
+		if err != nil || !bytes.Equal(got, tail) {
 			t.Errorf("got %d bytes of %d, error %v", len(got), len(tail), err)
 		}
 	})

@@ -38,7 +38,7 @@ func TestABadSubnetsFileStopsTheStart(t *testing.T) {
 		lab.WriteFile(t, dir, "typo", "10.0.0.0/8\n10.0.0.300/32\n"): "typo:2",
 		dir: dir,
 	} {
-		gw := r.Edge.NewGateway(tcpConfig(`allow_file = "`+path+`"`, onePort))
+		gw := r.Another(r.Edge, tcpConfig(`allow_file = "`+path+`"`, onePort))
 		want(t, "exit status", gw.Launch().Wait(), 1)
 		want(t, where+" is named in "+gw.Log(), strings.Contains(gw.Log(), where), true)
 	}

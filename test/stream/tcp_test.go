@@ -45,8 +45,8 @@ func eachWay(open func() (client, backend *net.TCPConn), test func(from, to *net
 	test(backend, client)
 }
 
-// pour sends data and then the end of the stream, and checks that just that arrives.
-func pour(t *testing.T, from, to *net.TCPConn, data []byte) {
+// sendAndClose sends data and then the end of the stream, and checks that just that arrives.
+func sendAndClose(t *testing.T, from, to *net.TCPConn, data []byte) {
 	t.Helper()
 	go func() {
 		_, _ = from.Write(data) // a failure shows at the other end
@@ -63,8 +63,8 @@ func TestTheReplyArrivesAfterAHalfClose(t *testing.T) {
 	open := r.ends("")
 	for _, size := range []int{0, 5, 3 << 20} {
 		eachWay(open, func(from, to *net.TCPConn) {
-			pour(t, from, to, mt.Pattern(size))
-			pour(t, to, from, mt.Pattern(size+1))
+			sendAndClose(t, from, to, mt.Pattern(size))
+			sendAndClose(t, to, from, mt.Pattern(size+1))
 		})
 	}
 	r.WaitMetric(0, "mmgate_connections")
@@ -129,7 +129,7 @@ func TestAReceiverThatStopsHoldsTheSenderBackAndMemoryStaysFlat(t *testing.T) {
 	})
 }
 
-func TestACrowdPastTheDescriptorLimitIsRefusedAndOldClientsGoOn(t *testing.T) {
+func TestClientsPastTheDescriptorLimitAreRefusedAndOldClientsGoOn(t *testing.T) {
 	for name, limits := range map[string]string{"default limit": "", "limit set too high": "\n[limits]\nconnections = 10000"} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -138,15 +138,15 @@ func TestACrowdPastTheDescriptorLimitIsRefusedAndOldClientsGoOn(t *testing.T) {
 			r.Wrap = []string{"prlimit", "--nofile=200"}
 			r.Start()
 			_, old := r.hold("")
-			var crowd []net.Conn
+			var conns []net.Conn
 			for range 150 {
 				if conn, err := r.Client.TryDial("tcp", "", front4); err == nil {
-					crowd = append(crowd, conn)
+					conns = append(conns, conn)
 				}
 			}
 			r.WaitLog("descriptor limit")
 			lab.Check(t, fake.RoundTrip(old, mt.Pattern(1<<20)))
-			for _, conn := range crowd {
+			for _, conn := range conns {
 				conn.Close()
 			}
 			lab.Eventually(t, "recovery", func() bool { return r.served("", front4) })
@@ -196,7 +196,7 @@ func TestAPortThatCannotBeBorrowedMovesAndTheAddressStays(t *testing.T) {
 func TestATakenPortEndsTheStartAndIsNamed(t *testing.T) {
 	r := newRig(t)
 	r.Edge.Listen(":443")
-	gw := r.Edge.NewGateway(tcpConfig("", onePort))
+	gw := r.Another(r.Edge, tcpConfig("", onePort))
 	want(t, "exit status", gw.Launch().Wait(), 1)
 	want(t, "the port is named in "+gw.Log(), strings.Contains(gw.Log(), ":443"), true)
 }

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	crowd     = 1000
-	transfers = 8
-	perRound  = 1 << 30 // bytes, over all transfers
-	rounds    = 5
+	clientCount = 1000
+	transfers   = 8
+	perRound    = 1 << 30 // bytes, over all transfers
+	rounds      = 5
 
 	mostLinks = 16
 	mostRatio = 0.25
@@ -52,7 +52,7 @@ type contender struct {
 	busy []client
 }
 
-// BenchmarkTagged counts the links of a crowd of tagged clients, and then
+// BenchmarkTagged counts the links of many tagged clients, and then
 // compares the CPU per gigabyte with that of the mtprotoproxy.py that
 // MTPROTOPROXY names, if it is set. The proxies take turns on one core, and the
 // clients and the fake middle proxy have another. It ignores b.N.
@@ -116,15 +116,15 @@ func splitCores(b *testing.B, h *lab.Host) []string {
 	return []string{taskset, "-c", cores[0]}
 }
 
-// countLinks leaves the crowd connected.
-func (w *world) countLinks(b *testing.B) {
-	for range crowd {
+// countLinks leaves the clients connected.
+func (w *rig) countLinks(b *testing.B) {
+	for range clientCount {
 		w.viaMiddle(mt.Options{})
 	}
-	if w.middle.Clients() != crowd || w.middle.PeakLinks() > mostLinks {
-		b.Errorf("%d clients on %d links, want %d on at most %d", w.middle.Clients(), w.middle.PeakLinks(), crowd, mostLinks)
+	if w.middle.Clients() != clientCount || w.middle.PeakLinks() > mostLinks {
+		b.Errorf("%d clients on %d links, want %d on at most %d", w.middle.Clients(), w.middle.PeakLinks(), clientCount, mostLinks)
 	}
-	b.ReportMetric(float64(w.middle.PeakLinks()), fmt.Sprintf("links/%d-clients", crowd))
+	b.ReportMetric(float64(w.middle.PeakLinks()), fmt.Sprintf("links/%d-clients", clientCount))
 }
 
 // compare reports each contender's median, and the ratio of the first two.

@@ -17,7 +17,7 @@ import (
 // The fake itself fails a test on a wrong checksum, sequence number or flag.
 
 func TestTDLibPingsThroughTheMiddleProxy(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	w := newRig(t, fakemiddle.Options{}).startTagged("")
 	for _, mode := range mt.Modes {
 		before := len(w.middle.Visits())
 		if result := w.Client.TDLib(lab.Edge4, 443, mode.LinkSecret(alice)); result.Code != 0 {
@@ -35,7 +35,7 @@ func TestTDLibPingsThroughTheMiddleProxy(t *testing.T) {
 }
 
 func TestTelethonPingsInAbridgedFraming(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	w := newRig(t, fakemiddle.Options{}).startTagged("")
 	if result := w.Client.Telethon(lab.Edge4, 443, alice, "abridged"); result.Code != 0 {
 		t.Fatal(result.Output())
 	}
@@ -48,7 +48,7 @@ func TestEveryFramingAndChecksum(t *testing.T) {
 	t.Parallel()
 	for name, crc32 := range map[string]bool{"CRC32": true, "CRC32C": false} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, fakemiddle.Options{CRC32: crc32}).startTagged("")
+			w := newRig(t, fakemiddle.Options{CRC32: crc32}).startTagged("")
 			for _, o := range []mt.Options{
 				{Mode: mt.Classic, Framing: mt.Abridged},
 				{Mode: mt.Classic, Framing: mt.Intermediate, Coalesce: true},
@@ -85,7 +85,7 @@ func exercise(t *testing.T, c client) {
 }
 
 func TestManyClientsShareAFewLinks(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(2))
 	w.startTagged("")
 	clients := make([]client, 100)
@@ -116,7 +116,7 @@ func TestManyClientsShareAFewLinks(t *testing.T) {
 
 // With one link, half of the clients are accepted by a loop that has none.
 func TestPingsAndUnknownMessagesDisturbNobody(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	for _, size := range []int{0, 8, 12, 16, 20, 100, 1000, 300 << 10} {
 		c := w.viaMiddle(mt.Options{})
 		lab.Check(t, c.visit.SendUnknown(size))
@@ -127,7 +127,7 @@ func TestPingsAndUnknownMessagesDisturbNobody(t *testing.T) {
 }
 
 func TestTheDCPicksTheServer(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	media := fakemiddle.New(t, w.Client.Listen(lab.Client4+":8889"), fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(2)+fmt.Sprintf("proxy_for -2 %s;\nproxy_for 203 %[1]s;\n", media.Addr()))
 	w.startTagged("")
@@ -139,7 +139,7 @@ func TestTheDCPicksTheServer(t *testing.T) {
 }
 
 func TestBothFamiliesOnEitherSide(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	middle6 := fakemiddle.New(t, w.Client.Listen(lab.Addr(lab.Client6, 8888)), fakemiddle.Options{})
 	w.Write("list.conf", w.middle.List(1))
 	w.Write("list6.conf", middle6.List(2))
@@ -158,7 +158,7 @@ func TestBothFamiliesOnEitherSide(t *testing.T) {
 }
 
 func TestTheAddressOfAPROXYHeaderReachesTheMiddleProxy(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.startTagged(fmt.Sprintf("[[listen]]\naddr = \":444\"\nto = \"telegram\"\nproxy_protocol = [%q]", lab.Client4))
 	conn := w.Client.Dial(lab.Edge4 + ":444")
 	fmt.Fprint(conn, "PROXY TCP4 192.0.2.7 203.0.113.5 5000 443\r\n")
@@ -170,7 +170,7 @@ func TestTheAddressOfAPROXYHeaderReachesTheMiddleProxy(t *testing.T) {
 
 func TestAUsersOwnTagWins(t *testing.T) {
 	own := strings.Repeat("b0", 16)
-	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	w := newRig(t, fakemiddle.Options{}).startTagged("")
 	bob := w.AddUser("bob", `"user_ad_tag": "`+own+`"`)
 	if bobs, alices := w.viaMiddle(bob).visit.Tag, w.viaMiddle(mt.Options{}).visit.Tag; bobs != own || alices != tag {
 		t.Errorf("bob has the tag %s, and alice %s", bobs, alices)
@@ -178,7 +178,7 @@ func TestAUsersOwnTagWins(t *testing.T) {
 }
 
 func TestAUsersOwnTagWorksAlone(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).start(files)
+	w := newRig(t, fakemiddle.Options{}).start(files)
 	bob := w.AddUser("bob", `"user_ad_tag": "`+tag+`"`)
 	w.direct(mt.Options{})
 	if w.middle.PeakLinks() != 0 {

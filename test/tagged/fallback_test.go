@@ -13,15 +13,15 @@ import (
 )
 
 // wantRecovery checks that a client goes direct for a reason, and that after the
-// cure the tag comes back with no further help.
-func (w *world) wantRecovery(reason string, cure func()) {
+// fix the tag comes back with no further help.
+func (w *rig) wantRecovery(reason string, fix func()) {
 	w.T.Helper()
 	w.waitOff(reason)
 	missed := w.Metric("mmgate_ad_tag_missed_total")
 	meanwhile := w.direct(mt.Options{})
 	w.WaitMetric(missed+1, "mmgate_ad_tag_missed_total")
 	w.WaitMetric(0, "mmgate_ad_tag_on")
-	cure()
+	fix()
 	w.waitOn()
 	w.WaitLog("the ad tag is on")
 	w.WaitMetric(0, "mmgate_ad_tag_off")
@@ -37,14 +37,14 @@ func TestAWrongClockOrSecretTurnsTheTagOffForAWhile(t *testing.T) {
 		"clock_or_secret": {Skew: -time.Minute},
 	} {
 		t.Run(reason, func(t *testing.T) {
-			w := newWorld(t, o).start(tagged + files)
+			w := newRig(t, o).start(tagged + files)
 			w.wantRecovery(reason, func() { w.middle.Set(fakemiddle.Options{}) })
 		})
 	}
 }
 
 func TestTheTagComesBackWithItsServer(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	w := newRig(t, fakemiddle.Options{}).startTagged("")
 	c := w.viaMiddle(mt.Options{})
 	w.middle.Close()
 	testbed.WantCut(w.T, c.Conn)
@@ -56,7 +56,7 @@ func TestTheTagComesBackWithItsServer(t *testing.T) {
 // Clients that come at once wait for a link, and then go direct with the bytes
 // that they have already sent.
 func TestClientsDoNotWaitForASilentServer(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.Write("list.conf", "proxy_for 2 "+w.Client.Listen(lab.Client4+":9999").Addr().String()+";")
 	w.start(tagged + files)
 	var conns []*mt.Conn
@@ -74,7 +74,7 @@ func TestClientsDoNotWaitForASilentServer(t *testing.T) {
 }
 
 func TestDeadServersInTheListArePassedOver(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	silent := w.Client.Listen(lab.Client4 + ":9999").Addr().String()
 	w.Write("list.conf", "proxy_for 2 "+silent+";\nproxy_for 2 "+lab.Client4+":9998;\n"+w.middle.List(2))
 	w.startTagged("links = 3")
@@ -109,7 +109,7 @@ func TestBehindANAT(t *testing.T) {
 }
 
 func TestANATThatChangesOurAddressForAWhile(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	lab.Need(t, "nft")
 	w.Client.DefaultRoute(lab.End{IP4: lab.Edge4})
 	w.Edge.Sh(`nft 'add table ip nat

@@ -12,7 +12,7 @@ import (
 
 func TestIdleLinksAreReplacedBeforeTheServerClosesThem(t *testing.T) {
 	const links = 2 // one for each listed DC
-	w := newWorld(t, fakemiddle.Options{CloseIdle: 2 * time.Second}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{CloseIdle: 2 * time.Second}).startTagged("links = 1")
 	// The first links show the server's limit. Later ones are closed by the gateway, if it is not stalled.
 	lab.Eventually(t, "links to end before the server's limit", func() bool {
 		return w.middle.OpenedLinks()-w.middle.Links()-w.middle.ClosedIdle() >= 2*links

@@ -23,7 +23,7 @@ func TestADeadLinkTakesOnlyItsOwnClients(t *testing.T) {
 		"bad checksum": func(v *fakemiddle.Visit) { _ = v.SendDamaged(mt.Pattern(64)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			w := newWorld(t, fakemiddle.Options{}).startTagged("links = 4")
+			w := newRig(t, fakemiddle.Options{}).startTagged("links = 4")
 			w.WaitMetric(4, "mmgate_middle_links", `dc="2"`)
 			var clients []client
 			for range 12 {
@@ -50,7 +50,7 @@ func TestADeadLinkTakesOnlyItsOwnClients(t *testing.T) {
 }
 
 func TestTheServerClosesOneClientAfterItsLastAnswer(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	closed, other := w.viaMiddle(mt.Options{}), w.viaMiddle(mt.Options{})
 	lab.Check(t, closed.visit.Send(mt.Pattern(2<<20)))
 	lab.Check(t, closed.visit.Close())
@@ -64,7 +64,7 @@ func TestTheServerClosesOneClientAfterItsLastAnswer(t *testing.T) {
 }
 
 func TestAClientThatStopsReadingSuffersAlone(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.Edge.Sysctl("net.ipv4.tcp_wmem", "4096 16384 262144") // or the kernel would hold megabytes
 	w.Client.Sysctl("net.ipv4.tcp_rmem", "4096 131072 262144")
 	w.startTagged("links = 1")
@@ -94,7 +94,7 @@ func announce(t *testing.T, c client, size int, body []byte) {
 
 func TestHalfSentPacketsStayWithinTheBound(t *testing.T) {
 	const bound, size, hoarders = 4 << 20, 1000 << 10, 10
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1\n[limits]\ntagged_memory = \"4MiB\"")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1\n[limits]\ntagged_memory = \"4MiB\"")
 	honest := w.viaMiddle(mt.Options{})
 	for range hoarders {
 		announce(t, w.viaMiddle(intermediate), size, mt.Pattern(size-4))
@@ -109,7 +109,7 @@ func TestHalfSentPacketsStayWithinTheBound(t *testing.T) {
 }
 
 func TestABadLengthEndsOnlyThatClient(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	other := w.viaMiddle(mt.Options{})
 	lengths := []int{0, 63, 1 << 20, 1<<31 - 4}
 	for _, length := range lengths {
@@ -122,7 +122,7 @@ func TestABadLengthEndsOnlyThatClient(t *testing.T) {
 }
 
 func TestABusyServerHoldsUploadsBackAndLosesNothing(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.Edge.Sysctl("net.ipv4.tcp_wmem", "4096 16384 65536")
 	w.Edge.Sysctl("net.ipv4.tcp_rmem", "4096 65536 262144")
 	w.startTagged("links = 1")

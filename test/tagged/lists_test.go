@@ -19,8 +19,8 @@ const urls = `middle_config = "http://` + lab.Client4 + `/list.conf"
 middle_secret = "http://` + lab.Client4 + `/secret"
 `
 
-// publish serves the world's files at the addresses of urls, with a clock that is ahead by skew.
-func (w *world) publish(skew time.Duration) *http.Server {
+// publish serves the rig's files at the addresses of urls, with a clock that is ahead by skew.
+func (w *rig) publish(skew time.Duration) *http.Server {
 	web := &http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		out.Header().Set("Date", time.Now().Add(skew).UTC().Format(http.TimeFormat))
 		http.FileServer(http.Dir(w.Dir)).ServeHTTP(out, r)
@@ -32,7 +32,7 @@ func (w *world) publish(skew time.Duration) *http.Server {
 }
 
 func TestTheLastGoodCopyServesAfterARestart(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).start(tagged + urls)
+	w := newRig(t, fakemiddle.Options{}).start(tagged + urls)
 	var web *http.Server
 	w.wantRecovery("no_list", func() { web = w.publish(0) })
 	if kept, err := os.ReadFile(filepath.Join(w.StateDir, "middle-list.conf")); string(kept) != w.middle.List(2, 1) {
@@ -47,13 +47,13 @@ func TestTheLastGoodCopyServesAfterARestart(t *testing.T) {
 }
 
 func TestTheListsDateShowsAWrongClock(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{Skew: time.Hour})
+	w := newRig(t, fakemiddle.Options{Skew: time.Hour})
 	w.publish(time.Hour)
 	w.start(tagged+urls).wantRecovery("clock", func() { w.middle.Set(fakemiddle.Options{}) })
 }
 
 func TestWhenTheServersMoveTheListIsFetchedAgain(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.publish(0)
 	w.start(tagged + urls).waitOn()
 	old := w.middle
@@ -66,7 +66,7 @@ func TestWhenTheServersMoveTheListIsFetchedAgain(t *testing.T) {
 }
 
 func TestAnUnlistedServerKeepsItsClientsAndGetsNoMore(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 2")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 2")
 	w.WaitMetric(4, "mmgate_middle_links")
 	old, c := w.middle, w.viaMiddle(mt.Options{})
 	w.middle = fakemiddle.New(t, w.Client.Listen(lab.Client4+":8889"), fakemiddle.Options{})
@@ -81,7 +81,7 @@ func TestAnUnlistedServerKeepsItsClientsAndGetsNoMore(t *testing.T) {
 }
 
 func TestABrokenListChangesNothing(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("")
+	w := newRig(t, fakemiddle.Options{}).startTagged("")
 	w.Write("list.conf", "default 2;\nproxy_for 2 198.51")
 	w.Signal(syscall.SIGHUP)
 	w.WaitLog("list.conf: line 2")
@@ -89,7 +89,7 @@ func TestABrokenListChangesNothing(t *testing.T) {
 }
 
 func TestTheListNamesNoDirectAddress(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.Client.Own("91.105.192.100", "2a0a:f280:203:a:5000::100") // DC 203's built-in addresses
 	cdn := fake.NewDC(t, w.Client.Listen(":443"))
 	w.Write("list.conf", w.middle.List(203))

@@ -13,7 +13,7 @@ import (
 )
 
 // BenchmarkSlowReaders has 300 clients download at 2 Mbit/s each, with the default bound on memory.
-// Like an app, each keeps several parts of a file on order. It fails if one is cut.
+// Like an app, each keeps several requests for parts of a file in flight. It fails if one is cut.
 func BenchmarkSlowReaders(b *testing.B) {
 	b.Run("within-5s", func(b *testing.B) { slowReaders(b, 5*time.Second) })
 	b.Run("at-once", func(b *testing.B) { slowReaders(b, 0) })

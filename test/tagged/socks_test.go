@@ -22,13 +22,13 @@ func socks(password string) string {
 
 // serveSOCKS starts a proxy for me:swordfish, and stops the edge from reaching
 // the DC and the web server by itself.
-func (w *world) serveSOCKS() {
+func (w *rig) serveSOCKS() {
 	lab.Need(w.T, "nft")
 	w.Edge.Sh(`nft 'add table ip wall
 		add chain ip wall out { type filter hook output priority 0; }
 		add rule ip wall out tcp dport { 80, 4430 } drop'`)
 	fake.Serve(w.T, w.Client.Listen(socksAddr), func(conn net.Conn) {
-		target := askedFor(conn)
+		target := readSOCKSRequest(conn)
 		if target.Addr().String() != lab.Client4 {
 			return
 		}
@@ -46,8 +46,8 @@ func (w *world) serveSOCKS() {
 	})
 }
 
-// askedFor is the server's side of RFC 1928 and 1929, for IPv4.
-func askedFor(conn net.Conn) (target netip.AddrPort) {
+// readSOCKSRequest is the server's side of RFC 1928 and 1929, for IPv4.
+func readSOCKSRequest(conn net.Conn) (target netip.AddrPort) {
 	take := func(n byte) []byte {
 		b := make([]byte, n)
 		_, _ = io.ReadFull(conn, b)
@@ -65,7 +65,7 @@ func askedFor(conn net.Conn) (target netip.AddrPort) {
 }
 
 func TestSOCKS5CarriesDirectConnections(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.serveSOCKS()
 	w.start(files + socks("swordfish"))
 	for i := range 6 {
@@ -82,17 +82,17 @@ func TestSOCKS5CarriesDirectConnections(t *testing.T) {
 }
 
 func TestSOCKS5CarriesTheListsAndTheFallBack(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{Secret: strings.Repeat("another ", 16)})
+	w := newRig(t, fakemiddle.Options{Secret: strings.Repeat("another ", 16)})
 	w.serveSOCKS()
 	w.publish(0)
 	w.start(tagged+urls+socks("swordfish")).wantRecovery("secret", func() { w.middle.Set(fakemiddle.Options{}) })
 }
 
 func TestARefusedSOCKS5LoginIsExplained(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.serveSOCKS()
 	w.start(files + socks("marlin"))
-	if c, err := mt.Handshake(w.Client.Dial(edge4), mt.Options{Secret: alice}); err == nil && c.Echo(64) == nil {
+	if err := w.Visit(edge4, mt.Options{Secret: alice}); err == nil {
 		t.Error("the client got through")
 	}
 	w.WaitRefused(1, "no_backend")

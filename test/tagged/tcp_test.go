@@ -16,7 +16,7 @@ import (
 )
 
 // An urgentConn, once armed, puts a TCP urgent byte in the middle of each write. Corked, all of it
-// arrives in one segment, so no later edge makes up for a read that stops short.
+// arrives in one segment, so no later epoll event makes up for a read that stops short.
 type urgentConn struct {
 	*net.TCPConn
 	armed bool
@@ -38,7 +38,7 @@ func (c *urgentConn) Write(b []byte) (int, error) {
 }
 
 func TestAnUrgentByteIsLeftOut(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	conn := &urgentConn{TCPConn: w.Client.Dial(edge4)}
 	c := w.connectOver(conn, mt.Options{})
 	conn.armed = true
@@ -49,19 +49,18 @@ func TestAnUrgentByteIsLeftOut(t *testing.T) {
 }
 
 func TestAClientThatVanishesWithBytesOnTheWayIsEnded(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{})
+	w := newRig(t, fakemiddle.Options{})
 	w.listen = `keepalive = "1s"`
 	w.startTagged("links = 1")
 	c := w.viaMiddle(mt.Options{})
-	w.Client.Sh(lab.Need(t, "nft") + ` 'add table inet gone; add chain inet gone in { type filter hook input priority 0; };
-		add rule inet gone in tcp sport 443 drop'`)
+	w.Client.Nft(`table inet gone { chain in { type filter hook input priority 0; tcp sport 443 drop; }; }`) // not Vanish: the middle proxy is on this host too
 	lab.Check(t, c.visit.Send(mt.Pattern(100_000)))
 	w.WaitRefused(1, "peer_lost")
 	lab.EventuallyEqual(t, "the clients that the middle proxy knows", 0, w.middle.Clients)
 }
 
 func TestAClientThatStopsReadingIsBilledForWhatLeft(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	c := w.viaMiddle(w.AddUser("bob", ""))
 	lab.Check(t, c.AskDownload(8<<20))
 	lab.Eventually(t, "all but 1 MiB to wait outside the kernel", func() bool { return w.Metric("mmgate_tagged_held_bytes") > 7<<20 })

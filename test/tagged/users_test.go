@@ -16,7 +16,7 @@ import (
 // These run with one link, so that some clients are carried by another loop
 // than the one that admitted them.
 
-func (w *world) billed(name string) int64 {
+func (w *rig) billed(name string) int64 {
 	var answer struct {
 		Data struct {
 			Total int64 `json:"total_octets"`
@@ -27,7 +27,7 @@ func (w *world) billed(name string) int64 {
 }
 
 func TestEveryByteOnTheWireIsBilled(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	var counted int64
 	for i := range 9 {
 		c := w.viaMiddle(mt.Options{Mode: mt.Modes[i%len(mt.Modes)], Coalesce: i%2 == 0})
@@ -40,7 +40,7 @@ func TestEveryByteOnTheWireIsBilled(t *testing.T) {
 
 func TestASpentQuotaCuts(t *testing.T) {
 	const quota, overshoot = 2_000_000, 1_000_000
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	other := w.viaMiddle(mt.Options{})
 	for name, move := range map[string]func(*mt.Conn, int) error{"down": (*mt.Conn).Download, "up": (*mt.Conn).Upload} {
 		user := w.AddUser(name, `"data_quota_bytes": 2000000`)
@@ -57,7 +57,7 @@ func TestASpentQuotaCuts(t *testing.T) {
 }
 
 func TestDisablingAUserCutsTheirClients(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	bob, other := w.AddUser("bob", `"enabled": true`), w.viaMiddle(mt.Options{})
 	var clients []client
 	for range 8 {
@@ -73,10 +73,10 @@ func TestDisablingAUserCutsTheirClients(t *testing.T) {
 }
 
 func TestTheConnectionLimitCountsTaggedClients(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	bob := w.AddUser("bob", `"max_tcp_conns": 2`)
 	first, _ := w.viaMiddle(bob), w.viaMiddle(bob)
-	if c, err := mt.Handshake(w.Client.Dial(edge4), bob); err == nil && c.Echo(64) == nil {
+	if err := w.Visit(edge4, bob); err == nil {
 		t.Error("a third connection got in")
 	}
 	first.Close()
@@ -86,7 +86,7 @@ func TestTheConnectionLimitCountsTaggedClients(t *testing.T) {
 
 func TestRatesHoldInBothDirections(t *testing.T) {
 	const size = 1_500_000 // three seconds' worth, less a burst
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	c := w.viaMiddle(w.AddUser("bob", `"rate_limit_up_bps": 4000000, "rate_limit_down_bps": 4000000`))
 	for name, move := range map[string]func(int) error{"down": c.Download, "up": c.Upload} {
 		start := time.Now()
@@ -98,7 +98,7 @@ func TestRatesHoldInBothDirections(t *testing.T) {
 }
 
 func TestReloadsTurnTheTagOnAndOffAndDropNobody(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).start(files)
+	w := newRig(t, fakemiddle.Options{}).start(files)
 	before := w.direct(mt.Options{})
 	w.configure(tagged + files)
 	w.Signal(syscall.SIGHUP)
@@ -117,7 +117,7 @@ func TestReloadsTurnTheTagOnAndOffAndDropNobody(t *testing.T) {
 }
 
 func TestAStopEndsTaggedClientsAfterTheDrain(t *testing.T) {
-	w := newWorld(t, fakemiddle.Options{}).startTagged("links = 1")
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
 	var clients []client
 	for range 6 {
 		clients = append(clients, w.viaMiddle(mt.Options{}))

@@ -18,7 +18,7 @@ import (
 const twoBackends = "backends = [\"127.0.0.1:9000\", \"127.0.0.1:9001\"]\nbalance = \"round-robin\"\n"
 
 func TestFlowsKeepTheirBackends(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	backends := []socket{s.backend, s.socket(s.Edge, "127.0.0.1:9001")}
 	s.start("", twoBackends)
 	clients := []socket{s.sender(), s.sender(), s.sender()}
@@ -30,34 +30,34 @@ func TestFlowsKeepTheirBackends(t *testing.T) {
 }
 
 func TestBackendDownForAMoment(t *testing.T) {
-	s := newSite(t)
-	gw := s.start("", oneEach)
+	s := newRig(t)
+	s.start("", oneEach)
 	client := s.sender()
 	client.as(client.addr(), "", "before", s.backend)
 	s.backend.Close()
 	// A process that another test is starting may hold a copy of the socket for a moment.
 	lab.Eventually(t, "the port to close", func() bool { return !s.Edge.Listening("udp", 9000) })
 	client.send(public4, "lost")
-	gw.WaitLog("backend is down")
+	s.WaitLog("backend is down")
 
 	s.backend = s.socket(s.Edge, ":9000")
 	client.as(client.addr(), "", "after", s.backend)
-	gw.WaitMetric(1, "mmgate_listener_accepted_total")
+	s.WaitMetric(1, "mmgate_listener_accepted_total")
 	newcomer := s.sender()
 	newcomer.as(newcomer.addr(), "", "tried though it looks dead", s.backend)
-	gw.WaitLog("backend is up")
+	s.WaitLog("backend is up")
 }
 
 func TestBackendThatNeverRepliesComesBackUp(t *testing.T) {
-	s := newSite(t)
-	gw := s.start("", "backends = [\"127.0.0.1:514\"]\nconnect_timeout = \"100ms\"")
+	s := newRig(t)
+	s.start("", "backends = [\"127.0.0.1:514\"]\nconnect_timeout = \"100ms\"")
 	s.sender().send(public4, "lost")
-	gw.WaitLog("backend is down")
+	s.WaitLog("backend is down")
 	s.socket(s.Edge, ":514")
 	client := s.sender()
-	gw.Await("the backend to count as up", func() bool {
+	s.Await("the backend to count as up", func() bool {
 		client.send(public4, "one way")
-		return strings.Contains(gw.Log(), "backend is up")
+		return strings.Contains(s.Log(), "backend is up")
 	})
 }
 
@@ -68,22 +68,22 @@ func TestRefusedFlowMovesOn(t *testing.T) {
 		"to a fallback": "backends = [\"127.0.0.1:9\"]\nfallback = \"spare\"\n[pool.spare]\n" + oneEach,
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			gw := s.start("", "fail_timeout = \"1h\"\n"+pool)
+			s := newRig(t)
+			s.start("", "fail_timeout = \"1h\"\n"+pool)
 			client, newcomer := s.sender(), s.sender()
 			client.send(public4, "lost")
-			gw.WaitMetric(1, "mmgate_backend_connections", `backend="127.0.0.1:9000"`)
+			s.WaitMetric(1, "mmgate_backend_connections", `backend="127.0.0.1:9000"`)
 			client.as(client.addr(), "", "ping", s.backend)
-			gw.WaitLog("backend is down")
+			s.WaitLog("backend is down")
 			newcomer.as(newcomer.addr(), "", "ping", s.backend)
-			gw.WaitMetric(0, "mmgate_backend_connections", `backend="127.0.0.1:9"`)
+			s.WaitMetric(0, "mmgate_backend_connections", `backend="127.0.0.1:9"`)
 		})
 	}
 }
 
 func TestClientsPortIsTaken(t *testing.T) {
-	s := newSite(t)
-	gw := s.start(trusted, oneEach)
+	s := newRig(t)
+	s.start(trusted, oneEach)
 	one, other := s.sender(), s.sender()
 	one.as(alice, v2(alice), "ping", s.backend)
 	for _, header := range []string{v2To(alice, "192.0.2.2:53"), v2("203.0.113.7:5000")} { // by its first flow, and by the listener
@@ -92,65 +92,65 @@ func TestClientsPortIsTaken(t *testing.T) {
 		}
 	}
 	one.as(alice, v2(alice), "still mine", s.backend)
-	gw.WaitMetric(2, "mmgate_moved_ports_total")
+	s.WaitMetric(2, "mmgate_moved_ports_total")
 }
 
 func TestOtherFamily(t *testing.T) {
-	s := newSite(t)
-	gw := s.start(trusted, `backends = ["[::1]:9000"]`)
+	s := newRig(t)
+	s.start(trusted, `backends = ["[::1]:9000"]`)
 	s.sender().as("[64:ff9b::cb00:7107]:4000", v2(alice), "ping", s.backend)
-	reload(gw, config(trusted, `backends = ["127.0.0.1:9000"]`))
+	s.reload(config(trusted, `backends = ["127.0.0.1:9000"]`))
 	s.sender().send(public4, v2(carol))
-	gw.WaitRefused(1, "no_backend")
-	gw.WaitLog("add an IPv6 backend")
+	s.WaitRefused(1, "no_backend")
+	s.WaitLog("add an IPv6 backend")
 }
 
 func TestLimits(t *testing.T) {
-	s := newSite(t)
-	gw := s.start(trusted+"\ndeny = [\"203.0.113.66\"]\nmax_conns_per_ip = 1", oneEach+"\n[limits]\nudp_flows = 2")
+	s := newRig(t)
+	s.start(trusted+"\ndeny = [\"203.0.113.66\"]\nmax_conns_per_ip = 1", oneEach+"\n[limits]\nudp_flows = 2")
 	sender := s.sender()
 	refused := func(client, reason string) {
 		sender.send(public4, v2(client)+"refused")
-		gw.WaitRefused(1, reason)
+		s.WaitRefused(1, reason)
 	}
 	sender.as(alice, v2(alice), "ping", s.backend)
 	refused("203.0.113.66:4000", "denied")
 	refused("203.0.113.7:4001", "address_connections")
 	sender.as(bob, v2(bob), "ping", s.backend)
 	refused(carol, "too_many_flows")
-	gw.WaitLog("raise limits.udp_flows")
+	s.WaitLog("raise limits.udp_flows")
 	sender.as(alice, v2(alice), "ping", s.backend)
 }
 
 func TestFlowsLeaveDescriptorsToTCP(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	fake.NewEcho(t, s.Edge.Listen("127.0.0.1:9000"))
-	gw := s.Edge.NewGateway(config(trusted, oneEach) + "[[listen]]\naddr = \":5000\"\nprotocol = \"tcp\"\nto = \"p\"")
-	gw.Wrap = []string{lab.Need(t, "prlimit"), "--nofile=200"}
-	gw.Start()
+	s.Configure(config(trusted, oneEach) + "[[listen]]\naddr = \":5000\"\nprotocol = \"tcp\"\nto = \"p\"")
+	s.Wrap = []string{lab.Need(t, "prlimit"), "--nofile=200"}
+	s.Start()
 	sender := s.sender()
 	for port := range 200 {
 		sender.send(public4, v2(lab.Addr("203.0.113.7", 10000+port)))
 	}
 	lab.EventuallyEqual(t, "flows and refusals", 200, func() float64 {
-		return gw.Metric("mmgate_listener_connections") + gw.Metric("mmgate_refused_total", `reason="too_many_flows"`)
+		return s.Metric("mmgate_listener_connections") + s.Metric("mmgate_refused_total", `reason="too_many_flows"`)
 	})
 	lab.Check(t, fake.RoundTrip(s.Client.Dial(public4), []byte("ping")))
 }
 
 func TestIdleFlowEndsAndIsLogged(t *testing.T) {
-	s := newSite(t)
-	gw := s.start(trusted+"\nidle_timeout = \"100ms\"\nmax_conns_per_ip = 1\naccess_log = \"access.log\"", oneEach+"\n[log]\nformat = \"json\"")
+	s := newRig(t)
+	s.start(trusted+"\nidle_timeout = \"100ms\"\nmax_conns_per_ip = 1\naccess_log = \"access.log\"", oneEach+"\n[log]\nformat = \"json\"")
 	sender := s.sender()
 	for range 2 { // the second flow gets the first one's port, and its place
 		sender.send(public4, v2(alice)+"12345")
 		s.backend.wantFrom(alice, "12345")
-		gw.WaitMetric(0, "mmgate_listener_connections")
+		s.WaitMetric(0, "mmgate_listener_connections")
 	}
-	gw.WaitMetric(0, "mmgate_backend_connections")
-	gw.Stop()
+	s.WaitMetric(0, "mmgate_backend_connections")
+	s.Stop()
 
-	log, err := os.ReadFile(filepath.Join(gw.Dir, "access.log"))
+	log, err := os.ReadFile(filepath.Join(s.Dir, "access.log"))
 	lab.Check(t, err)
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
 	var entry map[string]any
@@ -163,37 +163,37 @@ func TestIdleFlowEndsAndIsLogged(t *testing.T) {
 }
 
 func TestBytesAreCountedWithoutHeaders(t *testing.T) {
-	s := newSite(t)
-	gw := s.start(trusted, oneEach)
+	s := newRig(t)
+	s.start(trusted, oneEach)
 	sender := s.sender()
 	sender.as(alice, spectrum(alice), "1234", s.backend)
 	s.backend.send(alice, "56")
 	sender.want(spectrum(alice) + "56")
 	for _, name := range []string{"mmgate_listener_bytes_total", "mmgate_backend_bytes_total"} {
-		gw.WaitMetric(4, name, `direction="up"`)
-		gw.WaitMetric(6, name, `direction="down"`)
+		s.WaitMetric(4, name, `direction="up"`)
+		s.WaitMetric(6, name, `direction="down"`)
 	}
 	s.backend.send(alice, strings.Repeat("x", 65507)) // leaves no room for the header
-	gw.WaitMetric(1, "mmgate_udp_lost_total")
+	s.WaitMetric(1, "mmgate_udp_lost_total")
 }
 
 func TestReloadKeepsFlows(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	next := s.socket(s.Edge, ":9001")
-	gw := s.start(trusted, oneEach)
+	s.start(trusted, oneEach)
 	sender := s.sender()
 	sender.as(alice, v1(alice), "before", s.backend)
 
 	elsewhere := config(trusted, `backends = ["127.0.0.1:9001"]`)
-	reload(gw, elsewhere)
+	s.reload(elsewhere)
 	sender.as(alice, "", "after", s.backend)
 	s.sender().as(bob, v1(bob), "new", next)
 
-	reload(gw, strings.Replace(elsewhere, ":5000", ":5001", 1))
+	s.reload(strings.Replace(elsewhere, ":5000", ":5001", 1))
 	if s.Edge.Listening("udp", 5000) {
 		t.Error("the old port is still open")
 	}
-	gw.WaitMetric(0, "mmgate_backend_connections")
+	s.WaitMetric(0, "mmgate_backend_connections")
 	if peer := sender.through(lab.Edge4+":5001", v1(alice), "moved", next); peer != alice {
 		t.Errorf("the backend sees %s", peer)
 	}
@@ -202,14 +202,14 @@ func TestReloadKeepsFlows(t *testing.T) {
 
 func TestFlowMemory(t *testing.T) {
 	const flows, promised = 15000, 1024
-	s := newSite(t)
-	gw := s.Edge.NewGateway(config(trusted+"\nidle_timeout = \"1h\"", oneEach))
+	s := newRig(t)
+	s.Configure(config(trusted+"\nidle_timeout = \"1h\"", oneEach))
 	var limit syscall.Rlimit
 	if lab.Check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)); limit.Max < flows+1000 {
 		lab.Missing(t, "room for descriptors", fmt.Sprint("raise ulimit -Hn to ", flows+1000))
 	}
-	gw.Binary = lab.Release(t)
-	gw.Start()
+	s.Binary = lab.Release(t)
+	s.Start()
 	sender, ip := s.sender(), netip.MustParseAddr("100.64.0.0")
 	buffer := make([]byte, 16)
 	open := func(n int) {
@@ -222,10 +222,10 @@ func TestFlowMemory(t *testing.T) {
 		}
 	}
 	open(500)
-	before := gw.RSS()
+	before := s.RSS()
 	open(flows)
-	each := (gw.RSS() - before) / flows
-	gw.WaitMetric(flows+500, "mmgate_listener_connections")
+	each := (s.RSS() - before) / flows
+	s.WaitMetric(flows+500, "mmgate_listener_connections")
 	if t.Logf("a flow takes %d bytes", each); each >= promised {
 		t.Errorf("want under %d", promised)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 func TestEveryHeaderForm(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.start(trusted, oneEach)
 	port := 4000
 	for _, form := range []struct {
@@ -36,7 +36,7 @@ func TestEveryHeaderForm(t *testing.T) {
 }
 
 func TestBehindNginx(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.start(trusted, oneEach)
 	s.Client.Nginx(0, "stream { server { listen 127.0.0.1:53 udp; proxy_protocol on; proxy_pass "+public4+"; } }")
 	s.Client.WaitUDP(53)
@@ -50,7 +50,7 @@ func TestBehindNginx(t *testing.T) {
 }
 
 func TestPayloadsThatLookLikeHeaders(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.start(trusted, oneEach)
 	afterV1, afterV2 := s.sender(), s.sender()
 	afterV1.as(alice, v1(alice), "", s.backend)
@@ -68,7 +68,7 @@ func TestPayloadsThatLookLikeHeaders(t *testing.T) {
 }
 
 func TestBalancerReusesItsPort(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.start(trusted, oneEach)
 	sender := s.sender()
 	for _, client := range []string{alice, bob, alice} {
@@ -78,10 +78,10 @@ func TestBalancerReusesItsPort(t *testing.T) {
 }
 
 func TestRepliesFollowTheBalancer(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.Edge.Sh("ip address add 198.51.100.9/32 dev lo; ip address add 2001:db8:9::9/128 dev lo")
 	s.Client.Sh("ip -6 route add 2001:db8:9::9 via " + lab.Edge6)
-	gw := s.start(trusted, oneEach)
+	s.start(trusted, oneEach)
 	for range 4 {
 		for _, to := range []string{public4, "198.51.100.9:5000", public6, "[2001:db8:9::9]:5000"} {
 			sender := s.socket(s.Client, ":0")
@@ -92,11 +92,11 @@ func TestRepliesFollowTheBalancer(t *testing.T) {
 			sender.wantFrom(to, "unasked")
 		}
 	}
-	gw.WaitMetric(1, "mmgate_listener_accepted_total")
+	s.WaitMetric(1, "mmgate_listener_accepted_total")
 }
 
 func TestHealthChecksComeFromTheGateway(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.start(trusted, oneEach)
 	for _, header := range []string{v2Local, v2Signature + "\x21\x00\x00\x00", "PROXY UNKNOWN\r\n"} {
 		if peer := s.sender().through(public4, header, "alive?", s.backend); !netip.MustParseAddrPort(peer).Addr().IsLoopback() {
@@ -106,8 +106,8 @@ func TestHealthChecksComeFromTheGateway(t *testing.T) {
 }
 
 func TestBadHeadersAreDropped(t *testing.T) {
-	s := newSite(t)
-	gw := s.start(trusted, oneEach)
+	s := newRig(t)
+	s.start(trusted, oneEach)
 	for reason, datagrams := range map[string][]string{
 		"bad_proxy_header": {
 			"", "no header", v2Signature, v2Signature + "\x21\x12\x00\x00", v2(alice)[:20], spectrum(alice)[:37],
@@ -121,10 +121,10 @@ func TestBadHeadersAreDropped(t *testing.T) {
 		for _, datagram := range datagrams {
 			s.sender().send(public4, datagram)
 		}
-		gw.WaitRefused(len(datagrams), reason)
+		s.WaitRefused(len(datagrams), reason)
 	}
 	s.sender().as(alice, v2(alice), "the first to arrive", s.backend)
-	gw.WaitMetric(0, "mmgate_backend_failures_total")
+	s.WaitMetric(0, "mmgate_backend_failures_total")
 }
 
 func TestBackendsThatWantAHeader(t *testing.T) {
@@ -135,7 +135,7 @@ func TestBackendsThatWantAHeader(t *testing.T) {
 		"proxy-v2": func(client string) [2]string { return [2]string{v2To(client, public4), v2To(client, public4)} },
 	} {
 		t.Run(source, func(t *testing.T) {
-			s := newSite(t)
+			s := newRig(t)
 			s.start("", fmt.Sprintf("backends = [\"127.0.0.1:9000\"]\nsource = %q", source))
 			client := s.sender()
 			for _, header := range headers(client.addr()) {
@@ -152,19 +152,19 @@ func TestBackendsThatWantAHeader(t *testing.T) {
 }
 
 func TestHeaderChoosesAmongAllowedDestinations(t *testing.T) {
-	s := newSite(t)
-	gw := s.start(trusted+"\nallowed_destinations = [\"127.0.0.1:9001-9002\", \"[::1]:9001\"]", oneEach)
+	s := newRig(t)
+	s.start(trusted+"\nallowed_destinations = [\"127.0.0.1:9001-9002\", \"[::1]:9001\"]", oneEach)
 	sender := s.sender()
 	for dest, client := range map[string]string{"127.0.0.1:9001": alice, "127.0.0.1:9002": alice, "[::1]:9001": carol} {
 		sender.as(client, v2To(client, dest), "ping", s.socket(s.Edge, dest))
 	}
 	sender.send(public4, v2To(alice, "127.0.0.1:9000")+"not allowed")
-	gw.WaitRefused(1, "bad_destination")
+	s.WaitRefused(1, "bad_destination")
 	sender.through(public4, v2Local, "to the pool", s.backend)
 }
 
 func TestMMProxyFlags(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	s.Client.Own("203.0.113.9")
 	subnets := lab.WriteFile(t, lab.Dir(t), "subnets", lab.Client4+"/32\n")
 	p := s.Edge.Mmgate("-p", "udp", "-l", "0.0.0.0:5000", "-4", "127.0.0.1:9000", "-6", "[::1]:9000", "-allowed-subnets", subnets, "-v", "1")
@@ -176,7 +176,7 @@ func TestMMProxyFlags(t *testing.T) {
 }
 
 func TestTransparentListener(t *testing.T) {
-	s := newSite(t)
+	s := newRig(t)
 	lab.Need(t, "nft")
 	s.Client.Sh("ip route add 192.0.2.0/24 via " + lab.Edge4)
 	s.Edge.Sh(`ip rule add fwmark 1 lookup 100; ip route add local 0.0.0.0/0 dev lo table 100

@@ -21,7 +21,7 @@ const (
 	public4 = lab.Edge4 + ":5000"
 	public6 = "[" + lab.Edge6 + "]:5000"
 
-	// Clients that only a header speaks of.
+	// Clients whose addresses appear only in headers.
 	alice = "203.0.113.7:4000"
 	bob   = "203.0.113.8:4001"
 	carol = "[2001:db8:77::7]:4002"
@@ -30,15 +30,15 @@ const (
 	oneEach = `backends = ["127.0.0.1:9000", "[::1]:9000"]`
 )
 
-// A site is lab.Pair with a backend on the edge's wildcard address, port 9000.
-type site struct {
+// A rig is lab.Pair with a backend on the edge's wildcard address, port 9000.
+type rig struct {
 	*testbed.Bed
 	backend socket
 }
 
-func newSite(t *testing.T) *site {
+func newRig(t *testing.T) *rig {
 	t.Parallel()
-	s := &site{Bed: testbed.New(t)}
+	s := &rig{Bed: testbed.New(t)}
 	s.backend = s.socket(s.Edge, ":9000")
 	return s
 }
@@ -48,13 +48,13 @@ func config(listener, pool string) string {
 	return "loops = 2\n[[listen]]\naddr = \":5000\"\nprotocol = \"udp\"\nto = \"p\"\n" + listener + "\n[pool.p]\n" + pool + "\n"
 }
 
-func (s *site) start(listener, pool string) *lab.Gateway { return s.Edge.Start(config(listener, pool)) }
+func (s *rig) start(listener, pool string) { s.Run(config(listener, pool)) }
 
-func reload(gw *lab.Gateway, config string) {
-	before := strings.Count(gw.Log(), "reloaded")
-	gw.Configure(config)
-	gw.Signal(syscall.SIGHUP)
-	gw.Await("the reload", func() bool { return strings.Count(gw.Log(), "reloaded") > before })
+func (s *rig) reload(config string) {
+	before := strings.Count(s.Log(), "reloaded")
+	s.Configure(config)
+	s.Signal(syscall.SIGHUP)
+	s.Await("the reload", func() bool { return strings.Count(s.Log(), "reloaded") > before })
 }
 
 // A socket is a client, a balancer or a backend.
@@ -63,10 +63,10 @@ type socket struct {
 	T testing.TB
 }
 
-func (s *site) socket(h *lab.Host, addr string) socket { return socket{h.ListenUDP(addr), s.T} }
+func (s *rig) socket(h *lab.Host, addr string) socket { return socket{h.ListenUDP(addr), s.T} }
 
 // sender opens a socket on the client host, on a port of its own.
-func (s *site) sender() socket { return s.socket(s.Client, lab.Client4+":0") }
+func (s *rig) sender() socket { return s.socket(s.Client, lab.Client4+":0") }
 
 func (s socket) addr() string { return s.LocalAddr().String() }
 

@@ -68,7 +68,8 @@ func TestSite(t *testing.T) {
 	for request, want := range map[string]string{"GET / HTTP/1.0\r\n\r\n": fake.SitePage, "hello": fake.BadRequest} {
 		conn := host.Dial(site.Addr())
 		fmt.Fprint(conn, request)
-		if got, err := io.ReadAll(conn); err != nil || string(got) != want {
+		got, err := io.ReadAll(conn)
+		if err != nil || string(got) != want {
 			t.Errorf("%q: got %q, %v", request, got, err)
 		}
 	}

@@ -75,12 +75,12 @@ func WantText(t testing.TB, text string, parts ...string) {
 }
 
 // Missing skips a test that lacks something. In CI it fails the test instead.
-func Missing(t testing.TB, what, cure string) {
+func Missing(t testing.TB, what, fix string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {
-		t.Fatalf("%s is missing: %s", what, cure)
+		t.Fatalf("%s is missing: %s", what, fix)
 	}
-	t.Skipf("%s is missing: %s", what, cure)
+	t.Skipf("%s is missing: %s", what, fix)
 }
 
 // debianPackages names the package of each tool that is not called like it.

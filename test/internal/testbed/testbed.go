@@ -50,6 +50,14 @@ func On(t testing.TB, client, edge *lab.Host, edgeIP string) *Bed {
 	return &Bed{Gateway: edge.NewGateway(""), T: t, Client: client, Edge: edge, EdgeIP: edgeIP}
 }
 
+// Another returns a second gateway with this config, on one of the test's hosts. It does not run yet.
+func (b *Bed) Another(host *lab.Host, config string) *Bed {
+	b.T.Helper()
+	other := On(b.T, b.Client, host, b.EdgeIP)
+	other.Configure(config)
+	return other
+}
+
 // WithTelegram starts the DC and the mask site that Config names by default.
 func (b *Bed) WithTelegram() *Bed {
 	b.T.Helper()
@@ -130,7 +138,8 @@ func WantCut(t testing.TB, c *mt.Conn) int64 {
 // WantEnd checks that the other side closes or resets, with nothing more to say.
 func WantEnd(t testing.TB, conn net.Conn) {
 	t.Helper()
-	if n, err := conn.Read(make([]byte, 1)); n > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
+	n, err := conn.Read(make([]byte, 1))
+	if n > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("read %d bytes and %v, want the connection's end", n, err)
 	}
 }

@@ -30,7 +30,7 @@ var (
 	alarm  = lipgloss.NewStyle().Bold(true).Foreground(lipgloss.Red)
 	levels = []rune("▁▂▃▄▅▆▇█")
 
-	// heats run from cold to hot, and grow lighter all the way, so that they need no sense of hue.
+	// heats run from cold to hot. Each is lighter than the last, so colour-blind readers can tell them apart.
 	heats = func() (styles []lipgloss.Style) {
 		for _, pair := range [][2]lipgloss.ANSIColor{{17, 252}, {54, 255}, {90, 255}, {125, 255}, {161, 255}, {202, 16}, {214, 16}, {220, 16}} {
 			styles = append(styles, lipgloss.NewStyle().Background(pair[0]).Foreground(pair[1]))

@@ -27,24 +27,24 @@ const (
 
 var alice = mt.Secret("alice")
 
-// A world is a gateway, and an internet that holds its clients, a middle proxy
+// A rig is a gateway, and an internet that holds its clients, a middle proxy
 // and a DC. The list names the middle proxy for DCs 2 and 1.
-type world struct {
+type rig struct {
 	*testbed.Bed
 	middle *fakemiddle.Server
 	loops  int
 	listen string // more lines for the listener
 }
 
-// newWorld does not start the gateway yet.
-func newWorld(t *testing.T, o fakemiddle.Options) *world {
+// newRig does not start the gateway yet.
+func newRig(t *testing.T, o fakemiddle.Options) *rig {
 	t.Parallel()
 	internet, edge := lab.Pair(t)
 	return populate(t, internet, edge, o)
 }
 
-func populate(t testing.TB, internet, edge *lab.Host, o fakemiddle.Options) *world {
-	w := &world{Bed: testbed.On(t, internet, edge, lab.Edge4), loops: 2}
+func populate(t testing.TB, internet, edge *lab.Host, o fakemiddle.Options) *rig {
+	w := &rig{Bed: testbed.On(t, internet, edge, lab.Edge4), loops: 2}
 	w.middle = fakemiddle.New(t, internet.Listen(lab.Client4+":8888"), o)
 	w.DC = fake.NewDC(t, internet.Listen(lab.Client4+":4430"))
 	w.Env = []string{"NO_PROXY=*"}
@@ -54,32 +54,32 @@ func populate(t testing.TB, internet, edge *lab.Host, o fakemiddle.Options) *wor
 }
 
 // configure takes the lines of [telegram], which further tables may follow.
-func (w *world) configure(telegram string) {
+func (w *rig) configure(telegram string) {
 	w.Configure(testbed.Config{
 		Top: fmt.Sprintf("loops = %d\ndrain_timeout = \"1s\"", w.loops), MTProto: `mask = ""`, Listen: w.listen,
 		DCs: testbed.EveryDC(w.DC.Addr()), Telegram: telegram, Users: testbed.Secrets("alice"),
 	}.String())
 }
 
-func (w *world) start(telegram string) *world {
+func (w *rig) start(telegram string) *rig {
 	w.configure(telegram)
 	w.Start()
 	return w
 }
 
 // startTagged starts with the tag and the files, and waits until the tag is on.
-func (w *world) startTagged(more string) *world {
+func (w *rig) startTagged(more string) *rig {
 	w.start(tagged + files + more).waitOn()
 	return w
 }
 
-func (w *world) waitOn() {
+func (w *rig) waitOn() {
 	w.T.Helper()
 	w.WaitMetric(1, "mmgate_ad_tag_on")
 }
 
 // waitOff waits until both the metric and the log give the reason.
-func (w *world) waitOff(reason string) {
+func (w *rig) waitOff(reason string) {
 	w.T.Helper()
 	w.WaitMetric(1, "mmgate_ad_tag_off", `reason="`+reason+`"`)
 	w.WaitLog("the ad tag is off")
@@ -93,12 +93,12 @@ type client struct {
 }
 
 // connect comes as alice unless o names another secret.
-func (w *world) connect(o mt.Options) client {
+func (w *rig) connect(o mt.Options) client {
 	w.T.Helper()
 	return w.connectOver(w.Client.Dial(edge4), o)
 }
 
-func (w *world) connectOver(conn net.Conn, o mt.Options) client {
+func (w *rig) connectOver(conn net.Conn, o mt.Options) client {
 	w.T.Helper()
 	if o.Secret == "" {
 		o.Secret = alice
@@ -108,7 +108,7 @@ func (w *world) connectOver(conn net.Conn, o mt.Options) client {
 }
 
 // viaMiddle is connect for a client that must go through the middle proxy.
-func (w *world) viaMiddle(o mt.Options) client {
+func (w *rig) viaMiddle(o mt.Options) client {
 	w.T.Helper()
 	c := w.connect(o)
 	if c.visit == nil {
@@ -118,7 +118,7 @@ func (w *world) viaMiddle(o mt.Options) client {
 }
 
 // direct is connect for a client that must go to the DC.
-func (w *world) direct(o mt.Options) client {
+func (w *rig) direct(o mt.Options) client {
 	w.T.Helper()
 	before := w.DC.Visits.Len()
 	c := w.connect(o)
@@ -128,7 +128,7 @@ func (w *world) direct(o mt.Options) client {
 	return c
 }
 
-func (w *world) wantNotLogged(secret string) {
+func (w *rig) wantNotLogged(secret string) {
 	w.T.Helper()
 	if strings.Contains(w.Log(), secret) {
 		w.T.Errorf("the log holds %q", secret)

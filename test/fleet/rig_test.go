@@ -20,11 +20,11 @@ const (
 	hubIP    = "10.8.0.1"
 	oneRedis = `redis = "redis://` + hubIP + `:6379"`
 
-	// patient keeps a busy machine from letting a replay in unchecked.
-	patient = "\n" + `replay_wait = "30s"`
+	// longTimeouts keeps a busy machine from letting a replay in unchecked.
+	longTimeouts = "\n" + `replay_wait = "30s"`
 )
 
-type world struct {
+type rig struct {
 	t      testing.TB
 	hub    *lab.Host
 	bridge *lab.Bridge
@@ -35,16 +35,16 @@ type world struct {
 
 type edge struct {
 	*testbed.Bed
-	w    *world
+	w    *rig
 	name string
 }
 
-// newWorld has three edges that are not configured yet.
-func newWorld(t testing.TB) *world {
+// newRig has three edges that are not configured yet.
+func newRig(t testing.TB) *rig {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
-	w := &world{t: t, hub: lab.NewHost(t), modes: `"tls"`, moved: map[string]int64{}}
+	w := &rig{t: t, hub: lab.NewHost(t), modes: `"tls"`, moved: map[string]int64{}}
 	w.bridge = w.hub.Bridge("10.8.0.0/24")
 	fake.NewDC(t, w.hub.Listen(hubIP+":4430"))
 	for i := range 3 {
@@ -53,18 +53,18 @@ func newWorld(t testing.TB) *world {
 	return w
 }
 
-func (w *world) newEdge(name string) *edge {
+func (w *rig) newEdge(name string) *edge {
 	host, ip := w.newHost()
 	return &edge{testbed.On(w.t, w.hub, host, ip), w, name}
 }
 
-func (w *world) newHost() (*lab.Host, string) {
+func (w *rig) newHost() (*lab.Host, string) {
 	host := lab.NewHost(w.t)
 	return host, w.bridge.Join(host).IP4
 }
 
-// start runs the edges with these lines of [fleet], and waits until they are in touch.
-func (w *world) start(fleet string) (a, b, c *edge) {
+// start runs the edges with these lines of [fleet], and waits until they see each other.
+func (w *rig) start(fleet string) (a, b, c *edge) {
 	w.t.Helper()
 	for _, e := range w.edges {
 		e.configure(fleet).Start()
@@ -73,7 +73,7 @@ func (w *world) start(fleet string) (a, b, c *edge) {
 	return w.edges[0], w.edges[1], w.edges[2]
 }
 
-func (w *world) awaitRedis() {
+func (w *rig) awaitRedis() {
 	w.t.Helper()
 	for _, e := range w.edges {
 		e.WaitMetric(1, "mmgate_fleet_up")
@@ -142,7 +142,7 @@ func (e *edge) use(name string) int64 {
 	return testbed.WireBytes(conn)
 }
 
-func (w *world) useAll(name string) {
+func (w *rig) useAll(name string) {
 	w.t.Helper()
 	for _, e := range w.edges {
 		e.use(name)
@@ -170,7 +170,7 @@ func (e *edge) history(name string) (sum int64) {
 }
 
 // checkBill waits until every running edge has billed what the clients counted.
-func (w *world) checkBill(name string) {
+func (w *rig) checkBill(name string) {
 	w.t.Helper()
 	for _, e := range w.edges {
 		if e.Running() {

@@ -20,18 +20,18 @@ import (
 )
 
 const (
-	door      = lab.Edge4 + ":443"
-	localSite = "127.0.0.1:8443"
-	localMask = `mask = "` + localSite + `"` + "\n"
+	gatewayAddr = lab.Edge4 + ":443"
+	localSite   = "127.0.0.1:8443"
+	localMask   = `mask = "` + localSite + `"` + "\n"
 )
 
 var alice = mt.Secret("alice")
 
-type world struct{ *testbed.Bed }
+type rig struct{ *testbed.Bed }
 
-func newWorld(t *testing.T) *world {
+func newRig(t *testing.T) *rig {
 	t.Parallel()
-	return &world{testbed.New(t).WithTelegram()}
+	return &rig{testbed.New(t).WithTelegram()}
 }
 
 // config takes more lines for [[listen]], and for [mtproto] and any table after it.
@@ -42,10 +42,10 @@ func config(listen, mtproto string) string {
 	return testbed.Config{Listen: listen, MTProto: mtproto, Users: testbed.Secrets("alice")}.String()
 }
 
-func (w *world) start(listen, mtproto string) { w.Run(config(listen, mtproto)) }
+func (w *rig) start(listen, mtproto string) { w.Run(config(listen, mtproto)) }
 
 // server is an nginx server whose page is its name and the visitor's address.
-func (w *world) server(name, directives string, moreNames ...string) string {
+func (w *rig) server(name, directives string, moreNames ...string) string {
 	dir := lab.Dir(w.T)
 	cert, key := fake.Certificate(w.T, append([]string{name}, moreNames...)...)
 	return fmt.Sprintf(`server { %s
@@ -63,7 +63,7 @@ func manyNames(n int) (names []string) {
 	return names
 }
 
-func (w *world) nginx(servers string) *lab.Process {
+func (w *rig) nginx(servers string) *lab.Process {
 	return w.Edge.Nginx(8443, "http { "+servers+" }")
 }
 
@@ -72,7 +72,7 @@ func browser(conn net.Conn, name string) *tls.Conn {
 }
 
 // visit returns the page that a browser gets at addr, or why it got none.
-func (w *world) visit(addr, name string) string {
+func (w *rig) visit(addr, name string) string {
 	conn := browser(w.Client.Dial(addr), name)
 	defer conn.Close()
 	if _, err := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n"); err != nil {
@@ -87,10 +87,10 @@ func (w *world) visit(addr, name string) string {
 }
 
 // connect proves that alice is served, and returns the answer to her hello.
-func (w *world) connect(o mt.Options) []byte {
+func (w *rig) connect(o mt.Options) []byte {
 	w.T.Helper()
 	o.Secret = alice
-	conn := mt.Connect(w.T, w.Client.Dial(door), o)
+	conn := mt.Connect(w.T, w.Client.Dial(gatewayAddr), o)
 	defer conn.Close()
 	return conn.Hello
 }
