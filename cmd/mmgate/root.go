@@ -137,6 +137,3 @@ func warn(cmd *cobra.Command, warnings []string) {
 		report(cmd.ErrOrStderr(), "warning: ", w)
 	}
 }
-
-// register does nothing, and goes with its last call in doctor.go.
-func register(func() *cobra.Command) struct{} { return struct{}{} }

@@ -120,7 +120,7 @@ func mmgateAlone(p *proxy, edge *lab.Host) { p.startGateway(edge, `to = "telegra
 // further tables. Strangers go to maskAddr.
 func (p *proxy) startGateway(edge *lab.Host, destination string) {
 	const usersInFile = 100_000
-	g := testbed.On(p, edge, edge, "")
+	g := testbed.On(p, edge, edge, "").Gateway
 	var files []string
 	for first := 0; first < p.users; first += usersInFile {
 		path := g.Write(fmt.Sprintf("config%d.py", len(files)), pythonUsers(first, min(p.users, first+usersInFile)))

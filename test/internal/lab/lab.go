@@ -7,7 +7,7 @@
 //
 //	client, edge := lab.Pair(t)
 //	dc := fake.NewDC(t, edge.Listen("127.0.0.1:4430"))
-//	gw := edge.Start(config)
+//	testbed.On(t, client, edge, lab.Edge4).Run(config)
 //	conn := client.Dial(lab.Edge4 + ":443")
 //
 // The test binary must run under test/netns.sh.
