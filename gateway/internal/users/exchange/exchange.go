@@ -211,14 +211,15 @@ func (im *importer) checkNothingIsLost(c cell, drawsSecret bool) {
 	if c.skipped || c.mapped || understood && (!drawsSecret || c.field == AdTag) || im.reported[c.title] {
 		return
 	}
-	title, text := quote(c.title), strings.TrimSpace(c.text)
+	text := strings.TrimSpace(c.text)
+	passedOver := im.skipUnknown || c.fromAPI && answerKeys[c.title]
 	switch {
 	case drawsSecret && holdsSecret(text):
 		im.errors.add(c.line, `the column %s holds a secret or a link, and the user would get a new one; `+
-			`read it with --column %[1]s=secret, leave it out with --skip-column %[1]s, or write "auto" as the secret`, title)
-	case !understood && text != "" && !im.skipUnknown && !(c.fromAPI && answerKeys[c.title]):
+			`read it with --column %[1]s=secret, leave it out with --skip-column %[1]s, or write "auto" as the secret`, quote(c.title))
+	case !understood && text != "" && !passedOver:
 		im.errors.add(c.line, "the column %s is not understood; read it with --column %[1]s=FIELD (see mmgate user import --help), "+
-			"or leave it out with --skip-column %[1]s", title)
+			"or leave it out with --skip-column %[1]s", quote(c.title))
 	default:
 		return
 	}
