@@ -76,7 +76,8 @@ func (b *bot) must(method, path, body string) answer {
 // refused makes a request that has to fail, with a message that holds the words.
 func (b *bot) refused(method, path, body string, status int, code, words string) {
 	b.t.Helper()
-	if a := b.do(method, path, body); a.Status != status || a.Error.Code != code || !strings.Contains(a.Error.Message, words) {
+	a := b.do(method, path, body)
+	if a.Status != status || a.Error.Code != code || !strings.Contains(a.Error.Message, words) {
 		b.t.Errorf("%s %s %.80s: %d %s, want %d, %s and %q", method, path, body, a.Status, a.body, status, code, words)
 	}
 }

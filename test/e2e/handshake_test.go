@@ -52,7 +52,8 @@ func TestClocks(t *testing.T) {
 		r.wantMasked(edge4, mt.NewOpening(mt.Options{Secret: alice, Time: time.Now().Add(skew)}).Flight)
 	}
 	r.WaitRefused(2, "clock")
-	if why := r.Cmd("user", "why", "alice"); !strings.Contains(why, "clock") || !strings.Contains(why, "behind") {
+	why := r.Cmd("user", "why", "alice")
+	if !strings.Contains(why, "clock") || !strings.Contains(why, "behind") {
 		t.Errorf("user why does not name the clock:\n%s", why)
 	}
 }

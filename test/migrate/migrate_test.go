@@ -76,7 +76,8 @@ func moveAndGoBack(h *host, flag, path string, meanwhile func()) {
 	h.wantPath(lab.Edge4+":8080", "alice", ":8080 ")
 
 	printed := h.init(flag)
-	if h.read(filepath.Join(h.Dir, oldFiles[0])) != oldFile || !strings.HasSuffix(h.Cmd("check"), "users listed: 2.\n") {
+	checked := h.Cmd("check")
+	if h.read(filepath.Join(h.Dir, oldFiles[0])) != oldFile || !strings.HasSuffix(checked, "users listed: 2.\n") {
 		h.T.Fatal("init has changed a worker's file, or lost a user")
 	}
 	if before := h.Try("doctor", patient).Stdout; !strings.Contains(before, "FAIL  bypass") {
@@ -97,7 +98,8 @@ func moveAndGoBack(h *host, flag, path string, meanwhile func()) {
 	o.follow(o.section(h.read(filepath.Join(h.Dir, "workers/steps.txt")), "To go back"))
 	h.wantPath(public, "alice", viaNginx)
 	h.wantPath(lab.Edge4+":8080", "alice", ":8080 ")
-	if left := h.Edge.Sh(showNetwork); left != network || len(o.stop) > 0 || h.read(h.config()) != moved {
+	left := h.Edge.Sh(showNetwork)
+	if left != network || len(o.stop) > 0 || h.read(h.config()) != moved {
 		h.T.Errorf("%d units still run; the network was:\n%s\nand is:\n%s\nthe config was:\n%s\nand is:\n%s", len(o.stop), network, left, moved, h.read(h.config()))
 	}
 }

@@ -129,7 +129,8 @@ func (m *machine) importFile(t *rapid.T) {
 	case "bad last row":
 		file += "\nzed,auto,true,1405/10/11,,0"
 	}
-	if m.request(flaw == "" || flaw == "dry run", http.MethodPost, path, file) && flaw == "" {
+	acknowledged := m.request(flaw == "" || flaw == "dry run", http.MethodPost, path, file)
+	if acknowledged && flaw == "" {
 		for name, a := range after {
 			m.model[name] = a
 		}

@@ -86,10 +86,12 @@ func TestLinksNameTheAddressThatSTUNSees(t *testing.T) {
 
 func TestInitPrintsALinkOnlyWithAPublicAddress(t *testing.T) {
 	b, _ := onACloud(t, "10.0.0.0/24")
-	if out := b.Cmd("init", "-c", "learnt.toml", "--stun", stunAddr); !strings.Contains(out, publicLink) || !strings.Contains(out, "learnt by STUN") {
+	out := b.Cmd("init", "-c", "learnt.toml", "--stun", stunAddr)
+	if !strings.Contains(out, publicLink) || !strings.Contains(out, "learnt by STUN") {
 		t.Errorf("with STUN:\n%s", out)
 	}
-	if out := b.Cmd("init", "-c", "unknown.toml", "--stun="); strings.Contains(out, "server=") || !strings.Contains(out, "--host") {
+	out = b.Cmd("init", "-c", "unknown.toml", "--stun=")
+	if strings.Contains(out, "server=") || !strings.Contains(out, "--host") {
 		t.Errorf("without STUN:\n%s", out)
 	}
 }
@@ -170,7 +172,8 @@ func TestAFleetGivesOnlyLinksThatCanWork(t *testing.T) {
 		links = b.Try("user", "link", "bob").Stdout
 		return strings.Contains(links, publicLink+"port=444")
 	})
-	if strings.Contains(links, "port=443") || !strings.Contains(b.Cmd("fleet", "status"), lab.Edge4+":444 (learnt)") {
+	status := b.Cmd("fleet", "status")
+	if strings.Contains(links, "port=443") || !strings.Contains(status, lab.Edge4+":444 (learnt)") {
 		t.Errorf("links:\n%s\nstatus:\n%s", links, b.Cmd("fleet", "status"))
 	}
 }

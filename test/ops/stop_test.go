@@ -29,7 +29,8 @@ func TestSIGTERMDrainsFlushesAndCleansUp(t *testing.T) {
 	if code := r.Wait(); code != 0 {
 		t.Errorf("exit %d", code)
 	}
-	if left := r.Edge.Sh("ip rule; nft list ruleset"); strings.Contains(left, "sport") || strings.Contains(left, "table") {
+	left := r.Edge.Sh("ip rule; nft list ruleset")
+	if strings.Contains(left, "sport") || strings.Contains(left, "table") {
 		t.Errorf("routing is left:\n%s", left)
 	}
 
@@ -59,7 +60,8 @@ func TestTheDrainEnds(t *testing.T) {
 				r.Signal(syscall.SIGINT)
 			}
 			code := r.Wait()
-			if code != 0 || strings.Contains(r.Edge.Sh("ip rule"), "sport") {
+			rules := r.Edge.Sh("ip rule")
+			if code != 0 || strings.Contains(rules, "sport") {
 				t.Errorf("exit %d, with the rules\n%s", code, r.Edge.Sh("ip rule"))
 			}
 			if err := fake.Expect(conn, []byte{0}); err == nil {

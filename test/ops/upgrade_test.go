@@ -35,7 +35,8 @@ func TestTwentyUpgradesLoseNobody(t *testing.T) {
 func TestTheOldProcessLeavesWithItsLastClient(t *testing.T) {
 	r := start(t, "")
 	old, conn := r.Pid(), r.banner(plain)
-	if out := r.Cmd("upgrade"); !strings.Contains(out, fmt.Sprint("Process ", r.Pid())) || r.Pid() == old {
+	out := r.Cmd("upgrade")
+	if !strings.Contains(out, fmt.Sprint("Process ", r.Pid())) || r.Pid() == old {
 		t.Fatalf("process %d became %d: %s", old, r.Pid(), out)
 	}
 	lab.Check(t, fake.RoundTrip(conn, []byte("still here")))
@@ -78,7 +79,8 @@ func TestAFailedSuccessorLeavesTheOldProcessServing(t *testing.T) {
 	old, traffic := r.Pid(), r.load()
 	expectRefusal := func(want string) {
 		t.Helper()
-		if status, answer := r.API("POST", "/v1/upgrade", ""); status != http.StatusConflict || !strings.Contains(answer, want) {
+		status, answer := r.API("POST", "/v1/upgrade", "")
+		if status != http.StatusConflict || !strings.Contains(answer, want) {
 			t.Fatalf("want %q, got %d %s", want, status, answer)
 		}
 		traffic.settle(t)

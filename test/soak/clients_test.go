@@ -64,7 +64,8 @@ func (w *rig) startClients() (stop func()) {
 		for _, exchanges := range []int{2, 1 << 30} {
 			random := rand.New(rand.NewPCG(uint64(i), uint64(exchanges)))
 			running.Go(func() {
-				for !w.T.Failed() && pause(done) {
+				for !w.T.Failed() && !isClosed(done) {
+					time.Sleep(pause)
 					if err := w.visit(k, random, exchanges, done); err != nil {
 						w.T.Errorf("a %s client of %s, while %v: %v", k.name, k.addr, w.fault.Load(), err)
 					}
@@ -78,13 +79,15 @@ func (w *rig) startClients() (stop func()) {
 	})
 }
 
-// pause paces a client, and reports whether it should go on.
-func pause(done <-chan struct{}) bool {
+// pause comes before each connection and each exchange.
+const pause = 10 * time.Millisecond
+
+func isClosed(done <-chan struct{}) bool {
 	select {
 	case <-done:
-		return false
-	case <-time.After(10 * time.Millisecond):
 		return true
+	default:
+		return false
 	}
 }
 
@@ -99,7 +102,8 @@ func (w *rig) visit(k kind, random *rand.Rand, exchanges int, done <-chan struct
 		}
 		defer conn.Close()
 		exchange, err := k.open(conn, random)
-		for i := 0; err == nil && i < exchanges && pause(done); i++ {
+		for i := 0; err == nil && i < exchanges && !isClosed(done); i++ {
+			time.Sleep(pause)
 			diedMeanwhile := w.workerDies.since()
 			if err = errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience)), exchange()); err == nil {
 				established, workerDied = true, diedMeanwhile // its worker has outlived any earlier outage

@@ -44,7 +44,7 @@ func (h *Host) Start(config string) *Gateway {
 	return h.NewGateway(config).Start()
 }
 
-// NewGateway prepares a gateway that does not run yet.
+// NewGateway prepares a gateway that does not run yet. Tests get theirs from package testbed.
 func (h *Host) NewGateway(config string) *Gateway {
 	h.t.Helper()
 	g := &Gateway{Dir: Dir(h.t), Binary: Binary(h.t), host: h}
