@@ -19,7 +19,7 @@ import (
 // conn is one TCP client, from accept to close. Only its loop touches it. Its socket belongs first
 // to setup, and then to either pipe or tagged.
 type conn struct {
-	*shard
+	*shard   // gives loop and srv
 	listener *Listener
 	client   netip.AddrPort // the PROXY header's source, or else the socket's peer
 
@@ -27,9 +27,9 @@ type conn struct {
 	pipe   relay.Pipe
 	tagged *tagged.Client
 
-	meter                // holds the user's lease, the backend and the log record
-	slot   limit.Slot    // counts towards the limits for the client's address
-	queued evictionEntry // while the client is unidentified or masked
+	meter                  // gives lease, backend and record
+	slot     limit.Slot    // counts towards the limits for the client's address
+	eviction evictionEntry // while the client is unidentified or masked
 
 	why    reason.Reason // the first cause for which it was refused, masked or cut
 	closed bool
@@ -53,7 +53,7 @@ type setup struct {
 	account   *users.Account
 	notUser   reason.Reason // why the client is treated as a stranger
 
-	// Set in connect.go and mask.go.
+	// Set in connect.go.
 	walk route.Walk
 	dc   telegram.Route
 	site *mask.Site
@@ -73,6 +73,7 @@ const (
 	stageVerify
 	stageAdmit
 	stageName
+	stageHeaderDestination
 	stageMask
 	stageRoute
 	stageReply
@@ -105,10 +106,12 @@ func (c *conn) step() stage {
 		return c.readServerName() // for a client that is not a user
 
 	// Where does it go? See connect.go.
+	case stageHeaderDestination:
+		return c.dialHeaderDestination()
 	case stageMask:
 		return c.dialMask()
 	case stageRoute:
-		return c.nextDestination()
+		return c.nextDestination() // a pool's backend, or Telegram
 	case stageReply:
 		return c.answerHello() // FakeTLS terminates here for Telegram and for rekeyed workers
 	case stageOpening:

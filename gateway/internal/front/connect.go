@@ -28,7 +28,7 @@ var errDestination = errors.New("the header's destination is not among the allow
 // dialHeaderDestination dials the destination that the PROXY header names.
 func (c *conn) dialHeaderDestination() stage {
 	u := c.setup
-	u.reader.stop()
+	u.reader.finish()
 	if !c.listener.AllowsDestination(u.local) {
 		c.record.traceFailure(dialFailedMessage, errDestination)
 		return c.close(reason.BadDestination)
@@ -40,7 +40,7 @@ func (c *conn) dialHeaderDestination() stage {
 // dialMask connects a stranger to the mask site.
 func (c *conn) dialMask() stage {
 	u, cfg := c.setup, c.listener.snapshot.Config
-	u.reader.stop()
+	u.reader.finish()
 	c.countReason(u.notUser)
 	site := c.maskSite()
 	if !site.Usable() {
@@ -67,7 +67,7 @@ func (c *conn) dialMask() stage {
 // routeTo starts the walk over first and its fallbacks.
 func (c *conn) routeTo(first *route.Route) stage {
 	u := c.setup
-	u.reader.stop()
+	u.reader.finish()
 	u.walk = route.TCP(first, c.listener.routeClient(c.client.Addr(), c.userName(), u.anonymous))
 	return stageRoute
 }
@@ -128,7 +128,7 @@ func (c *conn) readOpening() stage {
 	if verdict == handshake.NeedMore {
 		return u.reader.needMore()
 	}
-	u.reader.stop()
+	u.reader.finish()
 	if verdict != handshake.User {
 		c.lease.Account().Refuse(reason.BadProtocol, c.client.Addr(), "the handshake inside FakeTLS has another secret")
 		return c.close(reason.BadProtocol)

@@ -72,7 +72,7 @@ func (c *conn) admitAddress() stage {
 	}
 	switch {
 	case len(l.AllowedDestinations) > 0 && u.local.IsValid():
-		return c.dialHeaderDestination()
+		return stageHeaderDestination
 	case l.Protocol == config.ProtocolMTProto:
 		c.joinWaiting()
 		u.reader.start()
@@ -100,7 +100,7 @@ func (c *conn) readHandshake() stage {
 	case found.Verdict == handshake.NeedMore, found.Verdict == handshake.Stranger:
 		return c.treatAsStranger(cmp.Or(r.timeout, reason.Stranger))
 	}
-	r.stop()
+	r.finish()
 	u.search, u.handshake.FakeTLS = found.Search, found.Query.Kind == resolver.Hello
 	if found.Verdict != handshake.NeedScan {
 		return stageVerify

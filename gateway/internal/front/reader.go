@@ -49,8 +49,8 @@ func (r *reader) startTimeout() {
 	c.loop.Schedule(&r.timer, c.listener.HandshakeTimeout, c)
 }
 
-// stop ends the reading, and with it the time in which the client can be evicted as unidentified.
-func (r *reader) stop() {
+// finish ends the reading, and with it the time in which the client can be evicted as unidentified.
+func (r *reader) finish() {
 	c := r.conn
 	r.active = false
 	c.loop.Cancel(&r.timer)

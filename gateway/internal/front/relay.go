@@ -25,14 +25,7 @@ func (c *conn) startRelay() stage {
 	if u.site != nil {
 		c.limitMasked(&plan)
 	}
-	if HeaderForm(u.dialer.source) != proxyhdr.None {
-		var client netip.AddrPort
-		if !u.anonymous {
-			client = c.client
-		}
-		header := AppendProxyHeader(c.loop.Scratch()[:0], u.dialer.source, client, c.localAddr(), c.userName())
-		plan.Client.Backlog = plan.Client.Backlog.Append(header)
-	}
+	plan.Client.Backlog = plan.Client.Backlog.Append(c.proxyHeader())
 	var opening mtproto.Header
 	switch session, secret := &u.handshake.Session, c.rekeySecret(); {
 	case secret != nil: // a new connection under the pool's secret, with the client's framing and DC
@@ -93,26 +86,18 @@ func (c *conn) billSetup() {
 	u.unbilledUp, u.unbilledDown = 0, 0
 }
 
-// HeaderForm returns the PROXY header that a source setting sends.
-func HeaderForm(source config.Source) proxyhdr.Form {
-	switch source {
-	case config.SourceProxyV1:
-		return proxyhdr.V1
-	case config.SourceProxyV2:
-		return proxyhdr.V2
-	default:
-		return proxyhdr.None
+// proxyHeader returns the PROXY header that the backend expects, if any, in the loop's buffer.
+func (c *conn) proxyHeader() []byte {
+	client := c.client
+	if c.setup.anonymous {
+		client = netip.AddrPort{}
 	}
-}
-
-// AppendProxyHeader appends the header that source sends, if any. With no client it is a health check's.
-func AppendProxyHeader(b []byte, source config.Source, client, local netip.AddrPort, user string) []byte {
-	switch source {
+	switch b := c.loop.Scratch()[:0]; c.setup.dialer.source {
 	case config.SourceProxyV1:
-		return proxyhdr.AppendV1(b, client, local)
+		return proxyhdr.AppendV1(b, client, c.localAddr())
 	case config.SourceProxyV2:
-		return proxyhdr.AppendV2(b, client, local, user)
+		return proxyhdr.AppendV2(b, client, c.localAddr(), c.userName())
 	default:
-		return b
+		return nil
 	}
 }

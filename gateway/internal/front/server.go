@@ -6,7 +6,6 @@ package front
 
 import (
 	"log/slog"
-	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -26,7 +25,6 @@ import (
 	"mmgate/gateway/internal/telegram/tagged"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
-	"mmgate/transparent"
 )
 
 // Options is all that the data path uses. Each part outlives reloads, and the caller closes it.
@@ -85,27 +83,6 @@ func New(opts Options) *Server {
 	return srv
 }
 
-// A port reads one address's sockets, of which the i-th belongs to loop i modulo their number.
-// Its methods are called under Server.mu, and have taken effect on every loop when they return.
-type port interface {
-	// serve sends new clients through l from now on. Nothing is read before the first call.
-	serve(l *Listener)
-	// retire leaves new clients to another process that has the same sockets.
-	retire()
-	// close is the last call before the sockets are closed. It may follow retire.
-	close()
-}
-
-// PortKey, such as "tcp :443", is what makes a listener the same one after a reload or an upgrade.
-func PortKey(l *config.Listener) string { return network(l) + " " + l.Addr.String() }
-
-func network(l *config.Listener) string {
-	if l.Protocol == config.ProtocolUDP {
-		return "udp"
-	}
-	return "tcp"
-}
-
 // Snapshot returns the config in force, or nil before the first Commit.
 func (srv *Server) Snapshot() *Snapshot { return srv.snapshot.Load() }
 
@@ -134,24 +111,6 @@ func (srv *Server) Prepare(cfg *config.Config, pools *upstream.Plan, access *log
 		p.opened[key] = opened
 	}
 	return p, nil
-}
-
-func (srv *Server) openPort(l *Listener) (port, error) {
-	listen := transparent.ListenConfig{
-		Addr: netip.AddrPortFrom(l.Addr.IP, l.Addr.Port), UDP: l.Protocol == config.ProtocolUDP,
-		Join: srv.Sockets.HoldsPort(network(l.Listener), l.Addr.Port), Transparent: l.Transparent, KeepAlive: l.Keepalive,
-	}
-	fds, err := srv.Sockets.Take(PortKey(l.Listener), len(srv.Loops), listen.Listen)
-	if err != nil {
-		if l.snapshot.Config.MMProxy != nil {
-			srv.Log.Error("failed to bind listener", append(l.traceFields(0), "error", err.Error())...)
-		}
-		return nil, err
-	}
-	if listen.UDP {
-		return srv.udp.newPort(fds), nil
-	}
-	return srv.newTCPPort(fds), nil
 }
 
 // Abort closes the sockets that Prepare opened.
@@ -200,12 +159,6 @@ func (srv *Server) Start() {
 	}
 }
 
-func (srv *Server) servePorts() {
-	for _, l := range srv.Snapshot().Listeners {
-		srv.ports[PortKey(l.Listener)].serve(l)
-	}
-}
-
 // HandOver sends the UDP flows to a successor that has the same sockets, and closes the ports.
 func (srv *Server) HandOver(flows *os.File) {
 	srv.mu.Lock()
@@ -224,10 +177,4 @@ func (srv *Server) Close() {
 	for key := range srv.ports {
 		srv.closePort(key)
 	}
-}
-
-func (srv *Server) closePort(key string) {
-	srv.ports[key].close()
-	delete(srv.ports, key)
-	srv.Sockets.Release(key)
 }

@@ -86,9 +86,9 @@ func (sh *shard) evictStranger(why reason.Reason) bool {
 	return sh.waiting.evictOldest(why)
 }
 
-// joinWaiting counts c towards limits.waiting until its reader stops.
+// joinWaiting counts c towards limits.waiting until its reader finishes.
 func (c *conn) joinWaiting() {
-	if c.queued.list == nil {
+	if c.eviction.list == nil {
 		c.waiting.add(c, c.listener.snapshot.Config.Limits.Waiting, reason.TooManyWaiting)
 	}
 }
@@ -112,9 +112,9 @@ func (l *evictionList) add(c *conn, limit int, why reason.Reason) {
 	if size > int64(limit) {
 		l.evictOldest(why)
 	}
-	c.queued = evictionEntry{list: l, older: l.newest}
+	c.eviction = evictionEntry{list: l, older: l.newest}
 	if l.newest != nil {
-		l.newest.queued.newer = c
+		l.newest.eviction.newer = c
 	} else {
 		l.oldest = c
 	}
@@ -131,20 +131,20 @@ func (l *evictionList) evictOldest(why reason.Reason) bool {
 
 // remove does nothing if c is not in l.
 func (l *evictionList) remove(c *conn) {
-	e := c.queued
+	e := c.eviction
 	if e.list != l {
 		return
 	}
 	if e.older != nil {
-		e.older.queued.newer = e.newer
+		e.older.eviction.newer = e.newer
 	} else {
 		l.oldest = e.newer
 	}
 	if e.newer != nil {
-		e.newer.queued.older = e.older
+		e.newer.eviction.older = e.older
 	} else {
 		l.newest = e.older
 	}
 	l.size.Add(-1)
-	c.queued = evictionEntry{}
+	c.eviction = evictionEntry{}
 }

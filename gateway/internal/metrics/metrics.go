@@ -49,7 +49,7 @@ func NewGateway() *Gateway {
 // Listener counts one listener's clients. It lasts as long as the listener's address stays in the config.
 type Listener struct {
 	// Refused counts the clients that were turned away, masked or cut.
-	Refused [reason.Count]atomic.Int64
+	Refused [reason.Max]atomic.Int64
 	// Outside is set once a client has come from an address other than loopback.
 	Outside atomic.Bool
 
