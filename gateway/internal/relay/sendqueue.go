@@ -71,7 +71,7 @@ func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
 	}
 	if !q.bulk {
 		q.bulk = true
-		limitUnsent(int(q.fd))
+		limitUnsent(int(q.fd), maxUnsent)
 	}
 	if q.unbilled >= billBatch {
 		q.batches = min(q.batches+1, math.MaxInt8)

@@ -39,6 +39,7 @@ func (p *Pipe) fitWindow(f, to *flow) {
 			f.window = released
 			p.loop.released++
 			releaseReceiveBuffer(int(f.fd))
+			limitUnsent(int(to.fd), 0)
 		}
 	}
 }
