@@ -20,7 +20,7 @@ type ghost struct {
 // dropDeadProcesses strikes off dead processes of this box, so that their connections stop counting
 // at once. One that keeps coming back runs elsewhere, on a copy of this store. The caller holds turn.
 func (f *Fleet) dropDeadProcesses(ctx context.Context, members []string) {
-	p := &f.presence
+	p := &f.gossip
 	for member, g := range f.ghosts {
 		if time.Since(g.struckAt) > deadAfter {
 			delete(f.ghosts, member)
@@ -47,11 +47,11 @@ func (f *Fleet) dropDeadProcesses(ctx context.Context, members []string) {
 }
 
 func (f *Fleet) billApart() {
-	origin, err := f.dir.RenewOrigin()
+	origin, err := f.dir.Replica().RenewOrigin()
 	if err != nil {
 		return // the directory has reported it, and the next round tries again
 	}
 	f.opts.Log.Warn("another edge runs on a copy of this box's store; this box now bills under an identity of its own")
-	f.presence.origin = origin
+	f.gossip.origin = origin
 	clear(f.ghosts)
 }

@@ -63,7 +63,7 @@ type Fleet struct {
 
 	turn     sync.Mutex // one round at a time; guards the next four
 	progress progress
-	presence presence
+	gossip   gossip
 	ghosts   map[string]ghost
 	removals []store.User // tombstones for the next round
 
@@ -108,7 +108,7 @@ func (f *Fleet) key(name string) string { return "{" + f.opts.Prefix + ":" + for
 
 // Start makes the directory part of the fleet, whether or not Redis answers.
 func (f *Fleet) Start() {
-	f.presence.enter(f.dir)
+	f.gossip.enter(f.dir)
 	ctx := f.attach()
 	tried := make(chan struct{})
 	f.done.Go(func() { f.keepUp(ctx, sync.OnceFunc(func() { close(tried) })) })
@@ -130,7 +130,7 @@ func (f *Fleet) Visit() { _, _ = f.catchUp(f.attach(), true) }
 func (f *Fleet) attach() (ctx context.Context) {
 	ctx, f.stop = context.WithCancel(context.Background())
 	f.progress.load(f.dir)
-	f.dir.SetFleet(f)
+	f.dir.Replica().SetFleet(f)
 	return ctx
 }
 
@@ -150,7 +150,7 @@ func (f *Fleet) keepUp(ctx context.Context, tried func()) {
 func (f *Fleet) keepJoining(ctx context.Context) {
 	for range ticks(ctx, roundEvery) {
 		if f.Status().Err == nil && f.dir.StoreError() == nil {
-			_ = f.dir.Join(ctx) // a failure of either has been reported
+			_ = f.dir.Replica().Join(ctx) // a failure of either has been reported
 		}
 	}
 }
@@ -166,7 +166,7 @@ func (f *Fleet) keepTidy(ctx context.Context) {
 		case <-ticker.C:
 		case <-f.daily.due:
 		}
-		if f.Status().Err != nil || f.dir.Succeeded() {
+		if f.Status().Err != nil || f.dir.Replica().Succeeded() {
 			continue
 		}
 		err := errors.Join(f.daily.audit(ctx), f.daily.expire(ctx), f.sweep(ctx))
@@ -197,7 +197,7 @@ func (f *Fleet) Close() {
 		f.claims.close()
 		f.done.Wait()
 		f.leave()
-		f.dir.SetFleet(nil)
+		f.dir.Replica().SetFleet(nil)
 	}
 	_ = f.client.Close() // nothing is buffered
 }
@@ -207,11 +207,11 @@ func (f *Fleet) leave() {
 	defer cancel()
 	_ = f.dir.Flush() // a failure has been reported
 	_, err := f.CatchUp(ctx)
-	if err != nil && f.presence.member != "" && !f.dir.Succeeded() {
+	if err != nil && f.gossip.member != "" && !f.dir.Replica().Succeeded() {
 		f.opts.Log.Warn("the fleet lacks this box's latest usage until it runs again; the store has it", "error", err)
 	}
-	if err == nil && f.presence.member != "" {
-		f.client.ZRem(ctx, f.key("alive"), f.presence.member) // or it times out there
+	if err == nil && f.gossip.member != "" {
+		f.client.ZRem(ctx, f.key("alive"), f.gossip.member) // or it times out there
 	}
 	f.turn.Lock()
 	defer f.turn.Unlock()

@@ -21,6 +21,7 @@ import (
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -212,7 +213,7 @@ func (e *edge) history() map[string]int64 {
 }
 
 type conn struct {
-	users.Lease
+	presence.Lease
 	cut atomic.Uint32
 }
 

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/presence"
 )
 
 const (
@@ -22,43 +22,42 @@ const (
 	messageLife = 5 * time.Second
 )
 
-// bulletin is what one process tells the others of its connections.
-type bulletin struct {
-	Member string       `json:"member"`
-	Whole  bool         `json:"whole,omitzero"` // it replaces all that the member has said
-	Asks   bool         `json:"asks,omitzero"`  // every other member should send a whole one
-	Users  []users.News `json:"users,omitempty"`
+// announcement is what one process tells the others of its connections.
+type announcement struct {
+	Member string            `json:"member"`
+	Whole  bool              `json:"whole,omitzero"` // it replaces all that the member has said
+	Asks   bool              `json:"asks,omitzero"`  // every other member should send a whole one
+	Users  []presence.Update `json:"users,omitempty"`
 
-	Messages []users.Message `json:"messages,omitempty"`
+	Messages []presence.Message `json:"messages,omitempty"`
 }
 
-// presence is the exchange of bulletins. It is guarded by Fleet.turn.
-type presence struct {
+// gossip is the exchange of announcements. It is guarded by Fleet.turn.
+type gossip struct {
 	dir    *users.Directory
 	member string // "PROCESS.ORIGIN", so older processes sort first; "" for a visitor
 	origin string
 
-	told        int64 // how many bulletins there had been at the last round; -1 if unknown
-	whole, asks bool  // for the next bulletin
+	told        int64 // how many announcements there had been at the last round; -1 if unknown
+	whole, asks bool  // for the next announcement
 
-	messages   []users.Message // that no round has delivered yet
-	messagesAt time.Time       // when the oldest was taken
+	messages   []presence.Message // that no round has delivered yet
+	messagesAt time.Time          // when the oldest was taken
 
 	heard       map[string]bool // members whose connections may be counted here
-	evicted     map[string]bool
 	heardAt     time.Time
 	describedAt time.Time
 }
 
-func (p *presence) enter(dir *users.Directory) {
+func (p *gossip) enter(dir *users.Directory) {
 	origin, _ := dir.Store().Origin() // without it the process ID still tells members apart
-	*p = presence{
-		dir: dir, member: fmt.Sprintf("%019d.%s", dir.Process(), origin), origin: origin,
-		told: -1, whole: true, asks: true, heard: map[string]bool{}, evicted: map[string]bool{},
+	*p = gossip{
+		dir: dir, member: fmt.Sprintf("%019d.%s", dir.Replica().Process(), origin), origin: origin,
+		told: -1, whole: true, asks: true, heard: map[string]bool{},
 	}
 }
 
-func (p *presence) fill(req *request, opts *Options) {
+func (p *gossip) fill(req *request, opts *Options) {
 	if p.member == "" {
 		return
 	}
@@ -67,15 +66,15 @@ func (p *presence) fill(req *request, opts *Options) {
 		p.messages, p.messagesAt = nil, time.Now()
 	}
 	// Messages are taken first and heard last, so that none overtakes the news that came before it.
-	p.messages = append(p.messages, p.dir.TakeMessages()...)
-	b := bulletin{Member: p.member, Whole: p.whole, Asks: p.asks, Users: p.dir.TakeNews(p.whole), Messages: p.messages}
+	p.messages = append(p.messages, p.dir.Presence().TakeMessages()...)
+	b := announcement{Member: p.member, Whole: p.whole, Asks: p.asks, Users: p.dir.Presence().TakeUpdates(p.whole), Messages: p.messages}
 	if b.Whole || b.Asks || len(b.Users) > 0 || len(b.Messages) > 0 {
 		req.News = string(marshal(b))
 	}
 	p.whole, p.asks = false, false
 
 	// During an upgrade the newest process speaks for the box.
-	if time.Since(p.describedAt) >= describeEvery-roundEvery/2 && !p.dir.Succeeded() {
+	if time.Since(p.describedAt) >= describeEvery-roundEvery/2 && !p.dir.Replica().Succeeded() {
 		p.describedAt = time.Now()
 		if origin, err := p.dir.Store().Origin(); err == nil {
 			p.origin = origin
@@ -90,7 +89,7 @@ func (p *presence) fill(req *request, opts *Options) {
 
 // interrupted follows a round that had no effect, or an unknown one. After a
 // failure, what was heard before cannot be built on either.
-func (p *presence) interrupted(spoke, failed bool) {
+func (p *gossip) interrupted(spoke, failed bool) {
 	if p.member == "" {
 		return
 	}
@@ -105,14 +104,14 @@ func (p *presence) interrupted(spoke, failed bool) {
 	}
 }
 
-func (p *presence) hear(a *answer) {
+func (p *gossip) hear(a *answer) {
 	if p.member == "" {
 		return
 	}
 	p.told, p.heardAt, p.messages = a.told, time.Now(), nil
 	p.whole, p.asks = a.absent, a.missed
 	for _, text := range a.heard {
-		var b bulletin
+		var b announcement
 		if json.Unmarshal([]byte(text), &b) != nil {
 			continue
 		}
@@ -122,17 +121,17 @@ func (p *presence) hear(a *answer) {
 		}
 		p.whole = p.whole || b.Asks
 		p.heard[b.Member] = true
-		p.dir.Hear(b.Member, b.Member < p.member, b.Whole, b.Users)
-		p.dir.Deliver(b.Member, b.Messages)
+		p.dir.Replica().ApplyUpdates(b.Member, b.Member < p.member, b.Whole, b.Users)
+		p.dir.Replica().Deliver(b.Member, b.Messages)
 	}
 	p.forgetAllBut(a.members)
 }
 
-func (p *presence) forgetAllBut(alive []string) {
+func (p *gossip) forgetAllBut(alive []string) {
 	for member := range p.heard {
 		if !slices.Contains(alive, member) {
 			delete(p.heard, member)
-			p.dir.ForgetEdges(func(m string) bool { return m == member })
+			p.dir.Replica().ForgetEdges(func(m string) bool { return m == member })
 		}
 	}
 }
@@ -141,22 +140,4 @@ func processOf(member string) int64 {
 	text, _, _ := strings.Cut(member, ".")
 	id, _ := strconv.ParseInt(text, 10, 64)
 	return max(id, 1) // Store.Alive takes no lower one
-}
-
-// evict strikes off dead processes of this box, so that their connections stop
-// counting at once. One that comes back runs elsewhere, on a copy of this store.
-func (f *Fleet) evict(ctx context.Context, members []string) {
-	p := &f.presence
-	for _, member := range members {
-		if member == p.member || !strings.HasSuffix(member, "."+p.origin) || f.dir.Store().Alive(processOf(member)) {
-			continue
-		}
-		if !p.evicted[member] {
-			p.evicted[member] = f.client.ZRem(ctx, f.key("alive"), member).Err() == nil
-		} else if origin, err := f.dir.RenewOrigin(); err == nil {
-			f.opts.Log.Warn("another edge runs on a copy of this box's store; this box now bills under an identity of its own")
-			p.origin = origin
-			return
-		}
-	}
 }

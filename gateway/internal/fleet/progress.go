@@ -112,7 +112,7 @@ func (p *progress) save(dir *users.Directory) {
 	p.savedAt = time.Now()
 	last := p.last()
 	moved := last.Cursor != p.saved.Cursor || last.Outbox != p.saved.Outbox || last.Line != p.saved.Line
-	if moved && p.unsaved == nil && dir.SetNote(checkpointNote, string(marshal(last))) == nil {
+	if moved && p.unsaved == nil && dir.Replica().SetNote(checkpointNote, string(marshal(last))) == nil {
 		p.saved = last
 	}
 }

@@ -102,7 +102,7 @@ func (f *Fleet) Usage(ctx context.Context, q store.Query) ([]store.Usage, error)
 		}
 		for field, value := range rows {
 			if u, ok := decodeUsage(d.day, field, value); ok {
-				if f.dir.Foreign(u.Name, u.Slot) {
+				if f.dir.Replica().Foreign(u.Name, u.Slot) {
 					u.Name += " (clash)"
 				}
 				report.Add(u)

@@ -138,10 +138,10 @@ func (f *Fleet) Propose(ctx context.Context, mark int64, rows []store.User) (int
 func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answer, error) {
 	req := request{Limit: pageSize, Mark: mark}
 	f.progress.fill(&req)
-	f.presence.fill(&req, &f.opts)
+	f.gossip.fill(&req, &f.opts)
 	a, err := f.send(ctx, &req, out)
 	if a.verdict != "ok" {
-		f.presence.interrupted(req.News != "", err != nil || a.verdict == "lost")
+		f.gossip.interrupted(req.News != "", err != nil || a.verdict == "lost")
 	}
 	switch {
 	case err != nil:
@@ -162,7 +162,7 @@ func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answ
 		f.progress.advance(&req, a.cursor, out.Rev, f.merge(a.values), a.behind)
 		f.progress.notePurge(&req, a.purged)
 		f.daily.noteRound(a.audits, out.Usage)
-		f.presence.hear(&a)
+		f.gossip.hear(&a)
 		f.dropDeadProcesses(ctx, a.members)
 		f.edges.Store(int64(len(a.members)))
 	}
@@ -221,7 +221,7 @@ func (f *Fleet) merge(values []string) (saved bool) {
 		f.opts.Log.Warn("passed over rows in Redis that no edge would write", "last", fault)
 	}
 	live := slices.DeleteFunc(slices.Clone(in.Users), func(u store.User) bool { return u.Deleted })
-	saved = f.dir.Merge(in.Users, in.Totals, f.progress.mending) == nil
+	saved = f.dir.Replica().Merge(in.Users, in.Totals, f.progress.mending) == nil
 	f.repeatRemovals(live)
 	return saved
 }

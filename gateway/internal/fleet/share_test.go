@@ -53,11 +53,11 @@ func TestManyUsersComeInPages(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	a := s.edge("a")
-	many := make([]record.User, 2*pageSize+100)
+	many := make([]users.Entry, 2*pageSize+100)
 	for i := range many {
 		many[i].Name = fmt.Sprint("user ", i)
 	}
-	_, err := a.Import(t.Context(), many, false, "")
+	_, err := a.ImportEntries(t.Context(), many, users.ImportOptions{})
 	check(t, err)
 	if b := s.edge("b"); b.Len() != len(many) || b.Revision() != a.Revision() {
 		t.Errorf("a new edge has %d users", b.Len())

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
@@ -16,7 +17,7 @@ import (
 // lists it, and an edit to it can be told and passed on to the store's record.
 
 // adopted returns the entry that the store has taken over, or nil.
-func (a *Account) adopted() *store.User {
+func (a *account) adopted() *store.User {
 	if row := a.layers[store.Listed]; row != nil && row.Deleted && row.Restored {
 		return row
 	}
@@ -36,10 +37,10 @@ type Adoption struct {
 
 // ListedSources returns the files, the config among them, that users now come from.
 func (d *Directory) ListedSources() []string {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.db.mu.Lock()
+	defer d.db.mu.Unlock()
 	sources := map[string]bool{}
-	for _, a := range d.byName {
+	for _, a := range d.table.byName {
 		if u := cmp.Or(a.record(store.Listed), a.adopted()); u != nil {
 			sources[u.Source] = true
 		}
@@ -50,14 +51,14 @@ func (d *Directory) ListedSources() []string {
 // Adopt moves listed users into the store, or in a fleet into the fleet, and
 // returns how many. They keep their secrets, limits, usage and connections.
 func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
-	counts, err := d.change(ctx, which.IfMatch, func(p *plan) error {
-		var chosen []*Account
-		for _, a := range d.byName {
+	counts, err := d.editor.change(ctx, which.IfMatch, func(p *plan) error {
+		var chosen []*account
+		for _, a := range d.table.byName {
 			if u := a.record(store.Listed); u != nil && (len(which.Files) == 0 || slices.Contains(which.Files, u.Source)) {
 				chosen = append(chosen, a)
 			}
 		}
-		slices.SortFunc(chosen, func(a, b *Account) int { return strings.Compare(a.name, b.name) })
+		slices.SortFunc(chosen, func(a, b *account) int { return strings.Compare(a.Name(), b.Name()) })
 		for _, a := range chosen {
 			if !which.Discard {
 				if err := p.takeOver(a); err != nil {
@@ -70,18 +71,18 @@ func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
 		p.counts.Updated = len(chosen)
 		return nil
 	})
-	if err == nil && d.inFleet.Load() {
-		d.files.stale.Store(true) // a file may have changed while Redis was awaited
+	if err == nil && d.tracker.InFleet() {
+		d.watcher.Invalidate() // a file may have changed while Redis was awaited
 	}
 	return counts.Updated, err
 }
 
 // takeOver plans the store's record of a listed user, with the limits that are in force.
-func (p *plan) takeOver(a *Account) error {
+func (p *plan) takeOver(a *account) error {
 	u := a.merged()
 	if hidden := a.hidden(); hidden != nil {
 		return refuse(ErrExists, "user %q has one secret in %s and another in %s, so nothing was adopted; "+
-			"rename the user in that file, or delete them from it", a.name, u.Source, describe(hidden))
+			"rename the user in that file, or delete them from it", a.Name(), u.Source, describe(hidden))
 	}
 	row := store.User{User: u.User, Layer: p.layer}
 	row.Source = ""
@@ -101,20 +102,20 @@ func (p *plan) takeOver(a *Account) error {
 // passOnEdits changes the store's records of adopted users as their entries have been
 // changed, so that a bot which still writes the file is obeyed.
 func (d *Directory) passOnEdits(ctx context.Context) error {
-	d.mu.Lock()
-	due := len(d.files.edits) > 0 && d.box.self.Serving && !d.box.following
-	d.mu.Unlock()
+	d.db.mu.Lock()
+	due := len(d.fileLayer.edits) > 0 && d.siblings.self.Serving && !d.siblings.following
+	d.db.mu.Unlock()
 	if !due {
 		return nil
 	}
-	counts, err := d.change(ctx, "", func(p *plan) error {
+	counts, err := d.editor.change(ctx, "", func(p *plan) error {
 		// Those that the last call passed on are dropped here, where they are seen to be done.
-		d.files.edits = slices.DeleteFunc(d.files.edits, func(entry record.User) bool {
-			was := d.account(entry.Name).adopted()
+		d.fileLayer.edits = slices.DeleteFunc(d.fileLayer.edits, func(entry record.User) bool {
+			was := d.table.account(entry.Name).adopted()
 			return was == nil || was.User == entry
 		})
-		for _, entry := range d.files.edits {
-			a := d.byName[entry.Name]
+		for _, entry := range d.fileLayer.edits {
+			a := d.table.byName[entry.Name]
 			if old := a.stored(); old != nil {
 				row := *old
 				copyEdits(&row.User, &a.adopted().User, &entry)
@@ -144,5 +145,22 @@ func copyEdits(u, was, is *record.User) {
 func copyEdit[T comparable](to *T, was, is T) {
 	if was != is {
 		*to = is
+	}
+}
+
+// runEdits passes on edits until ctx ends.
+func (d *Directory) runEdits(ctx context.Context) {
+	const retryAfter = 10 * time.Second
+	for wait := 2 * tick; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		wait = 2 * tick
+		if err := d.passOnEdits(ctx); err != nil && ctx.Err() == nil {
+			wait = retryAfter
+			d.log.Error("edits to adopted users in the user files are not in force yet", "error", err)
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -40,7 +41,7 @@ func TestAdoptedUsersKeepEverythingAndBelongToTheStore(t *testing.T) {
 	}
 	old.close()
 	d.close()
-	for _, sources := range []Sources{opts.Sources, {}} {
+	for _, sources := range []files.Sources{opts.Sources, {}} {
 		d = serve(t, Options{Path: opts.Path, Sources: sources})
 		d.wantAdmits(want)
 		if v := d.view("ann"); v.User != ann || v.Used != 100 {

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"testing"
 
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -56,7 +57,7 @@ func BenchmarkDirectory(b *testing.B) {
 			check(b, d.Close())
 		}
 	})
-	listed := Sources{Inline: manyUsers(*benchUsers)}
+	listed := files.Sources{Inline: manyUsers(*benchUsers)}
 	b.Run("first-start-from-a-file", func(b *testing.B) {
 		for b.Loop() {
 			open(b, Options{Sources: listed}).close() // which waits for the copy in the store

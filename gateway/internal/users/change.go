@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -19,8 +20,8 @@ func (d *Directory) Create(ctx context.Context, u record.User, ifMatch string) (
 	if u.Secret == (mtproto.Secret{}) {
 		u.Secret = mtproto.NewSecret()
 	}
-	_, err := d.change(ctx, ifMatch, func(p *plan) error {
-		if err := d.fetch(u.Name); err != nil {
+	_, err := d.editor.change(ctx, ifMatch, func(p *plan) error {
+		if err := d.table.fetch(u.Name); err != nil {
 			return err
 		}
 		if made, err := p.madeInFleet(u.Name); made != nil {
@@ -42,8 +43,8 @@ func (p *plan) add(e Entry) error {
 	}
 	row := p.rows[len(p.rows)-1]
 	if e.Used > 0 || !e.Since.IsZero() {
-		p.quotas = append(p.quotas, quotaChange{user: &row, since: e.sinceMicros(p.now), used: e.Used, afresh: true})
-	} else if a := p.dir.known(e.Name); a != nil && a.hasUsage() {
+		p.quotas = append(p.quotas, presence.QuotaChange{User: &row, Since: e.sinceMicros(p.now), Used: e.Used, Afresh: true})
+	} else if a := p.table.known(e.Name); a != nil && a.HasUsage() {
 		p.resetQuota(&row)
 	}
 	return nil
@@ -52,7 +53,7 @@ func (p *plan) add(e Entry) error {
 // finishReset starts the quota afresh as of a change that reached the fleet, unless that was done.
 func (p *plan) finishReset(name string, made *rowReceipt) {
 	if u := p.current(name); u != nil && made.Reset != 0 {
-		p.quotas = append(p.quotas, quotaChange{user: u, since: made.Reset})
+		p.quotas = append(p.quotas, presence.QuotaChange{User: u, Since: made.Reset})
 	}
 }
 
@@ -73,7 +74,7 @@ type Patch struct {
 
 // Patch changes a user: their settings, secret, expiry or used quota.
 func (d *Directory) Patch(ctx context.Context, name string, patch Patch) (View, error) {
-	_, err := d.change(ctx, patch.IfMatch, func(p *plan) error { return p.patch(name, patch) })
+	_, err := d.editor.change(ctx, patch.IfMatch, func(p *plan) error { return p.patch(name, patch) })
 	return d.viewAfter(name, err)
 }
 
@@ -113,7 +114,7 @@ func (p *plan) patch(name string, patch Patch) error {
 
 // Delete removes a user and cuts their connections. Their history stays.
 func (d *Directory) Delete(ctx context.Context, name, ifMatch string) error {
-	_, err := d.change(ctx, ifMatch, func(p *plan) error { return p.remove(name) })
+	_, err := d.editor.change(ctx, ifMatch, func(p *plan) error { return p.remove(name) })
 	return err
 }
 
@@ -128,7 +129,7 @@ func (p *plan) remove(name string) error {
 	if err := changeable(old); err != nil {
 		return err
 	}
-	p.rows = append(p.rows, p.dir.byName[name].tombstone(old, p.now))
+	p.rows = append(p.rows, p.table.byName[name].tombstone(old, p.now))
 	return nil
 }
 
@@ -147,7 +148,7 @@ func (d *Directory) DeleteMany(ctx context.Context, pick Picker, ifMatch string)
 }
 
 func (d *Directory) changeMany(ctx context.Context, pick Picker, ifMatch string, each func(*plan, string) error) (int, error) {
-	counts, err := d.change(ctx, ifMatch, func(p *plan) error {
+	counts, err := d.editor.change(ctx, ifMatch, func(p *plan) error {
 		names, err := pick(p.views)
 		if err != nil {
 			return err
@@ -166,8 +167,8 @@ func (d *Directory) changeMany(ctx context.Context, pick Picker, ifMatch string,
 }
 
 func (p *plan) views(yield func(View) bool) {
-	for _, a := range p.dir.byName {
-		if v, ok := a.view(p.now); ok && !yield(v) {
+	for _, a := range p.table.byName {
+		if v, ok := viewOf(&a.Account, p.now); ok && !yield(v) {
 			return
 		}
 	}
@@ -178,4 +179,36 @@ func (d *Directory) viewAfter(name string, err error) (View, error) {
 		return View{}, err
 	}
 	return d.View(name)
+}
+
+// Kick cuts a user's connections in every process and at every edge, and changes nothing
+// else. It returns how many were open. After ErrStore or ErrFleet, those here were still cut.
+func (d *Directory) Kick(ctx context.Context, name string) (conns int, err error) {
+	a := d.ByName(name)
+	if a == nil {
+		return 0, notFound(name)
+	}
+	k, conns := a.Kick()
+	defer k.Close()
+
+	d.db.mu.Lock()
+	err = d.siblings.writeMessages()
+	d.db.mu.Unlock()
+	if err != nil {
+		return conns, refuse(ErrStore, "the connections in this process were cut, but the older process on this box could not be told: %w", err)
+	}
+
+	d.editor.changing.Lock()
+	fleet := d.editor.fleet
+	d.editor.changing.Unlock()
+	if fleet != nil {
+		if _, err := fleet.CatchUp(ctx); err != nil {
+			return conns, refuse(ErrFleet, "the connections on this box were cut, but the other edges could not be told; try again when mmgate fleet status works: %w", err)
+		}
+	}
+	if left := k.Wait(ctx); left > 0 {
+		return conns, refuse(ErrFleet, "%d of the connections may still be open, since an older process or another edge has not answered; "+
+			"it may be down, or run a release that cannot kick. Disabling the user for a few seconds cuts them in any release", left)
+	}
+	return conns, nil
 }

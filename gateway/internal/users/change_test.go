@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -13,7 +14,7 @@ func TestRefusedChanges(t *testing.T) {
 	t.Parallel()
 	listed := user("listed")
 	listed.Source = "mmgate.toml"
-	d := serve(t, Options{Sources: Sources{Inline: []record.User{listed}}})
+	d := serve(t, Options{Sources: files.Sources{Inline: []record.User{listed}}})
 	stale := d.Revision()
 	d.add("ann", nil)
 	ctx, revision := t.Context(), d.Revision()
@@ -101,7 +102,7 @@ func manyUsers(n int) []record.User {
 func TestTheFeedHasExactlyTheUsersSecrets(t *testing.T) {
 	t.Parallel()
 	var feed secretSet
-	d := serve(t, Options{Secrets: &feed, Sources: Sources{Inline: []record.User{user("listed")}}})
+	d := serve(t, Options{Secrets: &feed, Sources: files.Sources{Inline: []record.User{user("listed")}}})
 	agree := func(want int) {
 		t.Helper()
 		n := 0
@@ -120,7 +121,7 @@ func TestTheFeedHasExactlyTheUsersSecrets(t *testing.T) {
 	agree(2)
 	check(t, d.Delete(t.Context(), "ann", ""))
 	agree(1)
-	commit, err := d.Prepare(Sources{Inline: manyUsers(replaceAbove + 1)})
+	commit, err := d.Prepare(files.Sources{Inline: manyUsers(replaceAbove + 1)})
 	check(t, err)
 	commit()
 	agree(replaceAbove + 1)

@@ -8,18 +8,6 @@ import (
 	"mmgate/gateway/internal/users/store"
 )
 
-// Foreign reports whether the usage in a slot belongs to another user than the one who has the name here.
-func (d *Directory) Foreign(name, slot string) bool {
-	a := d.ByName(name)
-	if a == nil {
-		return false
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	row := a.slot(slot)
-	return row != nil && !a.owns(row.Tag, row.Mine)
-}
-
 // Clash is a name or a secret that two different users have.
 type Clash struct {
 	Name   string
@@ -28,19 +16,19 @@ type Clash struct {
 
 // Clashes lists the clashes, by name.
 func (d *Directory) Clashes() (list []Clash) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, a := range d.byName {
-		if detail := a.clash(); detail != "" {
-			list = append(list, Clash{a.name, detail})
+	d.db.mu.Lock()
+	defer d.db.mu.Unlock()
+	for _, a := range d.table.byName {
+		if detail := a.clash(&d.table.secrets); detail != "" {
+			list = append(list, Clash{a.Name(), detail})
 		}
 	}
 	slices.SortFunc(list, func(a, b Clash) int { return cmp.Compare(a.Name, b.Name) })
 	return list
 }
 
-func (a *Account) clash() string {
-	u := a.user.Load()
+func (a *account) clash(secrets *index) string {
+	u := a.User()
 	if u == nil {
 		return ""
 	}
@@ -52,10 +40,10 @@ func (a *Account) clash() string {
 		return fmt.Sprintf("%s and %s both have this user, and the stricter of each limit applies; "+
 			"delete the user from the file, or run mmgate user adopt", describe(top), describe(a.stored()))
 	}
-	if billed := a.dir.secrets.find(u.Secret); billed != a {
-		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.name, describe(billed.user.Load()))
+	if billed := secrets.find(u.Secret); billed != a {
+		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.Name(), describe(billed.User()))
 	}
-	if u.Layer == store.Listed && slices.ContainsFunc(a.totals, func(row store.Totals) bool { return !row.Mine && !a.owns(row.Tag, false) }) {
+	if u.Layer == store.Listed && slices.ContainsFunc(a.Totals(), func(row store.Totals) bool { return !row.Mine && !a.Owns(row.Tag, false) }) {
 		return "another edge has billed this name under another secret, and that is counted apart from " + u.Source
 	}
 	return ""

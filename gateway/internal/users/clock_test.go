@@ -87,7 +87,7 @@ func TestAResetWhileTheClockIsBehindHoldsOverARestoredRow(t *testing.T) {
 	d.add("ann", func(u *record.User) { u.Quota, u.Period = record.LimitOf(1000), record.Monthly })
 	d.move("ann", "", 100, 0)
 	check(t, d.Flush())
-	_, err := d.RenewOrigin() // as a restore does
+	_, err := d.replica.RenewOrigin() // as a restore does
 	check(t, err)
 	wall.set(t, "2029-01-10 12:00:00")
 	d.move("ann", "", 10, 0)
@@ -112,7 +112,7 @@ func TestARestoredRowDoesNotCountAgainWhenTheClockCatchesUp(t *testing.T) {
 	reset()
 	d.move("ann", "", 100, 0)
 	check(t, d.Flush())
-	_, err := d.RenewOrigin()
+	_, err := d.replica.RenewOrigin()
 	check(t, err)
 	for _, at := range []string{"2031-01-10 12:00:00", "2029-01-10 12:00:00"} {
 		wall.set(t, at)

@@ -1,22 +1,34 @@
-// Package users knows who may connect, holds each user to their limits, and bills their bytes.
+// Package users knows who exists. It joins three packages: files, where some users come
+// from; presence, which holds their connections to their limits; and store, which keeps them.
 //
-// A Directory is the store's content in memory. Event loops touch only an
-// Account and a Lease, which never wait for the store. One goroutine follows
-// what other processes write and flushes what the loops have counted.
+// A Directory is the store's content in memory, and has one part for each job:
 //
-// Locks, outermost first: Directory.changing or flushing, Directory.mu, Account.mu,
-// and then the leaves (Directory.names, the shards of the index, the queues).
+//	table      each name's records, and the one in force
+//	db         transactions, and the health of the store
+//	editor     changes by commands and by the API
+//	fileLayer  the users of the config and the user files
+//	flusher    usage on its way to the store
+//	Replica    what a fleet drives
+//	siblings   the other processes on the store, during an upgrade
+//
+// Event loops call only BySecret and package presence, which never wait for the store.
+//
+// Locks, outermost first: editor.changing, flusher.flushing or the files.Watcher's; db.mu;
+// a presence.Account's; and the leaves (table.names, the shards of the index, db.health).
 package users
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/files"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -24,7 +36,7 @@ import (
 // Options says where a Directory's users come from.
 type Options struct {
 	Path    string // the store; created if it is missing
-	Sources Sources
+	Sources files.Sources
 	Secrets SecretFeed // may be nil
 	Log     *slog.Logger
 
@@ -45,54 +57,52 @@ type SecretFeed interface {
 	Remove(mtproto.Secret)
 }
 
-// Directory holds every user. Its methods may be called from any goroutine.
-type Directory struct {
+// env is what every part of a Directory is given.
+type env struct {
 	store   *store.Store
+	tracker *presence.Tracker
 	log     *slog.Logger
 	now     func() time.Time
 	offline bool
+}
 
-	partial  atomic.Bool
-	secrets  index
-	revision atomic.Uint64 // the XOR of the hashes of all records in force
-	count    atomic.Int64
-
-	names  sync.RWMutex // writers also hold mu
-	byName map[string]*Account
-
-	online    onlineSet
-	connected atomic.Int64 // how many of them have a connection
-	queues    [queueCount]queue
-	nextSweep atomic.Int64  // Unix second at which an online user expires, or the day ends
-	wake      chan struct{} // a connection waits for quota
-
-	sharing   atomic.Bool // other processes use the store
-	rationing atomic.Bool // sharing, and the store works, so quota is handed out through it
-	inFleet   atomic.Bool
-	unjoined  atomic.Bool // an Own record may be ready to join the fleet
-
-	flushing sync.Mutex // so that Flush does not return while another has its accounts
-
-	changing sync.Mutex // one change at a time
-	fleet    Fleet      // guarded by changing
-
-	mu               sync.Mutex // guards the store's place in time, and all below
-	cursor           int64
-	box              box
-	unsaved          backlog
-	fetched          mtproto.Secret // the last one that fetchSecret looked for
-	removed          removedNames
-	started, leaving bool // see urgency
-	untidy           bool // see litter
-
-	workers atomic.Pointer[[]worker]
-
-	resets resetDays
-	files  watcher
-	health health
+// Directory holds every user. Its methods may be called from any goroutine.
+type Directory struct {
+	env
+	db        *db
+	table     *table
+	editor    *editor
+	fileLayer *fileLayer
+	watcher   *files.Watcher
+	flusher   *flusher
+	siblings  *siblings
+	replica   *Replica
 
 	stop context.CancelFunc
 	done sync.WaitGroup
+}
+
+// newDirectory connects the parts.
+func newDirectory(s *store.Store, opts Options) *Directory {
+	e := env{store: s, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), now: opts.now, offline: opts.Offline}
+	if e.now == nil {
+		e.now = time.Now
+	}
+	e.tracker = presence.NewTracker(e.now)
+	d := &Directory{env: e}
+	d.table = &table{env: e, byName: map[string]*account{}}
+	d.db = &db{env: e, table: d.table, cursor: store.Everything, onChanges: d.applyChanges}
+	d.editor = &editor{env: e, db: d.db, table: d.table}
+	d.siblings = &siblings{env: e, db: d.db, table: d.table, limits: e.tracker.Siblings()}
+	d.fileLayer = &fileLayer{env: e, db: d.db, table: d.table, siblings: d.siblings}
+	d.watcher = files.NewWatcher(d.fileLayer, e.log, e.offline)
+	d.flusher = &flusher{env: e, db: d.db, table: d.table, siblings: d.siblings}
+	d.replica = &Replica{env: e, db: d.db, table: d.table, editor: d.editor, siblings: d.siblings}
+
+	d.db.onHealth = d.siblings.updateGranting
+	d.siblings.onResume = d.watcher.Invalidate
+	d.siblings.limits.BeforeReport = d.flusher.flushUrgent
+	return d
 }
 
 // Open loads the store and the sources. From then on limits hold and usage is
@@ -102,73 +112,64 @@ func Open(opts Options) (*Directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Directory{
-		store: s, log: opts.Log, now: opts.now, offline: opts.Offline,
-		byName: map[string]*Account{},
-		box:    box{peered: map[*Account]struct{}{}},
-		cursor: store.Everything, wake: make(chan struct{}, 1),
-	}
-	if d.log == nil {
-		d.log = slog.New(slog.DiscardHandler)
-	}
-	if d.now == nil {
-		d.now = time.Now
-	}
+	d := newDirectory(s, opts)
 	if err := d.load(opts); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	d.stop = stop
 	if !d.offline {
-		d.tendReserve()
-		d.done.Go(func() { d.keepStore(ctx) })
-		d.done.Go(func() { d.keepTime(ctx) })
-		d.done.Go(func() { d.keepNetworks(ctx) })
-		d.done.Go(func() { d.watch(ctx) })
-		d.done.Go(func() { d.packHistory(ctx) })
+		d.db.refillReserve()
+		d.done.Go(func() { d.run(ctx) })
+		d.done.Go(func() { d.tracker.Run(ctx) })
+		d.done.Go(func() { d.flusher.runNetworks(ctx) })
+		d.done.Go(func() { d.watcher.Run(ctx) })
+		d.done.Go(func() { d.runEdits(ctx) })
+		d.done.Go(func() { d.db.packHistory(ctx) })
 	}
 	return d, nil
 }
 
 func (d *Directory) load(opts Options) error {
-	if err := d.resets.load(d.store); err != nil {
+	if err := d.tracker.LoadResetDays(d.store); err != nil {
 		return err
 	}
-	d.box.loading = true
-	loadStore := sync.OnceValue(d.follow)
+	d.table.loading = true
+	loadStore := sync.OnceValue(d.db.follow)
 	if opts.Partial && len(opts.Sources.Files) == 0 { // files may list everyone
-		loadStore = sync.OnceValue(d.loadListed)
+		loadStore = sync.OnceValue(d.loadFileUsers)
 	}
 	var meanwhile sync.WaitGroup
 	meanwhile.Go(func() { _ = loadStore() })
-	r := read(context.Background(), opts.Sources, func(path string) []record.User {
+	r := files.Load(context.Background(), opts.Sources, func(path string) []record.User {
 		_ = loadStore() // its error is returned below
-		return d.lastGood(path)
+		return d.fileLayer.LastGood(path)
 	})
 	meanwhile.Wait()
 	if err := loadStore(); err != nil {
 		return err
 	}
-	d.box.loading = false
-	d.litter(len(d.byName))
-	if err := d.openSources(r); err != nil {
+	d.table.loading = false
+	d.table.noteBulkRead(len(d.table.byName))
+	if err := d.fileLayer.open(r); err != nil {
 		return err
 	}
-	if err := d.enter(); err != nil {
+	d.watcher.Apply(r)
+	if err := d.siblings.enter(); err != nil {
 		return err
 	}
-	d.secrets.attach(opts.Secrets)
+	d.table.secrets.attach(opts.Secrets)
 	return nil
 }
 
 // Start says that this process serves. Its sources now decide the listed users
 // of older processes too. A successor that fails before Start changes nothing for them.
 func (d *Directory) Start() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.box.self.Serving = true
-	d.tendBox()
-	d.started = true
+	d.db.mu.Lock()
+	defer d.db.mu.Unlock()
+	d.siblings.self.Serving = true
+	d.siblings.refresh()
+	d.db.started = true
 }
 
 // lastTries is how often Close waits for a store that another program has locked.
@@ -178,6 +179,8 @@ const lastTries = 3
 func (d *Directory) Close() error {
 	d.stop()
 	d.done.Wait()
+	d.tracker.Wait()
+	d.flusher.saveNetworks()
 	err := d.FlushForHandover()
 	for try := 1; try < lastTries && errors.Is(err, store.ErrBusy); try++ {
 		err = d.FlushForHandover()
@@ -185,37 +188,120 @@ func (d *Directory) Close() error {
 	return errors.Join(err, d.store.Close())
 }
 
-// BySecret returns the user who has the secret, or nil. Disabled and expired users are found too.
-func (d *Directory) BySecret(secret mtproto.Secret) *Account { return d.secrets.find(secret) }
-
-// ByName returns the user with the name, or nil.
-func (d *Directory) ByName(name string) *Account {
-	if a := d.lookup(name); a != nil && a.user.Load() != nil {
-		return a
-	}
-	return nil
-}
-
-// Len returns the number of users.
-func (d *Directory) Len() int { return int(d.count.Load()) }
-
 // Store returns the store, for reports and backups.
 func (d *Directory) Store() *store.Store { return d.store }
 
-// lookup may also find a name that has no user any more.
-func (d *Directory) lookup(name string) *Account {
-	d.names.RLock()
-	defer d.names.RUnlock()
-	return d.byName[name]
+// Prepare reads new sources and changes nothing. Calling commit puts them in force.
+func (d *Directory) Prepare(s files.Sources) (commit func(), err error) {
+	r := files.Load(context.Background(), s, d.fileLayer.LastGood)
+	if err := r.Err(); err != nil {
+		return nil, err
+	}
+	if err := d.fileLayer.refuseLoss(r); err != nil {
+		return nil, err
+	}
+	return func() { d.watcher.Apply(r) }, nil
 }
 
-// accounts returns every account, in no order.
-func (d *Directory) accounts() []*Account {
-	d.names.RLock()
-	defer d.names.RUnlock()
-	all := make([]*Account, 0, len(d.byName))
-	for _, a := range d.byName {
-		all = append(all, a)
+// applyChanges hands rows from the store to the parts that they concern. The caller holds db.mu.
+func (d *Directory) applyChanges(c *store.Changes) {
+	now := d.now()
+	d.siblings.applyProcesses(c.Processes)
+	for i := range c.Totals {
+		d.siblings.chargeRates(&c.Totals[i])
+		d.table.applyTotals(c.Totals[i], now)
 	}
-	return all
+	for i := range c.Users {
+		if u := c.Users[i]; u.Layer == store.Listed {
+			d.fileLayer.applyStored(u, now)
+		} else {
+			d.table.applyUser(u, now)
+		}
+	}
+	for i := range c.Presence {
+		d.siblings.applyPresence(&c.Presence[i], now)
+	}
+	d.table.secrets.publish()
 }
+
+// StoreHealth returns why changes are refused, or nil. Unlike StoreError it also
+// reports a full disk on which usage is still being written.
+func (d *Directory) StoreHealth() error { return cmp.Or(d.StoreError(), d.store.Full()) }
+
+func (d *Directory) poll() {
+	d.db.mu.Lock()
+	defer d.db.mu.Unlock()
+	if err := d.db.follow(); err != nil {
+		d.db.reportStore(err)
+	}
+	d.siblings.refresh()
+	if d.StoreError() == nil {
+		d.table.forgetRemoved()
+		_ = d.tracker.SaveResetDays(d.db.write) // reported, and tried again once the store works
+	}
+	if d.StoreError() == nil && d.fileLayer.mustSave() {
+		_ = d.fileLayer.saveBatch() // reported, and tried again once the store works
+	} else if d.table.freeMemory {
+		d.table.freeMemory = false
+		d.done.Go(debug.FreeOSMemory)
+	}
+}
+
+// run follows the store and flushes to it.
+func (d *Directory) run(ctx context.Context) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	flushed := time.Now()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.siblings.limits.GrantNeeded():
+		case <-ticker.C:
+			d.poll()
+		}
+		// A failure has been reported, and the accounts are queued again.
+		if time.Since(flushed) >= presence.FlushEvery {
+			flushed = time.Now()
+			_ = d.flusher.flushUsage()
+			d.db.refillReserve()
+		} else {
+			d.flusher.flushUrgent()
+		}
+	}
+}
+
+// Flush writes all that has been counted or listed so far to the store. What fails to be
+// written stays in memory for the next flush.
+func (d *Directory) Flush() error {
+	err := d.flusher.flushUsage()
+	for owes := true; owes && err == nil; {
+		d.db.mu.Lock()
+		if owes = d.fileLayer.mustSave(); owes {
+			err = d.fileLayer.saveBatch()
+		}
+		d.db.mu.Unlock()
+	}
+	if err != nil {
+		return err
+	}
+	d.db.mu.Lock()
+	defer d.db.mu.Unlock()
+	return d.tracker.SaveResetDays(d.db.write)
+}
+
+// FlushForHandover is Flush before an upgrade or a stop, which may use more of the reserve.
+func (d *Directory) FlushForHandover() error {
+	d.db.setLeaving(true)
+	defer d.db.setLeaving(false)
+	return d.Flush()
+}
+
+// StoreError returns why the store is failing, or nil while it works.
+func (d *Directory) StoreError() error { return d.db.failure() }
+
+// Presence returns who is connected.
+func (d *Directory) Presence() *presence.Tracker { return d.tracker }
+
+// Replica returns the side of the Directory that a fleet drives.
+func (d *Directory) Replica() *Replica { return d.replica }

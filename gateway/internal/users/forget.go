@@ -7,16 +7,16 @@ import (
 )
 
 // This file frees the memory of removed names. Their totals and tombstones stay in
-// the store, and are read again when the name is next used. All of it needs Directory.mu.
+// the store, and are read again when the name is next used. All of it needs db.mu.
 
 // forgottenBits sizes a Bloom filter of 1 MiB. A false hit costs one query.
 const forgottenBits = 1 << 23
 
 // removedNames is what is kept about the accounts that have no user.
 type removedNames struct {
-	vacant    []*Account // they may have no user; some may repeat
+	vacant    []*account // they may have no user; some may repeat
 	forgotten []uint64   // the filter; nil until a name is forgotten
-	unread    []*Account // made again, but the store has yet to give their rows
+	unread    []*account // made again, but the store has yet to give their rows
 	deleted   int        // from byName since it was made
 }
 
@@ -42,60 +42,61 @@ func (r *removedNames) mayHave(name string) bool {
 }
 
 // mayBeStored reports whether the store may have rows for a name that memory lacks.
-func (d *Directory) mayBeStored(name string) bool { return d.partial.Load() || d.removed.mayHave(name) }
+func (t *table) mayBeStored(name string) bool { return t.partial.Load() || t.removed.mayHave(name) }
 
 // account returns the name's account, making one if need be.
-func (d *Directory) account(name string) *Account {
-	a := d.byName[name]
+func (t *table) account(name string) *account {
+	a := t.byName[name]
 	if a != nil {
 		return a
 	}
-	a = &Account{dir: d, name: name}
-	d.names.Lock()
-	d.byName[name] = a
-	d.names.Unlock()
-	d.removed.vacant = append(d.removed.vacant, a)
-	if !d.mayBeStored(name) {
+	a = new(account)
+	t.tracker.Init(&a.Account, name)
+	t.names.Lock()
+	t.byName[name] = a
+	t.names.Unlock()
+	t.removed.vacant = append(t.removed.vacant, a)
+	if !t.mayBeStored(name) {
 		return a
 	}
-	if err := d.recall(a); err != nil {
-		d.removed.unread = append(d.removed.unread, a) // the next write reports it
+	if err := t.reload(a); err != nil {
+		t.removed.unread = append(t.removed.unread, a) // the next write reports it
 	}
 	return a
 }
 
 // known returns the name's account, or nil if the name has never been used.
-func (d *Directory) known(name string) *Account {
-	if a := d.byName[name]; a != nil || !d.mayBeStored(name) {
+func (t *table) known(name string) *account {
+	if a := t.byName[name]; a != nil || !t.mayBeStored(name) {
 		return a
 	}
-	return d.account(name)
+	return t.account(name)
 }
 
-func (d *Directory) recall(a *Account) error {
-	users, totals, err := d.store.Name(a.name)
+func (t *table) reload(a *account) error {
+	users, totals, err := t.store.Name(a.Name())
 	if err != nil {
 		return err
 	}
-	now := d.now()
+	now := t.now()
 	for _, row := range totals {
-		d.applyTotals(row, now)
+		t.applyTotals(row, now)
 	}
 	for _, row := range users {
-		if !row.Deleted && !d.partial.Load() { // another process has just written it, and follow brings it
+		if !row.Deleted && !t.partial.Load() { // another process has just written it, and follow brings it
 			continue
 		}
 		if old := a.layers[row.Layer]; old == nil || old.Deleted && old.Version < row.Version {
-			d.applyUser(row, now)
+			t.applyUser(row, now)
 		}
 	}
 	return nil
 }
 
-// recallUnread must succeed before a write, which could otherwise replace totals that it has not seen.
-func (d *Directory) recallUnread() error {
-	for r := &d.removed; len(r.unread) > 0; r.unread = r.unread[1:] {
-		if err := d.recall(r.unread[0]); err != nil {
+// reloadUnread must succeed before a write, which could otherwise replace totals that it has not seen.
+func (t *table) reloadUnread() error {
+	for r := &t.removed; len(r.unread) > 0; r.unread = r.unread[1:] {
+		if err := t.reload(r.unread[0]); err != nil {
 			return err
 		}
 	}
@@ -103,15 +104,15 @@ func (d *Directory) recallUnread() error {
 }
 
 // forgetRemoved drops the accounts that have no user, and nothing that the store lacks.
-func (d *Directory) forgetRemoved() {
-	r := &d.removed
-	if len(r.vacant) == 0 || len(r.unread) > 0 || d.StoreError() != nil {
+func (t *table) forgetRemoved() {
+	r := &t.removed
+	if len(r.vacant) == 0 || len(r.unread) > 0 {
 		return
 	}
-	var waiting, gone []*Account
+	var waiting, gone []*account
 	for _, a := range r.vacant {
 		switch {
-		case a.user.Load() != nil || d.byName[a.name] != a:
+		case a.User() != nil || t.byName[a.Name()] != a:
 		case a.inUse():
 			waiting = append(waiting, a)
 		default:
@@ -119,27 +120,24 @@ func (d *Directory) forgetRemoved() {
 		}
 	}
 	r.vacant = waiting
-	for batch := range slices.Chunk(gone, batchSize) {
-		d.names.Lock()
+	// In batches, so that lookups do not wait long.
+	for batch := range slices.Chunk(gone, 1000) {
+		t.names.Lock()
 		for _, a := range batch {
-			delete(d.byName, a.name)
-			r.add(a.name)
+			delete(t.byName, a.Name())
+			r.add(a.Name())
 		}
-		d.names.Unlock()
+		t.names.Unlock()
 	}
 	// A map never shrinks by itself.
-	if r.deleted += len(gone); r.deleted > len(d.byName) {
-		smaller := maps.Collect(maps.All(d.byName))
-		d.names.Lock()
-		d.byName, r.deleted = smaller, 0
-		d.names.Unlock()
-		d.secrets.shrink()
+	if r.deleted += len(gone); r.deleted > len(t.byName) {
+		smaller := maps.Collect(maps.All(t.byName))
+		t.names.Lock()
+		t.byName, r.deleted = smaller, 0
+		t.names.Unlock()
+		t.secrets.shrink()
 	}
-	d.litter(len(gone))
+	t.noteBulkRead(len(gone))
 }
 
-func (a *Account) inUse() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.live != nil || len(a.peers) > 0 || a.unsaved || a.adopted() != nil
-}
+func (a *account) inUse() bool { return a.InUse() || a.unsaved || a.adopted() != nil }

@@ -16,6 +16,8 @@ import (
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/files"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -117,7 +119,7 @@ func (d testDir) names() string {
 
 // conn stands for a connection.
 type conn struct {
-	Lease
+	presence.Lease
 	cut atomic.Uint32
 }
 
@@ -196,8 +198,8 @@ func (c *clock) set(t testing.TB, text string) {
 func (c *clock) now() time.Time { return *c.Load() }
 
 // listFiles reads files that hold names, each with an optional "=seed" for its secret, and end in a full stop.
-func listFiles(paths ...string) Sources {
-	return Sources{Files: paths, Load: os.ReadFile, Parse: func(_ context.Context, path string, b []byte) (f File, _ error) {
+func listFiles(paths ...string) files.Sources {
+	return files.Sources{Files: paths, Load: os.ReadFile, Parse: func(_ context.Context, path string, b []byte) (f files.File, _ error) {
 		text, whole := strings.CutSuffix(string(b), ".")
 		if !whole {
 			return f, fmt.Errorf("%s:1: cut short", path)
@@ -218,4 +220,13 @@ func writeFile(t testing.TB, path, text string) string {
 	t.Helper()
 	check(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
+}
+
+// Import is ImportEntries for users with no usage.
+func (d testDir) Import(ctx context.Context, users []record.User, overwrite bool, ifMatch string) (Imported, error) {
+	entries := make([]Entry, len(users))
+	for i := range users {
+		entries[i].User = users[i]
+	}
+	return d.ImportEntries(ctx, entries, ImportOptions{Overwrite: overwrite, IfMatch: ifMatch})
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -18,7 +19,7 @@ type Entry struct {
 
 // sinceMicros returns Since in Unix microseconds, or 0 if it is unknown.
 func (e *Entry) sinceMicros(now time.Time) int64 {
-	return max(min(e.Since.Unix(), now.Unix()), 0) * microsPerSecond
+	return time.Unix(max(min(e.Since.Unix(), now.Unix()), 0), 0).UnixMicro()
 }
 
 // ImportOptions says how entries are imported.
@@ -39,7 +40,7 @@ type Imported struct {
 // With Overwrite, the used quota of a user who exists is raised to the entry's,
 // unless it has been reset since; it is lowered only by a later reset.
 func (d *Directory) ImportEntries(ctx context.Context, entries []Entry, opts ImportOptions) (Imported, error) {
-	return d.change(ctx, opts.IfMatch, func(p *plan) error {
+	return d.editor.change(ctx, opts.IfMatch, func(p *plan) error {
 		p.dryRun, p.freed = opts.DryRun, map[mtproto.Secret]bool{}
 		seen := make(map[string]bool, len(entries))
 		for i := range entries {
@@ -61,17 +62,8 @@ func (d *Directory) ImportEntries(ctx context.Context, entries []Entry, opts Imp
 	})
 }
 
-// Import is ImportEntries for users with no usage.
-func (d *Directory) Import(ctx context.Context, users []record.User, overwrite bool, ifMatch string) (Imported, error) {
-	entries := make([]Entry, len(users))
-	for i := range users {
-		entries[i].User = users[i]
-	}
-	return d.ImportEntries(ctx, entries, ImportOptions{Overwrite: overwrite, IfMatch: ifMatch})
-}
-
 func (p *plan) importOne(e Entry, overwrite bool) error {
-	if e.Used < 0 || e.Used > unlimited/2 {
+	if e.Used < 0 || e.Used > presence.MaxUsed {
 		return refuse(ErrInvalid, "user %q: %d used bytes is out of range", e.Name, e.Used)
 	}
 	old := p.current(e.Name)
@@ -87,13 +79,13 @@ func (p *plan) importOne(e Entry, overwrite bool) error {
 	if e.Secret == (mtproto.Secret{}) {
 		e.Secret = old.Secret
 	}
-	a := p.dir.byName[e.Name]
-	same := e.User == old.User || e.User == a.user.Load().User
+	a := p.table.byName[e.Name]
+	same := e.User == old.User || e.User == a.User().User
 	if !same && !overwrite && old.Layer != store.Listed {
 		return refuse(ErrExists, "user %q exists with other settings, so nothing was imported; ask to overwrite, or leave that user out", e.Name)
 	}
-	usage := quotaChange{user: &store.User{User: e.User, Layer: old.Layer}, since: e.sinceMicros(p.now), used: e.Used}
-	newUsage := overwrite && (usage.used > 0 || usage.since > 0) && usage.row(a, "", p.now) != nil
+	usage := presence.QuotaChange{User: &store.User{User: e.User, Layer: old.Layer}, Since: e.sinceMicros(p.now), Used: e.Used}
+	newUsage := overwrite && (usage.Used > 0 || usage.Since > 0) && usage.Row(&a.Account, "", p.now) != nil
 	if newUsage {
 		p.quotas = append(p.quotas, usage)
 	}

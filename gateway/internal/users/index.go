@@ -19,18 +19,18 @@ const (
 
 var shardSeed = maphash.MakeSeed()
 
-// index finds accounts by secret. All methods but find and any need Directory.mu.
+// index finds accounts by secret. All methods but find and any need db.mu.
 type index struct {
 	shards [shardCount]shard
 
-	twins   map[mtproto.Secret][]*Account // all holders of a secret that has several, the billed one first
-	feed    SecretFeed
-	touched []mtproto.Secret // since publish
+	duplicates map[mtproto.Secret][]*account // all holders of a secret that has several, the billed one first
+	feed       SecretFeed
+	touched    []mtproto.Secret // since publish
 }
 
 type shard struct {
 	mu       sync.RWMutex
-	accounts map[mtproto.Secret]*Account
+	accounts map[mtproto.Secret]*account
 	_        [32]byte // to a cache line
 }
 
@@ -38,7 +38,7 @@ func (x *index) shard(secret mtproto.Secret) *shard {
 	return &x.shards[maphash.Comparable(shardSeed, secret)%shardCount]
 }
 
-func (x *index) find(secret mtproto.Secret) *Account {
+func (x *index) find(secret mtproto.Secret) *account {
 	s := x.shard(secret)
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -58,35 +58,38 @@ func (x *index) any() (secret mtproto.Secret, ok bool) {
 	return secret, ok
 }
 
-func (x *index) holders(secret mtproto.Secret) []*Account {
-	if twins := x.twins[secret]; twins != nil {
-		return twins
+func (x *index) holders(secret mtproto.Secret) []*account {
+	if duplicates := x.duplicates[secret]; duplicates != nil {
+		return duplicates
 	}
 	if a := x.find(secret); a != nil {
-		return []*Account{a}
+		return []*account{a}
 	}
 	return nil
 }
 
-func (x *index) add(secret mtproto.Secret, a *Account) {
-	holders := append(x.holders(secret), a)
-	slices.SortFunc(holders, func(a, b *Account) int {
-		return cmp.Or(cmp.Compare(a.billingRank(), b.billingRank()), cmp.Compare(a.name, b.name))
+func (x *index) add(secret mtproto.Secret, a *account) {
+	holders := x.holders(secret)
+	if !slices.Contains(holders, a) {
+		holders = append(holders, a)
+	}
+	slices.SortFunc(holders, func(a, b *account) int {
+		return cmp.Or(cmp.Compare(a.billingRank(), b.billingRank()), cmp.Compare(a.Name(), b.Name()))
 	})
 	x.set(secret, holders)
 }
 
-func (x *index) remove(secret mtproto.Secret, a *Account) {
-	x.set(secret, slices.DeleteFunc(x.holders(secret), func(b *Account) bool { return a == b }))
+func (x *index) remove(secret mtproto.Secret, a *account) {
+	x.set(secret, slices.DeleteFunc(x.holders(secret), func(b *account) bool { return a == b }))
 }
 
-func (x *index) set(secret mtproto.Secret, holders []*Account) {
-	delete(x.twins, secret)
+func (x *index) set(secret mtproto.Secret, holders []*account) {
+	delete(x.duplicates, secret)
 	if len(holders) > 1 {
-		if x.twins == nil {
-			x.twins = map[mtproto.Secret][]*Account{}
+		if x.duplicates == nil {
+			x.duplicates = map[mtproto.Secret][]*account{}
 		}
-		x.twins[secret] = holders
+		x.duplicates[secret] = holders
 	}
 	if x.feed != nil {
 		x.touched = append(x.touched, secret)
@@ -99,7 +102,7 @@ func (x *index) set(secret mtproto.Secret, holders []*Account) {
 		return
 	}
 	if s.accounts == nil {
-		s.accounts = map[mtproto.Secret]*Account{}
+		s.accounts = map[mtproto.Secret]*account{}
 	}
 	s.accounts[secret] = holders[0]
 }

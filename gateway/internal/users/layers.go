@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -16,7 +17,7 @@ import (
 // has the same secret, so that hiding a record never widens access.
 
 // record returns the layer's record, or nil if it has none.
-func (a *Account) record(layer store.Layer) *store.User {
+func (a *account) record(layer store.Layer) *store.User {
 	if u := a.layers[layer]; u != nil && !u.Deleted {
 		return u
 	}
@@ -24,17 +25,17 @@ func (a *Account) record(layer store.Layer) *store.User {
 }
 
 // top returns the first record, as it is stored, or nil.
-func (a *Account) top() *store.User {
+func (a *account) top() *store.User {
 	return cmp.Or(a.record(store.Listed), a.stored())
 }
 
 // stored returns the record that commands made, or nil.
-func (a *Account) stored() *store.User {
+func (a *account) stored() *store.User {
 	return cmp.Or(a.record(store.Own), a.record(store.Shared))
 }
 
 // merged returns the top record within the limits of those that it hides, or nil.
-func (a *Account) merged() *store.User {
+func (a *account) merged() *store.User {
 	u := a.top()
 	if u == nil {
 		return nil
@@ -60,7 +61,7 @@ func narrowed(u *store.User, by *record.User) *store.User {
 }
 
 // hidden returns a record with another secret that the top one hides, or nil.
-func (a *Account) hidden() *store.User {
+func (a *account) hidden() *store.User {
 	for layer := range store.Layers {
 		if u := a.record(layer); u != nil && u.Secret != a.top().Secret {
 			return u
@@ -69,35 +70,33 @@ func (a *Account) hidden() *store.User {
 	return nil
 }
 
-// settle puts in force what the account's layers now say. The caller holds mu.
-func (d *Directory) settle(a *Account, now time.Time) {
+// resolve puts in force what the account's layers now say. The caller holds db.mu.
+func (t *table) resolve(a *account, now time.Time) {
 	u := a.merged()
 	if u != nil {
-		for _, twin := range d.secrets.holders(u.Secret) {
-			if twin != a {
-				u = narrowed(u, &twin.merged().User)
+		for _, other := range t.secrets.holders(u.Secret) {
+			if other != a {
+				u = narrowed(u, &other.merged().User)
 			}
 		}
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if old := a.user.Load(); old != u {
-		d.replace(a, old, u, now)
+	if old := a.User(); old != u {
+		t.replace(a, old, u, now)
 	}
 }
 
-// settleTwins settles the other names that have the secret of u.
-func (d *Directory) settleTwins(a *Account, u *store.User, now time.Time) {
-	for _, twin := range slices.Clone(d.secrets.holders(u.Secret)) {
-		if twin != a {
-			d.settle(twin, now)
+// resolveDuplicates resolves the other names that have the secret of u.
+func (t *table) resolveDuplicates(a *account, u *store.User, now time.Time) {
+	for _, other := range slices.Clone(t.secrets.holders(u.Secret)) {
+		if other != a {
+			t.resolve(other, now)
 		}
 	}
 }
 
 // billingRank orders the names that have one secret; the lowest is billed. One with a
 // quota comes first, the store's before a file's, since another name's would be unused.
-func (a *Account) billingRank() int {
+func (a *account) billingRank() int {
 	u := a.merged()
 	if u.Quota.IsZero() {
 		return int(u.Layer)
@@ -107,8 +106,8 @@ func (a *Account) billingRank() int {
 
 // tombstone returns the row that removes one of the account's records. It keeps a
 // hash of the secret, which tells a customer who comes back from a new one of that name.
-func (a *Account) tombstone(u *store.User, now time.Time) store.User {
-	row := store.User{User: record.User{Name: a.name, Secret: digest(u.Secret)}, Layer: u.Layer, Deleted: true, Version: now.UnixMicro()}
+func (a *account) tombstone(u *store.User, now time.Time) store.User {
+	row := store.User{User: record.User{Name: a.Name(), Secret: digest(u.Secret)}, Layer: u.Layer, Deleted: true, Version: now.UnixMicro()}
 	for _, old := range a.layers {
 		if old != nil {
 			row.Version = max(row.Version, old.Version+1)
@@ -123,7 +122,7 @@ func digest(secret mtproto.Secret) mtproto.Secret {
 }
 
 // lastHad reports whether the name, which has no user now, last belonged to u's secret.
-func (a *Account) lastHad(u *store.User) bool {
+func (a *account) lastHad(u *store.User) bool {
 	var last *store.User
 	for _, row := range a.layers {
 		if row != nil && (last == nil || row.Version > last.Version) {
@@ -134,5 +133,5 @@ func (a *Account) lastHad(u *store.User) bool {
 		return last.Secret == digest(u.Secret) || last.Secret == u.Secret
 	}
 	// The first release's tombstones have no hash, but its totals name the last secret that was billed.
-	return slices.ContainsFunc(a.totals, func(row store.Totals) bool { return row.Tag|sharedBit == tagOf(u)|sharedBit })
+	return slices.ContainsFunc(a.Totals(), func(row store.Totals) bool { return row.Tag|presence.SharedBit == presence.TagOf(u)|presence.SharedBit })
 }

@@ -10,13 +10,14 @@ import (
 	"testing"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
 
 // recordFiles reads files that writeRecords has written.
-func recordFiles(paths ...string) Sources {
-	return Sources{Files: paths, Load: os.ReadFile, Parse: func(_ context.Context, _ string, b []byte) (File, error) {
+func recordFiles(paths ...string) files.Sources {
+	return files.Sources{Files: paths, Load: os.ReadFile, Parse: func(_ context.Context, _ string, b []byte) (files.File, error) {
 		var rows []recordRow
 		err := json.Unmarshal(b, &rows)
 		var f File
@@ -57,7 +58,7 @@ func withQuota(name string, quota int64) record.User {
 
 func tempFile(t testing.TB) string { return filepath.Join(t.TempDir(), "config.py") }
 
-func (d testDir) reload(s Sources) {
+func (d testDir) reload(s files.Sources) {
 	d.t.Helper()
 	commit, err := d.Prepare(s)
 	check(d.t, err)
@@ -165,7 +166,7 @@ func TestANameThatReturnsToAFileKeepsItsQuotaOnlyWithItsSecret(t *testing.T) {
 				d = serve(t, opts)
 			case "leaving memory":
 				check(t, d.Flush())
-				eventually(t, "no account is left", func() bool { return len(d.accounts()) == 0 })
+				eventually(t, "no account is left", func() bool { return len(d.table.accounts()) == 0 })
 			}
 			d.reload(listFiles(writeFile(t, file, "same other=3 rotated=2 stored=4.")))
 			for name, used := range map[string]int64{"same": 101, "other": 1, "rotated": 101, "stored": 1} {
@@ -184,7 +185,7 @@ func TestRemovedNamesLeaveMemoryAndTheirTombstonesStillCount(t *testing.T) {
 	d := serve(t, Options{})
 	row := store.User{User: user("shared"), Layer: store.Shared, Version: 5}
 	gone := store.User{User: record.User{Name: "shared"}, Layer: store.Shared, Version: 6, Deleted: true}
-	check(t, d.Merge([]store.User{row, gone}, nil, false))
+	check(t, d.replica.Merge([]store.User{row, gone}, nil, false))
 	for round := range 3 {
 		var users []record.User
 		for i := range 100 {
@@ -197,9 +198,9 @@ func TestRemovedNamesLeaveMemoryAndTheirTombstonesStillCount(t *testing.T) {
 		check(t, err)
 	}
 	check(t, d.Flush())
-	eventually(t, "no account is left", func() bool { return len(d.accounts()) == 0 })
+	eventually(t, "no account is left", func() bool { return len(d.table.accounts()) == 0 })
 
-	check(t, d.Merge([]store.User{row}, nil, false))
+	check(t, d.replica.Merge([]store.User{row}, nil, false))
 	d.add("1-0", nil)
 	if v := d.view("1-0"); d.names() != "1-0" || v.Total.Up != 1 || v.Used != 0 {
 		t.Errorf("the users are %q, with %d used of a total %d", d.names(), v.Used, v.Total.Up)
@@ -213,7 +214,7 @@ func TestALostSourceIsRefused(t *testing.T) {
 	for i := range inline {
 		inline[i].Source = "mmgate.toml"
 	}
-	sources := func(inline []record.User, files ...string) Sources {
+	sources := func(inline []record.User, files ...string) files.Sources {
 		s := listFiles(files...)
 		s.Inline = inline
 		return s
@@ -221,7 +222,7 @@ func TestALostSourceIsRefused(t *testing.T) {
 	path := storePath(t)
 	d := serve(t, Options{Path: path, Sources: sources(inline, one, two)})
 	check(t, d.Flush())
-	for want, s := range map[string]Sources{
+	for want, s := range map[string]files.Sources{
 		"dropped: 1 from " + one + ";": sources(inline, two),
 		"2 from " + one:                sources(inline),
 		"dropped: 2 from mmgate.toml;": sources(nil, one, two),

@@ -34,7 +34,7 @@ func TestAPartialDirectoryReadsOnlyWhatItNeedsAndDecidesAlike(t *testing.T) {
 	if gone := d.view("gone"); gone.Used != 0 || gone.Total.Up != 7 || d.view("ann").Used != 7 || !d.view("alias").Disabled {
 		t.Errorf("gone is %+v, ann %+v, and alias %+v", gone, d.view("ann"), d.view("alias"))
 	}
-	if d.lookup("untouched") != nil {
+	if d.table.lookup("untouched") != nil {
 		t.Error("a user whom nobody named was read")
 	}
 

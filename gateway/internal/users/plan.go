@@ -2,25 +2,25 @@ package users
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
 
 // plan is a change that has been checked, and not yet made.
 type plan struct {
-	dir     *Directory
+	table   *table
 	now     time.Time
 	layer   store.Layer // where new users go
 	rows    []store.User
 	secrets map[mtproto.Secret]string // those in rows, with their holders
 	freed   map[mtproto.Secret]bool   // those that the plan takes from their holders
-	quotas  []quotaChange
-	joined  []*Account // whose usage becomes the fleet's
+	quotas  []presence.QuotaChange
+	joined  []*account // whose usage becomes the fleet's
 
 	receipt *Receipt // may be nil
 	dryRun  bool
@@ -29,14 +29,14 @@ type plan struct {
 
 // current returns the record that a change to the name applies to, or nil.
 func (p *plan) current(name string) *store.User {
-	if a := p.dir.byName[name]; a != nil {
+	if a := p.table.byName[name]; a != nil {
 		return a.top()
 	}
 	return nil
 }
 
 func (p *plan) find(name string) (*store.User, error) {
-	if err := p.dir.fetch(name); err != nil {
+	if err := p.table.fetch(name); err != nil {
 		return nil, err
 	}
 	if u := p.current(name); u != nil {
@@ -68,12 +68,12 @@ func (p *plan) put(u record.User, old *store.User) error {
 	if err := u.Validate(); err != nil {
 		return refuse(ErrInvalid, "user %q: %w", u.Name, err)
 	}
-	if err := p.dir.fetchSecret(u.Secret); err != nil {
+	if err := p.table.fetchSecret(u.Secret); err != nil {
 		return err
 	}
 	holder := p.secrets[u.Secret]
-	if a := p.dir.secrets.find(u.Secret); a != nil && !p.freed[u.Secret] && (old == nil || old.Secret != u.Secret) {
-		holder = a.name
+	if a := p.table.secrets.find(u.Secret); a != nil && !p.freed[u.Secret] && (old == nil || old.Secret != u.Secret) {
+		holder = a.Name()
 	}
 	if holder != "" {
 		return refuse(ErrExists, "user %q: that secret belongs to user %q; leave it out to get a new one", u.Name, holder)
@@ -87,44 +87,11 @@ func (p *plan) put(u record.User, old *store.User) error {
 // stamp gives a row a version above the one that it replaces, whatever the clocks say.
 func (p *plan) stamp(row store.User) store.User {
 	row.Version = p.now.UnixMicro()
-	if a := p.dir.known(row.Name); a != nil && a.layers[row.Layer] != nil {
+	if a := p.table.known(row.Name); a != nil && a.layers[row.Layer] != nil {
 		row.Version = max(row.Version, a.layers[row.Layer].Version+1)
 	}
 	return row
 }
-
-// change makes the change that fill plans, and returns the plan's counts. fill
-// runs under mu, with memory up to date. In a fleet it may run more than once.
-func (d *Directory) change(ctx context.Context, ifMatch string, fill func(*plan) error) (Imported, error) {
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	if d.store.Full() != nil {
-		d.tendReserve() // the operator may just have freed some space
-	}
-	var p *plan
-	draft := func() (*plan, error) {
-		p = &plan{dir: d, now: d.now(), layer: store.Own, secrets: map[mtproto.Secret]string{}, receipt: receiptOf(ctx)}
-		if d.fleet != nil {
-			p.layer = store.Shared
-		}
-		return p, p.draft(ctx, ifMatch, fill)
-	}
-	err := ErrStale
-	for errors.Is(err, ErrStale) {
-		if d.fleet == nil {
-			err = d.carryOut(draft)
-		} else {
-			err = d.changeFleet(ctx, draft)
-		}
-	}
-	if err != nil && !errors.Is(err, errNothingToWrite) {
-		return Imported{}, err
-	}
-	return p.counts, nil
-}
-
-// errNothingToWrite ends a dry run or a repeated request, which both succeed.
-var errNothingToWrite = errors.New("nothing to write")
 
 func (p *plan) draft(ctx context.Context, ifMatch string, fill func(*plan) error) error {
 	if err := ctx.Err(); err != nil {
@@ -133,7 +100,7 @@ func (p *plan) draft(ctx context.Context, ifMatch string, fill func(*plan) error
 	if err := p.checkReceipt(); err != nil {
 		return err
 	}
-	if now := p.dir.Revision(); ifMatch != "" && ifMatch != now {
+	if now := p.table.revisionText(); ifMatch != "" && ifMatch != now {
 		return refuse(ErrRevision, "the users have changed since revision %q; read them again at %q", ifMatch, now)
 	}
 	if err := fill(p); err != nil {
@@ -142,68 +109,37 @@ func (p *plan) draft(ctx context.Context, ifMatch string, fill func(*plan) error
 	if p.dryRun {
 		return errNothingToWrite
 	}
-	if err := p.dir.store.Full(); err != nil {
+	if err := p.table.store.Full(); err != nil {
 		return &Error{Kind: ErrStore, cause: err}
 	}
 	p.signRows()
 	return nil
 }
 
-// carryOut writes the plan that draft returns in one transaction, and then applies it.
-func (d *Directory) carryOut(draft func() (*plan, error)) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var p *plan
-	var totals []store.Totals
-	err := d.transact(d.store.Write, func(tx *store.Tx) (err error) {
-		if p, err = draft(); err != nil {
-			return err
-		}
-		for i := range p.rows {
-			if row := &p.rows[i]; !d.superseded(row) {
-				tx.PutUser(row)
-			}
-		}
-		totals = p.totals(tx.Origin())
-		for i := range totals {
-			tx.PutTotals(&totals[i])
-		}
-		p.keepReceipt(tx)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for _, row := range totals {
-		d.applyTotals(row, p.now)
-	}
-	for _, row := range p.rows {
-		d.applyUser(row, p.now)
-	}
-	d.secrets.publish()
-	d.litter(len(p.rows))
-	return nil
-}
-
 // superseded reports whether a later version of the fleet's row has arrived already.
-func (d *Directory) superseded(row *store.User) bool {
-	a := d.known(row.Name)
+func (t *table) superseded(row *store.User) bool {
+	a := t.known(row.Name)
 	return a != nil && row.Layer == store.Shared && a.layers[row.Layer] != nil && a.layers[row.Layer].Version > row.Version
 }
 
 // totals returns the rows of usage that the plan rewrites.
 func (p *plan) totals(origin string) (rows []store.Totals) {
 	for _, q := range p.quotas {
-		rows = append(rows, q.rows(p.dir.account(q.user.Name), origin, p.now)...)
+		rows = append(rows, q.Rows(&p.table.account(q.User.Name).Account, origin, p.now)...)
 	}
 	for _, a := range p.joined {
-		for _, row := range a.totals {
-			if row.Mine && row.Tag&sharedBit == 0 {
+		for _, row := range a.Totals() {
+			if row.Mine && row.Tag&presence.SharedBit == 0 {
 				row.Version++
-				row.Tag |= sharedBit
+				row.Tag |= presence.SharedBit
 				rows = append(rows, row)
 			}
 		}
 	}
 	return rows
+}
+
+// resetQuota plans that the user's quota starts afresh now.
+func (p *plan) resetQuota(u *store.User) {
+	p.quotas = append(p.quotas, presence.QuotaChange{User: u, Since: p.now.UnixMicro(), Afresh: true})
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
@@ -20,77 +21,23 @@ func TestAnIPv6NetworkIsOneAddressOverAFleet(t *testing.T) {
 	ip := netip.MustParseAddr
 	d := serve(t, Options{})
 	d.add("ann", func(u *record.User) { u.MaxAddrs = record.LimitOf(1) })
-	d.inFleet.Store(true)
+	d.tracker.SetInFleet(true)
 	first := d.connect("ann", ip("2001:db8::1"))
-	tag := tagOf(&store.User{User: user("ann")})
-	d.Hear("older", true, false, []News{{Name: "ann", Tag: tag, Conns: 2, Addrs: []netip.Addr{ip("2001:db8::2"), ip("2001:db8::3")}}})
+	tag := presence.TagOf(&store.User{User: user("ann")})
+	d.replica.ApplyUpdates("older", true, false, []presence.Update{{Name: "ann", Tag: tag, Conns: 2, Addrs: []netip.Addr{ip("2001:db8::2"), ip("2001:db8::3")}}})
 	d.connect("ann", ip("2001:db8::4"))
 	d.refused("ann", ip("2001:db8:0:1::1"), reason.UserAddresses)
 	if v := d.view("ann"); first.why() != reason.None || v.Conns != 4 || len(v.Addrs) != 1 {
 		t.Errorf("cut for %v; %d connections from %v", first.why(), v.Conns, v.Addrs)
 	}
-	if news := d.TakeNews(true); len(news) != 1 || !slices.Equal(news[0].Addrs, []netip.Addr{ip("2001:db8::4")}) {
-		t.Errorf("the news is %+v", news)
-	}
-}
-
-type newcomer struct {
-	conn
-	retry chan struct{}
-}
-
-func (n *newcomer) Retry(*Account) { n.retry <- struct{}{} }
-
-func (d testDir) arrive(name string, from netip.Addr) (*newcomer, func() (reason.Reason, bool)) {
-	n := &newcomer{retry: make(chan struct{}, 1)}
-	return n, func() (reason.Reason, bool) { return d.ByName(name).AdmitOrWait(&n.Lease, from, secretOf(name), n) }
-}
-
-func TestWaitingNewcomers(t *testing.T) {
-	t.Parallel()
-	d := serve(t, Options{})
-	d.add("ann", func(u *record.User) { u.MaxConns = record.LimitOf(2) })
-	d.connect("ann", home)
-	leaving := d.connect("ann", home)
-	d.ByName("ann").mu.Lock()
-	leaving.Lease.cut(reason.Idle, d.now()) // a round waits until it has gone
-	d.ByName("ann").mu.Unlock()
-
-	var crowd []*newcomer
-	for i := range maxWaiters + 1 {
-		n, admit := d.arrive("ann", cafe)
-		if _, waits := admit(); waits != (i < maxWaiters) {
-			t.Fatalf("newcomer %d waits: %v", i, waits)
-		}
-		crowd = append(crowd, n)
-	}
-	for _, n := range crowd {
-		n.Release() // it hangs up, which makes room for others to wait
-	}
-	winner, admitWinner := d.arrive("ann", cafe)
-	loser, admitLoser := d.arrive("ann", work)
-	admitWinner()
-	admitLoser()
-	leaving.Release()
-	<-winner.retry
-	if why, waits := admitWinner(); why != reason.None || waits {
-		t.Fatalf("the free place was not taken: %v", why)
-	}
-	for waits := true; waits; {
-		var why reason.Reason
-		<-loser.retry
-		if why, waits = admitLoser(); why != reason.UserConns {
-			t.Fatalf("the second newcomer: %v", why)
-		}
-	}
-	if got := d.ByName("ann").Refusals()[0]; got.Client != work || got.Count != 1 {
-		t.Errorf("the latest refusal is %+v", got)
+	if updates := d.tracker.TakeUpdates(true); len(updates) != 1 || !slices.Equal(updates[0].Addrs, []netip.Addr{ip("2001:db8::4")}) {
+		t.Errorf("the updates are %+v", updates)
 	}
 }
 
 func TestKickCutsInBothProcessesAndChangesNothing(t *testing.T) {
 	t.Parallel()
-	opts := Options{Path: storePath(t), Sources: Sources{Inline: []record.User{user("ann"), user("bob")}}}
+	opts := Options{Path: storePath(t), Sources: files.Sources{Inline: []record.User{user("ann"), user("bob")}}}
 	old := serve(t, opts)
 	there, bystander := old.connect("ann", home), old.connect("bob", home)
 	d := serve(t, opts)
@@ -121,7 +68,7 @@ func TestAKickThatIsNotConfirmedSaysSo(t *testing.T) {
 	t.Parallel()
 	d := serve(t, Options{})
 	d.add("ann", nil)
-	d.Hear("older", true, false, []News{{Name: "ann", Tag: tagOf(&store.User{User: user("ann")}), Conns: 2}})
+	d.replica.ApplyUpdates("older", true, false, []presence.Update{{Name: "ann", Tag: presence.TagOf(&store.User{User: user("ann")}), Conns: 2}})
 	ctx, cancel := context.WithTimeout(t.Context(), tick)
 	defer cancel()
 	_, err := d.Kick(ctx, "ann")

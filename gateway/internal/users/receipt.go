@@ -54,7 +54,7 @@ func (p *plan) checkReceipt() error {
 		return nil
 	}
 	key, _ := p.receipt.hashes()
-	kept, err := p.dir.store.Receipt(key)
+	kept, err := p.table.store.Receipt(key)
 	if err != nil {
 		return &Error{Kind: ErrStore, cause: err}
 	}
@@ -92,7 +92,7 @@ const (
 
 // rowReceipts returns those in the fleet's record of the name, which may be a tombstone.
 func (p *plan) rowReceipts(name string) (receipts []rowReceipt) {
-	if a := p.dir.known(name); a != nil && a.layers[store.Shared] != nil {
+	if a := p.table.known(name); a != nil && a.layers[store.Shared] != nil {
 		a.layers[store.Shared].Field(receiptsField, &receipts)
 	}
 	return receipts
@@ -121,7 +121,7 @@ func (p *plan) signRows() {
 	key, request := p.receipt.hashes()
 	resets := make(map[string]int64, len(p.quotas))
 	for _, q := range p.quotas {
-		resets[q.user.Name] = q.since
+		resets[q.User.Name] = q.Since
 	}
 	for i := range p.rows {
 		if row := &p.rows[i]; row.Layer == store.Shared {

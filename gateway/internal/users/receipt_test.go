@@ -23,10 +23,10 @@ type memoryEdge struct {
 	dir testDir
 }
 
-func (f *memoryFleet) join(d testDir) { d.SetFleet(memoryEdge{f, d}) }
+func (f *memoryFleet) join(d testDir) { d.replica.SetFleet(memoryEdge{f, d}) }
 
 func (e memoryEdge) CatchUp(context.Context) (int64, error) {
-	return int64(len(e.log)), e.dir.Merge(slices.Clone(e.log), nil, false)
+	return int64(len(e.log)), e.dir.replica.Merge(slices.Clone(e.log), nil, false)
 }
 
 func (e memoryEdge) Propose(_ context.Context, mark int64, rows []store.User) (int64, error) {

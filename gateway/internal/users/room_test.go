@@ -63,7 +63,7 @@ func TestUsageIsKeptOnAFullDiskThroughRestartsAndUpgrades(t *testing.T) {
 		check(t, d.FlushForHandover())
 		old := d
 		d = serve(t, opts)
-		eventually(t, "the old process knows its successor", old.Succeeded)
+		eventually(t, "the old process knows its successor", old.replica.Succeeded)
 		old.move("ann", "w", 7, 0)
 		moved += 7
 		old.close()

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -91,7 +92,7 @@ func TestWhichSourceWins(t *testing.T) {
 	d := serve(t, Options{})
 	d.add("cat", nil)
 	d.add("dan", nil)
-	reload := func(s Sources) {
+	reload := func(s files.Sources) {
 		commit, err := d.Prepare(s)
 		check(t, err)
 		commit()
@@ -117,7 +118,7 @@ func TestWithNoFileWorkersAreProbedAsTheFirstListedUser(t *testing.T) {
 	for i := range 50 {
 		inline = append(inline, record.User{Name: fmt.Sprint("user", 50-i), Secret: [16]byte{byte(i + 1)}, Source: "mmgate.toml"})
 	}
-	d := serve(t, Options{Sources: Sources{Inline: inline}})
+	d := serve(t, Options{Sources: files.Sources{Inline: inline}})
 	if got, ok := d.WorkerSecret(8080, ""); !ok || got != inline[0].Secret {
 		t.Errorf("got %s, %v", got.Hex(), ok)
 	}

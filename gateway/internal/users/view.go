@@ -4,45 +4,33 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"net/netip"
 	"slices"
 	"time"
 
-	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
 
-// View is a user at one moment. Its figures cover all processes and edges, and
-// include what this process has yet to flush.
+// View is a user at one moment.
 type View struct {
 	record.User
-	Shared bool          // the fleet's, so every edge serves them
-	Status reason.Reason // None, or what keeps them out: Disabled, Expired or Quota
-
-	Conns int
-	Addrs []netip.Addr // those elsewhere are known only for a user with an address limit
-
-	Total store.Traffic // ever
-	Box   store.Traffic // this box's part of Total, for metrics that are summed over edges
-	Used  int64         // bytes that count against the quota
-	Since time.Time     // when the quota last started afresh; zero if it never has
-
-	LocalConns int     // in this process
-	Rate       float64 // bytes a second in this process, over the last few seconds
+	Shared bool // the fleet's, so every edge serves them
+	presence.State
 }
 
 // View returns one user, or ErrNotFound.
 func (d *Directory) View(name string) (View, error) {
-	if d.partial.Load() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if err := d.fetch(name); err != nil {
+	if d.table.partial.Load() {
+		d.db.mu.Lock()
+		defer d.db.mu.Unlock()
+		if err := d.table.fetch(name); err != nil {
 			return View{}, err
 		}
 	}
-	if a := d.lookup(name); a != nil {
-		if v, ok := a.view(d.now()); ok {
+	if a := d.table.lookup(name); a != nil {
+		if v, ok := viewOf(&a.Account, d.now()); ok {
 			return v, nil
 		}
 	}
@@ -52,10 +40,10 @@ func (d *Directory) View(name string) (View, error) {
 // All yields every user, by name.
 func (d *Directory) All() iter.Seq[View] {
 	return func(yield func(View) bool) {
-		all, now := d.accounts(), d.now()
-		slices.SortFunc(all, func(a, b *Account) int { return cmp.Compare(a.name, b.name) })
+		all, now := d.table.accounts(), d.now()
+		slices.SortFunc(all, func(a, b *account) int { return cmp.Compare(a.Name(), b.Name()) })
 		for _, a := range all {
-			if v, ok := a.view(now); ok && !yield(v) {
+			if v, ok := viewOf(&a.Account, now); ok && !yield(v) {
 				return
 			}
 		}
@@ -63,33 +51,31 @@ func (d *Directory) All() iter.Seq[View] {
 }
 
 // Online returns the number of users with a connection in this process.
-func (d *Directory) Online() int { return int(d.connected.Load()) }
+func (d *Directory) Online() int { return d.tracker.Connected() }
 
 // Busiest returns up to n online users of this process, the fastest first.
 func (d *Directory) Busiest(n int) []View {
-	type rated struct {
-		account *Account
-		rate    float64
-		conns   int
-	}
-	var all []rated
-	d.online.each(func(a *Account) { all = append(all, rated{a, a.live.rate(), a.live.conns}) })
-	slices.SortFunc(all, func(a, b rated) int {
-		return cmp.Or(cmp.Compare(b.rate, a.rate), cmp.Compare(b.conns, a.conns), cmp.Compare(a.account.name, b.account.name))
-	})
 	var views []View
 	now := d.now()
-	for _, r := range all[:min(max(n, 0), len(all))] {
-		if v, ok := r.account.view(now); ok {
+	for _, a := range d.tracker.Busiest(n) {
+		if v, ok := viewOf(a, now); ok {
 			views = append(views, v)
 		}
 	}
 	return views
 }
 
+func viewOf(a *presence.Account, now time.Time) (View, bool) {
+	u, state := a.State(now)
+	if u == nil {
+		return View{}, false
+	}
+	return View{User: u.User, Shared: u.Layer == store.Shared, State: state}, true
+}
+
 // Usage reports this box's history, up to this moment.
 func (d *Directory) Usage(ctx context.Context, q store.Query) ([]store.Usage, error) {
-	_ = d.flushUsage() // a failure has been reported, and the rest can still be read
+	_ = d.flusher.flushUsage() // a failure has been reported, and the rest can still be read
 	rows, err := d.store.Usage(ctx, q)
 	if err != nil {
 		return nil, &Error{Kind: ErrStore, cause: err}
@@ -97,42 +83,57 @@ func (d *Directory) Usage(ctx context.Context, q store.Query) ([]store.Usage, er
 	return rows, nil
 }
 
-func (a *Account) view(now time.Time) (View, bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	u := a.user.Load()
+// Networks counts the networks from which a user's present secret was shown, at any edge,
+// whether or not the connection was let in.
+func (d *Directory) Networks(ctx context.Context, name string) (presence.Networks, error) {
+	var u *store.User
+	a := d.table.lookup(name)
+	if a != nil {
+		u = a.User()
+	}
 	if u == nil {
-		return View{}, false
+		return presence.Networks{}, notFound(name)
 	}
-	s := a.sum(now)
-	v := View{
-		User: u.User, Shared: u.Layer == store.Shared, Status: a.standing(u, now),
-		Conns: a.conns(), Addrs: a.addrs(), Total: s.Traffic, Used: a.used(now),
+	d.flusher.flushing.Lock() // so that no sighting is between memory and the store
+	defer d.flusher.flushing.Unlock()
+	row, err := d.store.Networks(ctx, presence.SecretTag(u))
+	if err != nil {
+		return presence.Networks{}, &Error{Kind: ErrStore, cause: err}
 	}
-	if s.since != 0 {
-		v.Since = time.UnixMicro(s.since)
-	}
-	for _, row := range a.totals {
-		if row.Mine && a.owns(row.Tag, true) {
-			v.Box = v.Box.Plus(row.Traffic)
-		}
-	}
-	if lv := a.live; lv != nil {
-		v.LocalConns, v.Rate = lv.conns, lv.rate()
-		for _, b := range lv.bills {
-			t := b.unsaved()
-			v.Total, v.Box = v.Total.Plus(t), v.Box.Plus(t)
-		}
-	}
-	return v, true
+	return a.Networks(u, row), nil
 }
 
-func (lv *live) rate() float64 {
-	now, from := monotonic(), lv.marks[0]
-	if now-lv.marks[1].at > 2*flushEvery { // idle since the last flush, until lately
-		from = mark{now - flushEvery, lv.marks[1].spent}
-	} else if lv.marks[1].at-from.at > 2*flushEvery {
-		from.at = lv.marks[1].at - flushEvery
+// FileErrors returns an error for each user file whose last good users are being served in its place.
+func (d *Directory) FileErrors() []error { return d.watcher.Errors() }
+
+// WorkerSecret returns a secret that the worker at a port or unix socket should have:
+// one from the sources if they list a user, else any user's.
+func (d *Directory) WorkerSecret(port int, socket string) (mtproto.Secret, bool) {
+	if secret, ok := d.watcher.WorkerSecret(port, socket); ok {
+		return secret, true
 	}
-	return float64(max(lv.spent.Load()-from.spent, 0)) / max(now-from.at, time.Second).Seconds()
+	return d.table.secrets.any()
 }
+
+// Revision names the present set of users and their settings. Edges that have
+// the same users have the same revision.
+func (d *Directory) Revision() string { return d.table.revisionText() }
+
+// BySecret returns the user who has the secret, or nil. Disabled and expired users are found too.
+func (d *Directory) BySecret(secret mtproto.Secret) *presence.Account {
+	if a := d.table.secrets.find(secret); a != nil {
+		return &a.Account
+	}
+	return nil
+}
+
+// ByName returns the user with the name, or nil.
+func (d *Directory) ByName(name string) *presence.Account {
+	if a := d.table.find(name); a != nil && a.User() != nil {
+		return a
+	}
+	return nil
+}
+
+// Len returns the number of users.
+func (d *Directory) Len() int { return int(d.table.count.Load()) }

@@ -1,6 +1,11 @@
-// Package presence holds the rules about who is connected: what counts as one
-// address, which connections yield to a newcomer, and which networks have used
-// a secret. It does no I/O.
+// Package presence knows who is connected and what they may still use. It admits
+// connections, holds them to their user's limits, and counts their bytes.
+//
+// An event loop touches only an Account and a Lease, which never wait for the store.
+// The caller of a Tracker brings in records, totals and other processes' connections,
+// and flushes what has been counted.
+//
+// Locks, outermost first: the caller's, Account.mu, and the Tracker's, which are leaves.
 package presence
 
 import "net/netip"

@@ -1,6 +1,8 @@
-package users
+package files
 
-import "mmgate/gateway/internal/mtproto"
+import (
+	"mmgate/gateway/internal/mtproto"
+)
 
 // worker is what a user file says of the worker that runs on it.
 type worker struct {
@@ -13,11 +15,11 @@ type worker struct {
 }
 
 // noteWorkers keeps what was known of a worker whose file is now at fault.
-func (d *Directory) noteWorkers(r *reading) {
+func (w *Watcher) noteWorkers(r *Reading) {
 	workers := r.workers
-	if old := d.workers.Load(); old != nil {
+	if old := w.workers.Load(); old != nil {
 		for _, w := range *old {
-			if r.errs[w.file] != nil {
+			if r.Errors[w.file] != nil {
 				workers = append(workers, w)
 			}
 		}
@@ -25,13 +27,13 @@ func (d *Directory) noteWorkers(r *reading) {
 	if inline := r.sources.Inline; len(workers) == 0 && len(inline) > 0 {
 		workers = append(workers, worker{secret: inline[0].Secret})
 	}
-	d.workers.Store(&workers)
+	w.workers.Store(&workers)
 }
 
 // WorkerSecret returns a secret that the worker at a port or unix socket should
-// have: one from its own file, else from the first file, else the config's first, else any user's.
-func (d *Directory) WorkerSecret(port int, socket string) (mtproto.Secret, bool) {
-	workers := *d.workers.Load()
+// have: one from its own file, else from the first file, else the config's first.
+func (w *Watcher) WorkerSecret(port int, socket string) (mtproto.Secret, bool) {
+	workers := *w.workers.Load()
 	for _, w := range workers {
 		if socket != "" && w.socket == socket || socket == "" && w.port == port {
 			return w.secret, true
@@ -40,5 +42,5 @@ func (d *Directory) WorkerSecret(port int, socket string) (mtproto.Secret, bool)
 	if len(workers) > 0 {
 		return workers[0].secret, true
 	}
-	return d.secrets.any()
+	return mtproto.Secret{}, false
 }

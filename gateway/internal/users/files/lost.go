@@ -1,4 +1,4 @@
-package users
+package files
 
 import (
 	"context"
@@ -14,9 +14,9 @@ import (
 
 // This file keeps a config that has lost a source from dropping that source's users.
 
-// lostSources counts, by source, the users whom the reading would drop because their
+// LostSources counts, by source, the users whom the reading would drop because their
 // source is no longer named. oldFiles are the files that were named before.
-func (r *reading) lostSources(oldFiles []string, listedOnly iter.Seq[*store.User]) map[string]int {
+func (r *Reading) LostSources(oldFiles []string, listedOnly iter.Seq[*store.User]) map[string]int {
 	lost := map[string]int{}
 	for u := range listedOnly {
 		_, stays := r.bySecret[u.Secret]
@@ -32,7 +32,8 @@ func (r *reading) lostSources(oldFiles []string, listedOnly iter.Seq[*store.User
 	return lost
 }
 
-func refuseLoss(lost map[string]int) error {
+// LossError explains a result of LostSources to the operator. It is nil if nothing is lost.
+func LossError(lost map[string]int) error {
 	if len(lost) == 0 {
 		return nil
 	}
@@ -46,34 +47,18 @@ func refuseLoss(lost map[string]int) error {
 		strings.Join(counts, ", "), strings.Join(sources, " "))
 }
 
-// listedOnly yields the listed users whose secret the store would not go on serving. The caller holds mu.
-func (d *Directory) listedOnly(yield func(*store.User) bool) {
-	for _, a := range d.byName {
-		u, stored := a.record(store.Listed), a.stored()
-		if u != nil && (stored == nil || stored.Secret != u.Secret) && !yield(u) {
-			return
-		}
-	}
-}
-
-func (d *Directory) refuseLoss(r *reading) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return refuseLoss(r.lostSources(d.files.good, d.listedOnly))
-}
-
 // Check is Read, and also fails if a gateway with the store at path would refuse
 // the sources. A store that is missing or cannot be read is passed over.
 func (s Sources) Check(ctx context.Context, path string) (users int, warnings []string, err error) {
-	r := read(ctx, s, noUsers)
-	if err := r.err(); err != nil {
-		return len(r.users), r.warnings, err
+	r := Load(ctx, s, noUsers)
+	if err := r.Err(); err != nil {
+		return len(r.Users), r.warnings, err
 	}
-	listed, note, err := store.ListedOnly(ctx, path, s.Files, goodFilesNote)
+	listed, note, err := store.ListedOnly(ctx, path, s.Files, GoodFilesNote)
 	if err != nil {
-		return len(r.users), r.warnings, nil //nolint:nilerr // the start reports it
+		return len(r.Users), r.warnings, nil //nolint:nilerr // the start reports it
 	}
 	var oldFiles []string
 	_ = json.Unmarshal([]byte(note), &oldFiles) // a store may have no note
-	return len(r.users), r.warnings, refuseLoss(r.lostSources(oldFiles, slices.Values(listed)))
+	return len(r.Users), r.warnings, LossError(r.LostSources(oldFiles, slices.Values(listed)))
 }

@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"sync/atomic"
@@ -22,10 +22,10 @@ var epoch = time.Now()
 
 func monotonic() time.Duration { return time.Since(epoch) }
 
-// pace holds one direction of one user to a rate. Connections book turns on a
+// limiter holds one direction of one user to a rate. Connections book turns on a
 // shared timeline, first come first served, so busy ones get equal shares
 // whichever loop they are on, and a waiting one is woken once.
-type pace struct {
+type limiter struct {
 	rate atomic.Int64 // bytes a second; 0 is no limit
 	free atomic.Int64 // the monotonic time up to which the timeline is booked
 }
@@ -37,14 +37,14 @@ type turn struct {
 	rate  uint32 // the low bits of the rate that it was booked at
 }
 
-func (p *pace) setRate(rate int64) {
+func (p *limiter) setRate(rate int64) {
 	if p.rate.Swap(rate) != rate {
 		p.free.Store(0) // bookings at the old rate are void
 	}
 }
 
 // take returns how many bytes may move now, or how long to wait for the turn that it has booked.
-func (p *pace) take(t *turn, want int, clock func() time.Duration) (int, time.Duration) {
+func (p *limiter) take(t *turn, want int, clock func() time.Duration) (int, time.Duration) {
 	rate := p.rate.Load()
 	if rate == 0 {
 		return want, 0
@@ -61,7 +61,7 @@ func (p *pace) take(t *turn, want int, clock func() time.Duration) (int, time.Du
 }
 
 // book appends n bytes to the timeline, and returns when they may move.
-func (p *pace) book(n, rate int64, now time.Duration) time.Duration {
+func (p *limiter) book(n, rate int64, now time.Duration) time.Duration {
 	for {
 		free := p.free.Load()
 		start := max(time.Duration(free), now)
@@ -72,7 +72,7 @@ func (p *pace) book(n, rate int64, now time.Duration) time.Duration {
 }
 
 // settle ends a turn in which n bytes moved.
-func (p *pace) settle(t *turn, n int, clock func() time.Duration) {
+func (p *limiter) settle(t *turn, n int, clock func() time.Duration) {
 	rate, booked := p.rate.Load(), int64(t.bytes)
 	if t.rate != uint32(rate) { // truncation is meant
 		booked = 0
@@ -88,7 +88,7 @@ func (p *pace) settle(t *turn, n int, clock func() time.Duration) {
 }
 
 // charge books bytes that moved in another process.
-func (p *pace) charge(n int64) {
+func (p *limiter) charge(n int64) {
 	if rate := p.rate.Load(); rate != 0 && n > 0 {
 		p.book(int64(min(float64(n), float64(rate)*maxCharge.Seconds())), rate, monotonic())
 	}

@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"time"
@@ -6,37 +6,25 @@ import (
 	"mmgate/gateway/internal/users/store"
 )
 
-// quotaChange sets how much of a user's quota is used. Totals and history stay as they are.
-type quotaChange struct {
-	user  *store.User // as the plan leaves them
-	since int64       // Unix microsecond from which used is counted; 0 if unknown
-	used  int64
+// QuotaChange sets how much of a user's quota is used. Totals and history stay as they are.
+type QuotaChange struct {
+	User  *store.User // as the plan leaves them
+	Since int64       // Unix microsecond from which Used is counted; 0 if unknown
+	Used  int64
 
-	// afresh discards what was used so far, whatever the clocks say. Without it the
-	// count only rises, unless since is later than the last reset. So a repeat changes nothing.
-	afresh bool
+	// Afresh discards what was used so far, whatever the clocks say. Without it the
+	// count only rises, unless Since is later than the last reset. So a repeat changes nothing.
+	Afresh bool
 }
 
-// resetQuota plans that the user's quota starts afresh now.
-func (p *plan) resetQuota(u *store.User) {
-	p.quotas = append(p.quotas, quotaChange{user: u, since: p.now.UnixMicro(), afresh: true})
-}
-
-// hasUsage reports whether anything has been counted for the name.
-func (a *Account) hasUsage() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return len(a.totals) > 0 || a.live != nil
-}
-
-// rows returns the totals that the change rewrites.
-func (q quotaChange) rows(a *Account, origin string, now time.Time) []store.Totals {
-	own := q.row(a, origin, now)
+// Rows returns the totals that the change rewrites.
+func (q QuotaChange) Rows(a *Account, origin string, now time.Time) []store.Totals {
+	own := q.Row(a, origin, now)
 	if own == nil {
 		return nil
 	}
 	rows := []store.Totals{*own}
-	if !q.afresh || a.dir.inFleet.Load() { // in a fleet the box that a backup came from may still write its row
+	if !q.Afresh || a.tracker.inFleet.Load() { // in a fleet the box that a backup came from may still write its row
 		return rows
 	}
 	// A restored row that is ahead of the clock would count again when the clock caught up.
@@ -50,12 +38,12 @@ func (q quotaChange) rows(a *Account, origin string, now time.Time) []store.Tota
 	return rows
 }
 
-// row returns the next version of this store's totals for the account, or nil if they stay.
-func (q quotaChange) row(a *Account, origin string, now time.Time) *store.Totals {
+// Row returns the next version of this store's totals for the account, or nil if they stay.
+func (q QuotaChange) Row(a *Account, origin string, now time.Time) *store.Totals {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	since, add := q.since, q.used
-	if start := periodStart(q.user, now); since < start {
+	since, add := q.Since, q.Used
+	if start := periodStart(q.User, now); since < start {
 		if since != 0 { // used in a period that has ended
 			add = 0
 		}
@@ -65,15 +53,15 @@ func (q quotaChange) row(a *Account, origin string, now time.Time) *store.Totals
 	last := a.sum(now).since
 	later := since/microsPerSecond - last/microsPerSecond
 	switch {
-	case q.afresh:
-		since = a.nextReset(q.user, since, now)
+	case q.Afresh:
+		since = a.nextReset(q.User, since, now)
 	case later > 0:
-	case later < 0 && q.since != 0, add <= a.used(now):
+	case later < 0 && q.Since != 0, add <= a.used(now):
 		return nil
 	default:
 		since, add = last, add-a.used(now)
 	}
-	row := a.nextTotals(q.user, origin, since, now)
+	row := a.nextTotals(q.User, origin, since, now)
 	row.Used += add
 	return row
 }

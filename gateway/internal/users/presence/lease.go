@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"net/netip"
@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/reason"
-	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -25,7 +24,7 @@ const quotaRetry = 5 * time.Millisecond
 type Lease struct {
 	live     *live
 	waitsAt  *Account // set in place of live while the connection waits for a place
-	bill     *bill
+	counter  *counter
 	turns    [2]turn
 	reserved [2]int32 // quota set aside by Allow until Spend
 	held     int64    // quota set aside by Hold until Bill
@@ -37,15 +36,15 @@ type Lease struct {
 	halfClosed bool // and silent, as the latest round found
 }
 
-// bill counts one user's traffic through one worker.
-type bill struct {
+// counter counts one user's traffic through one worker.
+type counter struct {
 	worker   string
 	bytes    [2]atomic.Int64
 	connects int64         // guarded by the account's lock, as is saved
 	saved    store.Traffic // the part that is in the store
 }
 
-func (b *bill) unsaved() store.Traffic {
+func (b *counter) unsaved() store.Traffic {
 	return store.Traffic{Up: b.bytes[up].Load(), Down: b.bytes[down].Load(), Connects: b.connects}.Minus(b.saved)
 }
 
@@ -73,7 +72,7 @@ func (l *Lease) Allow(isUp bool, want int) (n int, wait time.Duration) {
 	}
 	dir := direction(isUp)
 	l.unreserve(dir)
-	if want, wait = lv.pace[dir].take(&l.turns[dir], min(want, maxTurn), monotonic); want == 0 {
+	if want, wait = lv.limiter[dir].take(&l.turns[dir], min(want, maxTurn), monotonic); want == 0 {
 		return 0, wait
 	}
 	if n = lv.reserve(want); n == 0 {
@@ -113,28 +112,28 @@ func (l *Lease) Bill(isUp bool, n int) {
 	}
 }
 
-// count adds n bytes to the bill and to the quota's use.
+// count adds n bytes to the counter and to the quota's use.
 func (l *Lease) count(dir, n int) {
 	if n <= 0 {
 		return
 	}
-	if l.bill == nil {
+	if l.counter == nil {
 		l.BillTo("")
 	}
 	lv := l.live
-	l.bill.bytes[dir].Add(int64(n))
+	l.counter.bytes[dir].Add(int64(n))
 	if lv.spent.Add(int64(n)) >= lv.alarm.Load() {
-		lv.ring()
+		lv.onAlarm()
 	}
-	lv.enqueue(dirty)
-	if lv.pace[dir].rate.Load() == 0 {
+	lv.enqueue(Dirty)
+	if lv.limiter[dir].rate.Load() == 0 {
 		return
 	}
-	if lv.account.dir.sharing.Load() {
-		lv.enqueue(urgent) // see shareRate
+	if lv.account.tracker.siblings.Present() {
+		lv.enqueue(Urgent) // see Siblings.ChargeRates
 	}
-	if lv.spread.Load() {
-		lv.enqueue(news)
+	if lv.elsewhere.Load() {
+		lv.enqueue(changed)
 	}
 }
 
@@ -142,7 +141,7 @@ func (l *Lease) count(dir, n int) {
 func (l *Lease) endTurn(dir, n int) {
 	if lv := l.live; lv.metered.Load() || l.reserved[dir] != 0 {
 		l.unreserve(dir)
-		lv.pace[dir].settle(&l.turns[dir], n, monotonic)
+		lv.limiter[dir].settle(&l.turns[dir], n, monotonic)
 	}
 }
 
@@ -164,11 +163,11 @@ func (l *Lease) BillTo(worker string) {
 }
 
 func (l *Lease) billTo(worker string) {
-	first := l.bill == nil
-	l.bill = l.live.billFor(worker)
+	first := l.counter == nil
+	l.counter = l.live.counterFor(worker)
 	if first {
-		l.bill.connects++
-		l.live.enqueue(dirty)
+		l.counter.connects++
+		l.live.enqueue(Dirty)
 	}
 }
 
@@ -185,12 +184,12 @@ func (l *Lease) Release() {
 	}
 	for dir := range l.turns {
 		l.unreserve(dir)
-		lv.pace[dir].settle(&l.turns[dir], 0, monotonic)
+		lv.limiter[dir].settle(&l.turns[dir], 0, monotonic)
 	}
 	lv.reserved.Add(-l.held)
 	lv.account.mu.Lock()
 	defer lv.account.mu.Unlock()
-	if l.bill == nil {
+	if l.counter == nil {
 		l.billTo("")
 	}
 	lv.unlink(l)
@@ -200,7 +199,7 @@ func (l *Lease) Release() {
 func (l *Lease) addr() netip.Addr { return netip.AddrFrom16(l.client).Unmap() }
 
 // address is what the client counts as under an address limit.
-func (l *Lease) address() netip.Addr { return presence.AddressOf(l.addr()) }
+func (l *Lease) address() netip.Addr { return AddressOf(l.addr()) }
 
 // cut ends the connection, unless that was done. The caller holds the account's lock.
 func (l *Lease) cut(why reason.Reason, now time.Time) {

@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"encoding/json"
@@ -75,29 +75,20 @@ func (r *resetDays) takeUnsaved(today store.Day) string {
 	return string(note)
 }
 
-func (r *resetDays) load(s *store.Store) error {
-	r.all, r.noticed, r.reviewed = map[store.Day]struct{}{}, map[store.Day]store.Day{}, -1
-	note, err := s.Note(futureResetsNote)
-	if err != nil || note == "" {
-		return err
-	}
-	return json.Unmarshal([]byte(note), &r.noticed)
-}
-
-// saveResetDays lets a restart know when a jump was noticed. The caller holds mu.
-func (d *Directory) saveResetDays() error {
-	note := d.resets.takeUnsaved(store.DayOf(d.now()))
+// SaveResetDays lets a restart know when a jump was noticed.
+func (t *Tracker) SaveResetDays(write WriteFunc) error {
+	note := t.resets.takeUnsaved(store.DayOf(t.now()))
 	if note == "" {
 		return nil
 	}
-	err := d.write(func(tx *store.Tx) error {
+	err := write(func(tx *store.Tx) error {
 		tx.SetNote(futureResetsNote, note)
 		return nil
 	})
 	if err != nil {
-		d.resets.mu.Lock()
-		d.resets.unsaved = true
-		d.resets.mu.Unlock()
+		t.resets.mu.Lock()
+		t.resets.unsaved = true
+		t.resets.mu.Unlock()
 	}
 	return err
 }
@@ -109,11 +100,20 @@ func (a *Account) lastReset(u *store.User, row *store.Totals, now time.Time) int
 		return row.Since
 	}
 	for i := range a.totals {
-		if other := &a.totals[i]; other.Since > row.Since && a.owns(other.Tag, other.Mine) {
+		if other := &a.totals[i]; other.Since > row.Since && a.Owns(other.Tag, other.Mine) {
 			return 0 // a later reset has replaced it
 		}
 	}
 	// The fraction of a second keeps a reset by command apart from the one before it.
-	noticed := a.dir.resets.noticedOn(dayOfMicros(row.Since), store.DayOf(now))
+	noticed := a.tracker.resets.noticedOn(dayOfMicros(row.Since), store.DayOf(now))
 	return periodStart(u, noticed.Start()) + row.Since%microsPerSecond
+}
+
+// LoadResetDays reads the note that SaveResetDays wrote.
+func (t *Tracker) LoadResetDays(s *store.Store) error {
+	note, err := s.Note(futureResetsNote)
+	if err != nil || note == "" {
+		return err
+	}
+	return json.Unmarshal([]byte(note), &t.resets.noticed)
 }

@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"net/netip"
@@ -9,7 +9,6 @@ import (
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
-	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -20,24 +19,47 @@ const (
 	maxDetail   = 160
 )
 
-// Account is a name: its record, its usage and its connections. It outlives the
-// record, so a user who is removed and comes back keeps their totals.
+// Account is one name's connections and usage, and the record that limits them. It outlives
+// the record, so a user who is removed and comes back keeps their totals.
 type Account struct {
-	dir  *Directory
-	name string
-	user atomic.Pointer[store.User] // the record in force, or nil; stored under mu
+	tracker *Tracker
+	name    string
+	user    atomic.Pointer[store.User] // the record in force, or nil; stored under mu
 
-	unsaved bool // in Directory.unsaved, and guarded as that is
-
-	mu sync.Mutex
-	// These three are written under both mu and Directory.mu, so either is enough to read them.
-	layers [store.Layers]*store.User
-	totals []store.Totals
-	peers  []peer
-
+	mu       sync.Mutex
+	totals   []store.Totals // as the store has them
+	peers    []peer
 	waitlist *waitlist // nil unless the user's connections are being checked
 	live     *live     // nil while there is no connection and nothing to flush
 	refusals []Refusal
+}
+
+// User returns the record in force, or nil if the name has no user.
+func (a *Account) User() *store.User { return a.user.Load() }
+
+// SetUser puts a record in force, or none, and cuts the connections that it no longer allows.
+func (a *Account) SetUser(u *store.User, now time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	old := a.user.Swap(u)
+	if a.live == nil {
+		return
+	}
+	if old != nil && u != nil && old.Secret != u.Secret {
+		a.live.cutAll(reason.SecretChanged, now)
+	}
+	a.enforce(now)
+	if u != nil {
+		a.trim(u, now)
+	}
+	a.live.announce()
+}
+
+// InUse reports whether the account has connections anywhere, or usage that is not yet flushed.
+func (a *Account) InUse() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.live != nil || len(a.peers) > 0
 }
 
 // Refusal is a connection that was refused or cut, or a run of like ones.
@@ -70,28 +92,28 @@ func (a *Account) AdTag() record.AdTag {
 // remembers that. After reason.None the caller must Release the lease.
 func (a *Account) Admit(l *Lease, client netip.Addr, secret mtproto.Secret, cutter Cutter) reason.Reason {
 	client = client.Unmap()
-	now := a.dir.now()
+	now := a.tracker.now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	why := a.refusal(client, secret, now)
-	a.conclude(l, client, cutter, why, now)
+	a.finishAdmit(l, client, cutter, why, now)
 	return why
 }
 
 // refusal says what keeps a connection out, if anything. The caller holds mu.
 func (a *Account) refusal(client netip.Addr, secret mtproto.Secret, now time.Time) reason.Reason {
 	u := a.user.Load()
-	if why := a.standing(u, now); why != reason.None {
+	if why := a.status(u, now); why != reason.None {
 		return why
 	}
 	if u.Secret != secret {
 		return reason.SecretChanged
 	}
-	return a.room(u, client)
+	return a.limitReached(u, client)
 }
 
-// conclude lets a connection in if why is None, and otherwise remembers the refusal. The caller holds mu.
-func (a *Account) conclude(l *Lease, client netip.Addr, cutter Cutter, why reason.Reason, now time.Time) {
+// finishAdmit lets a connection in if why is None, and otherwise remembers the refusal. The caller holds mu.
+func (a *Account) finishAdmit(l *Lease, client netip.Addr, cutter Cutter, why reason.Reason, now time.Time) {
 	if why == reason.None {
 		if a.live == nil {
 			a.goLive(now)
@@ -106,8 +128,8 @@ func (a *Account) conclude(l *Lease, client netip.Addr, cutter Cutter, why reaso
 	}
 }
 
-// standing says what keeps the user out altogether. The caller holds mu.
-func (a *Account) standing(u *store.User, now time.Time) reason.Reason {
+// status says what keeps the user out altogether. The caller holds mu.
+func (a *Account) status(u *store.User, now time.Time) reason.Reason {
 	switch {
 	case u == nil:
 		return reason.Removed
@@ -122,8 +144,8 @@ func (a *Account) standing(u *store.User, now time.Time) reason.Reason {
 	return reason.None
 }
 
-// room says which limit one more connection from client would break. The caller holds mu.
-func (a *Account) room(u *store.User, client netip.Addr) reason.Reason {
+// limitReached says which limit one more connection from client would break. The caller holds mu.
+func (a *Account) limitReached(u *store.User, client netip.Addr) reason.Reason {
 	if most, ok := u.MaxConns.Get(); ok && int64(a.conns()) >= most {
 		return reason.UserConns
 	}
@@ -139,12 +161,12 @@ func (a *Account) addressesFull(u *store.User, client netip.Addr) bool {
 	if !ok {
 		return false
 	}
-	address := presence.AddressOf(client)
+	address := AddressOf(client)
 	if a.live != nil && a.live.addrs[address].conns > 0 {
 		return false
 	}
 	addrs := a.addrs()
-	return int64(len(addrs)) >= most && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return presence.AddressOf(addr) == address })
+	return int64(len(addrs)) >= most && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return AddressOf(addr) == address })
 }
 
 // leases yields the user's connections in this process, newest first. The caller holds mu.
@@ -181,12 +203,12 @@ func (a *Account) addrs() []netip.Addr {
 		all = append(all, p.addrs...)
 	}
 	slices.SortFunc(all, netip.Addr.Compare)
-	return slices.CompactFunc(all, func(a, b netip.Addr) bool { return presence.AddressOf(a) == presence.AddressOf(b) })
+	return slices.CompactFunc(all, func(a, b netip.Addr) bool { return AddressOf(a) == AddressOf(b) })
 }
 
 // Refuse remembers that one of the user's connections was refused or cut, for `user why`.
 func (a *Account) Refuse(why reason.Reason, client netip.Addr, detail string) {
-	now := a.dir.now()
+	now := a.tracker.now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.remember(now, why, client.Unmap(), detail)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 )
 
@@ -13,7 +14,7 @@ import (
 func TestChangesInTheNewProcessCutInTheOld(t *testing.T) {
 	t.Parallel()
 	path := storePath(t)
-	old := serve(t, Options{Path: path, Sources: Sources{Inline: []record.User{user("inline")}}})
+	old := serve(t, Options{Path: path, Sources: files.Sources{Inline: []record.User{user("inline")}}})
 	old.add("ann", nil)
 	check(t, old.Flush())
 	ann, inline := old.connect("ann", home), old.connect("inline", home)
@@ -60,25 +61,25 @@ func TestLimitsCountBothProcesses(t *testing.T) {
 	old.close() // with a connection open, as if it were killed
 	counts(2)
 	eventually(t, "both processes' bytes are billed", func() bool { return d.view("ann").Total.Up == 111 })
-	eventually(t, "the survivor is alone", func() bool { return !d.sharing.Load() })
+	eventually(t, "the survivor is alone", func() bool { return !d.siblings.limits.Present() })
 }
 
 func TestQuotaHoldsOverThreeProcesses(t *testing.T) {
 	t.Parallel()
-	const quota = 200_000_000
+	const quota, slack = 200_000_000, 128_000
 	path := storePath(t)
 	dirs := []testDir{serve(t, Options{Path: path})}
 	dirs[0].add("ann", func(u *record.User) { u.Quota = record.LimitOf(quota) })
 	dirs = append(dirs, serve(t, Options{Path: path}), serve(t, Options{Path: path}))
 	var conns []*conn
 	for _, d := range dirs {
-		eventually(t, "the process knows that it shares", d.rationing.Load)
+		eventually(t, "the process knows that it shares", d.siblings.limits.Granting)
 		for range 4 {
 			conns = append(conns, d.connect("ann", home))
 		}
 	}
 	moved := drainAll(conns)
-	if moved < quota || moved > quota+3*float {
+	if moved < quota || moved > quota+3*slack {
 		t.Errorf("moved %d bytes past the quota", moved-quota)
 	}
 	for _, d := range dirs {
@@ -92,11 +93,12 @@ func TestARateCoversBothProcesses(t *testing.T) {
 	old := serve(t, Options{Path: path})
 	old.add("ann", func(u *record.User) { u.RateDown = 1000 })
 	d := serve(t, Options{Path: path})
-	c, start := d.connect("ann", home), monotonic()
+	c, start := d.connect("ann", home), time.Now()
 	old.connect("ann", home).Spend(false, 1500)
-	eventually(t, "the other process's bytes take their time here", func() bool {
-		return time.Duration(c.live.pace[down].free.Load()) >= start+1500*time.Millisecond
-	})
+	eventually(t, "the other process's bytes arrive", func() bool { return d.view("ann").Total.Down == 1500 })
+	if n, _ := c.Allow(false, 100); n > 0 && time.Since(start) < time.Second {
+		t.Error("the other process's bytes took no time here")
+	}
 }
 
 func TestAnIdleProcessGivesItsQuotaBack(t *testing.T) {
@@ -107,7 +109,7 @@ func TestAnIdleProcessGivesItsQuotaBack(t *testing.T) {
 	old.add("ann", func(u *record.User) { u.Quota = record.LimitOf(quota) })
 	idle := old.connect("ann", home)
 	d := serve(t, Options{Path: path})
-	eventually(t, "the old process knows that it shares", old.rationing.Load)
+	eventually(t, "the old process knows that it shares", old.siblings.limits.Granting)
 	idle.Spend(true, 1000)
 	check(t, old.Flush())
 

@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"net/netip"
@@ -6,7 +6,6 @@ import (
 
 	"mmgate/gateway/internal/liveness"
 	"mmgate/gateway/internal/reason"
-	"mmgate/gateway/internal/users/presence"
 )
 
 const (
@@ -39,8 +38,8 @@ type round struct {
 	account  *Account
 	started  time.Duration
 	checks   map[*Lease]*liveness.Check
-	vanished map[netip.Addr]bool          // addresses with a dead connection
-	reports  map[string][]presence.Holder // by member; nil if no others were asked
+	vanished map[netip.Addr]bool // addresses with a dead connection
+	reports  map[string][]Holder // by member; nil if no others were asked
 }
 
 // runRounds runs rounds for as long as someone waits for one.
@@ -57,7 +56,7 @@ func runRounds(a *Account) {
 			report, done = r.step()
 			a.mu.Unlock()
 			if report != nil {
-				a.dir.sendReport(*report)
+				a.tracker.sendReport(*report)
 			}
 		}
 	}
@@ -90,8 +89,8 @@ func beginRound(a *Account) *round {
 		r.inspect()
 	}
 	if len(list.waiters) > 0 && r.unreported() {
-		r.reports = map[string][]presence.Holder{}
-		a.dir.send(a.message(kindCheck))
+		r.reports = map[string][]Holder{}
+		a.tracker.send(a.message(kindCheck))
 	}
 	return r
 }
@@ -123,7 +122,7 @@ func (r *round) step() (report *Message, done bool) {
 // inspect advances the checks and cuts the dead. It reports whether a verdict, or the end of a cut connection, is still to come.
 func (r *round) inspect() (pending bool) {
 	a := r.account
-	now := a.dir.now()
+	now := a.tracker.now()
 	alive := map[netip.Addr]bool{}
 	for l := range a.leases {
 		switch r.verdict(l) {
@@ -170,10 +169,10 @@ func (r *round) verdict(l *Lease) liveness.Verdict {
 }
 
 // holders sums up this process's connections.
-func (r *round) holders() presence.Holders {
-	all := presence.Holders{}
+func (r *round) holders() Holders {
+	all := Holders{}
 	for l := range r.account.leases {
-		h, verdict := presence.Holder{Address: l.address()}, r.verdict(l)
+		h, verdict := Holder{Address: l.address()}, r.verdict(l)
 		l.halfClosed = verdict == liveness.HalfClosed
 		switch {
 		case l.halfClosed:
@@ -199,7 +198,7 @@ func (r *round) unreported() bool {
 }
 
 // addReports adds the other processes' connections. Those of one that has not answered are kept.
-func (r *round) addReports(all presence.Holders) {
+func (r *round) addReports(all Holders) {
 	for p := range r.account.others {
 		holders, answered := r.reports[p.member]
 		for _, h := range holders {
@@ -207,24 +206,24 @@ func (r *round) addReports(all presence.Holders) {
 		}
 		if !answered {
 			for _, addr := range p.addrs {
-				all.Add(presence.Holder{Address: presence.AddressOf(addr), Kept: true})
+				all.Add(Holder{Address: AddressOf(addr), Kept: true})
 			}
 		}
 	}
 }
 
 // decide has someone yield to the round's newcomers, who then wait for the next round, or dismisses them.
-func (r *round) decide(holders presence.Holders) {
+func (r *round) decide(holders Holders) {
 	a := r.account
 	list, u := a.waitlist, a.user.Load()
-	var need presence.Need
+	var need Need
 	for _, w := range list.waiters {
-		if !w.inRound || u == nil || a.room(u, w.client) == reason.None {
+		if !w.inRound || u == nil || a.limitReached(u, w.client) == reason.None {
 			continue
 		}
 		need.Conns++
 		if need.Conns == 1 {
-			need.Address, need.NewAddress = presence.AddressOf(w.client), a.addressesFull(u, w.client)
+			need.Address, need.NewAddress = AddressOf(w.client), a.addressesFull(u, w.client)
 		}
 	}
 	yield, ok := holders.Choose(need)
@@ -235,13 +234,13 @@ func (r *round) decide(holders presence.Holders) {
 	m := a.message(kindYield)
 	m.Yield = a.yield(yield)
 	if r.reports != nil && (yield.HalfClosed == 0 || m.Yield.HalfClosed > 0) {
-		a.dir.send(m)
+		a.tracker.send(m)
 	}
 }
 
 // yield cuts the connections here that y names, and returns what is left of it for other processes. The caller holds mu.
-func (a *Account) yield(y presence.Yield) presence.Yield {
-	now, whole := a.dir.now(), y.HalfClosed == 0
+func (a *Account) yield(y Yield) Yield {
+	now, whole := a.tracker.now(), y.HalfClosed == 0
 	for l := range a.leases {
 		switch {
 		case l.address() != y.Address:

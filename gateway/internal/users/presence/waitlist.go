@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"net/netip"
@@ -47,7 +47,7 @@ type waiter struct {
 // be none. The caller must Release the lease of a connection that ends while it waits.
 func (a *Account) AdmitOrWait(l *Lease, client netip.Addr, secret mtproto.Secret, n Newcomer) (why reason.Reason, waits bool) {
 	client = client.Unmap()
-	now := a.dir.now()
+	now := a.tracker.now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	why = a.refusal(client, secret, now)
@@ -56,7 +56,7 @@ func (a *Account) AdmitOrWait(l *Lease, client netip.Addr, secret mtproto.Secret
 	}
 	if !waits {
 		a.stopWaiting(l)
-		a.conclude(l, client, n, why, now)
+		a.finishAdmit(l, client, n, why, now)
 	}
 	return why, waits
 }
@@ -95,7 +95,7 @@ func (a *Account) stopWaiting(l *Lease) {
 func (a *Account) openWaitlist() *waitlist {
 	if a.waitlist == nil {
 		a.waitlist = new(waitlist)
-		a.dir.done.Go(func() { runRounds(a) })
+		a.tracker.rounds.Go(func() { runRounds(a) })
 	}
 	return a.waitlist
 }
@@ -107,7 +107,7 @@ func (a *Account) wakeWaiters() {
 	}
 	u := a.user.Load()
 	for _, w := range a.waitlist.waiters {
-		if !w.woken && (u == nil || a.room(u, w.client) == reason.None) {
+		if !w.woken && (u == nil || a.limitReached(u, w.client) == reason.None) {
 			w.woken = true
 			w.newcomer.Retry(a)
 		}

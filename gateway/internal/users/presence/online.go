@@ -1,6 +1,8 @@
-package users
+package presence
 
-import "sync"
+import (
+	"sync"
+)
 
 // onlineSet is the accounts that have a live part.
 type onlineSet struct {

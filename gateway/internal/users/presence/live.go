@@ -1,4 +1,4 @@
-package users
+package presence
 
 import (
 	"net/netip"
@@ -6,35 +6,34 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/reason"
-	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/store"
 )
 
 // live is the part of an account that exists only while the user is online.
 // Its atomics serve the loops; the rest is guarded by the account's lock.
 type live struct {
-	account *Account
-	metered atomic.Bool   // there is a quota or a rate
-	queued  atomic.Uint32 // a bit for each queue that holds it
-	spread  atomic.Bool   // the user has connections at other edges too
-	pace    [2]pace
-	told    [2]int64 // the other edges have heard of this many bytes
+	account   *Account
+	metered   atomic.Bool   // there is a quota or a rate
+	queued    atomic.Uint32 // a bit for each queue that holds it
+	elsewhere atomic.Bool   // the user has connections at other edges too
+	limiter   [2]limiter
+	reported  [2]int64 // the other edges have heard of this many bytes
 
 	// Quota is measured along spent, which only grows. See quota.go.
 	spent    atomic.Int64
 	reserved atomic.Int64 // between Allow and Spend
 	ceiling  atomic.Int64 // Allow keeps spent+reserved within it
-	alarm    atomic.Int64 // Spend calls ring once spent reaches it
+	alarm    atomic.Int64 // Spend calls onAlarm once spent reaches it
 	end      int64        // the quota is spent here
 	saved    int64        // the store has spent up to here
 	before   int64        // up to here was spent before the quota last started afresh
 	since    int64        // when that was
 	granted  int64        // other processes know that we may spend up to here
 
-	newest *Lease // the list runs to older ones
-	conns  int
-	addrs  map[netip.Addr]addressUse // by presence.AddressOf; only for a user with an address limit
-	bills  []*bill
+	newest   *Lease // the list runs to older ones
+	conns    int
+	addrs    map[netip.Addr]addressUse // by AddressOf; only for a user with an address limit
+	counters []*counter
 
 	nextProbe time.Duration // see probeInterval
 	lastSeen  visit         // spares noteNetwork its work for a client that comes again
@@ -60,14 +59,14 @@ type mark struct {
 func (a *Account) goLive(now time.Time) {
 	start := mark{at: monotonic()}
 	a.live = &live{account: a, marks: [2]mark{start, start}}
-	a.dir.online.add(a.live)
+	a.tracker.online.add(a.live)
 	a.enforce(now)
 }
 
-// retire takes the account offline if nothing is left to do for it. The caller holds mu.
-func (a *Account) retire() {
+// goOffline takes the account offline if nothing is left to do for it. The caller holds mu.
+func (a *Account) goOffline() {
 	if lv := a.live; lv != nil && lv.conns == 0 && !lv.flushing && lv.queued.Load() == 0 {
-		a.dir.online.remove(lv)
+		a.tracker.online.remove(lv)
 		a.live = nil
 	}
 }
@@ -78,7 +77,7 @@ func (lv *live) link(l *Lease) {
 	}
 	lv.newest = l
 	if lv.conns++; lv.conns == 1 {
-		lv.account.dir.connected.Add(1)
+		lv.account.tracker.connected.Add(1)
 	}
 	lv.countAddr(l, 1)
 	lv.announce()
@@ -94,7 +93,7 @@ func (lv *live) unlink(l *Lease) {
 		l.next.prev = l.prev
 	}
 	if lv.conns--; lv.conns == 0 {
-		lv.account.dir.connected.Add(-1)
+		lv.account.tracker.connected.Add(-1)
 	}
 	lv.countAddr(l, -1)
 	lv.announce()
@@ -121,13 +120,13 @@ func (lv *live) countAddr(l *Lease, delta int32) {
 
 // announce has the user's connections told to whoever shares their limits.
 func (lv *live) announce() {
-	d := lv.account.dir
-	lv.enqueue(dirty)
-	if u := lv.account.user.Load(); d.sharing.Load() && u != nil && (!u.MaxConns.IsZero() || !u.MaxAddrs.IsZero()) {
-		lv.enqueue(urgent)
+	t := lv.account.tracker
+	lv.enqueue(Dirty)
+	if u := lv.account.user.Load(); t.siblings.Present() && u != nil && (!u.MaxConns.IsZero() || !u.MaxAddrs.IsZero()) {
+		lv.enqueue(Urgent)
 	}
-	if d.inFleet.Load() {
-		lv.enqueue(news)
+	if t.inFleet.Load() {
+		lv.enqueue(changed)
 	}
 }
 
@@ -153,14 +152,14 @@ func (lv *live) limitedClients() []netip.Addr {
 	return all
 }
 
-func (lv *live) billFor(worker string) *bill {
-	for _, b := range lv.bills {
+func (lv *live) counterFor(worker string) *counter {
+	for _, b := range lv.counters {
 		if b.worker == worker {
 			return b
 		}
 	}
-	b := &bill{worker: worker}
-	lv.bills = append(lv.bills, b)
+	b := &counter{worker: worker}
+	lv.counters = append(lv.counters, b)
 	return b
 }
 
@@ -178,17 +177,17 @@ func (a *Account) enforce(now time.Time) {
 		return
 	}
 	if u != nil {
-		lv.pace[up].setRate(u.RateUp)
-		lv.pace[down].setRate(u.RateDown)
+		lv.limiter[up].setRate(u.RateUp)
+		lv.limiter[down].setRate(u.RateDown)
 		lv.countAddrs(!u.MaxAddrs.IsZero())
-		a.noticeSpread()
+		a.updateElsewhere()
 		a.budget(u, now)
 		lv.metered.Store(u.RateUp != 0 || u.RateDown != 0 || !u.Quota.IsZero())
 		if u.Expires > now.Unix() {
-			a.dir.sweepBy(u.Expires)
+			a.tracker.sweepBy(u.Expires)
 		}
 	}
-	if why := a.standing(u, now); why != reason.None {
+	if why := a.status(u, now); why != reason.None {
 		lv.cutAll(why, now)
 	}
 }
@@ -208,7 +207,7 @@ func (lv *live) countAddrs(on bool) {
 
 // trim cuts the newest connections of a user who is past a limit, because it was
 // lowered or because two edges admitted them at the same moment. Every edge and
-// process gives way to the same seniors, so together they cut no more than they
+// process gives way to the same older peers, so together they cut no more than they
 // must. The caller holds mu.
 func (a *Account) trim(u *store.User, now time.Time) {
 	maxConns, limitConns := u.MaxConns.Get()
@@ -218,10 +217,10 @@ func (a *Account) trim(u *store.User, now time.Time) {
 	}
 	conns, addrs := int64(0), map[netip.Addr]bool{}
 	for p := range a.others {
-		if p.senior {
+		if p.older {
 			conns += int64(p.conns)
 			for _, addr := range p.addrs {
-				addrs[presence.AddressOf(addr)] = true
+				addrs[AddressOf(addr)] = true
 			}
 		}
 	}

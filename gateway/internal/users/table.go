@@ -1,0 +1,171 @@
+package users
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/fnv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/presence"
+	"mmgate/gateway/internal/users/record"
+	"mmgate/gateway/internal/users/store"
+)
+
+// table is the users in memory: each name's records, and which of them is in force.
+// It is guarded by db.mu, apart from its atomics, lookup, find, accounts and the reading of secrets.
+type table struct {
+	env
+
+	names  sync.RWMutex // writers also hold db.mu
+	byName map[string]*account
+
+	secrets  index
+	revision atomic.Uint64 // the XOR of the hashes of all records in force
+	count    atomic.Int64
+	unjoined atomic.Bool // an Own record may be ready to join the fleet
+
+	loading    bool // the store is being read for the first time
+	partial    atomic.Bool
+	fetched    mtproto.Secret // the last one that fetchSecret looked for
+	removed    removedNames
+	freeMemory bool // see noteBulkRead
+}
+
+// account is one name: its records, and its connections and usage. The fields here are guarded by db.mu.
+type account struct {
+	presence.Account
+	layers  [store.Layers]*store.User
+	unsaved bool // it is in fileLayer.unsaved
+}
+
+// find is lookup for package presence.
+func (t *table) find(name string) *presence.Account {
+	if a := t.lookup(name); a != nil {
+		return &a.Account
+	}
+	return nil
+}
+
+// wasShared reports whether the fleet has a record or a tombstone for the name.
+func (t *table) wasShared(name string) bool {
+	a := t.byName[name]
+	return a != nil && a.layers[store.Shared] != nil
+}
+
+func (t *table) revisionText() string { return fmt.Sprintf("%016x", t.revision.Load()) }
+
+// lookup may also find a name that has no user any more.
+func (t *table) lookup(name string) *account {
+	t.names.RLock()
+	defer t.names.RUnlock()
+	return t.byName[name]
+}
+
+// accounts returns every account, in no order.
+func (t *table) accounts() []*account {
+	t.names.RLock()
+	defer t.names.RUnlock()
+	all := make([]*account, 0, len(t.byName))
+	for _, a := range t.byName {
+		all = append(all, a)
+	}
+	return all
+}
+
+func (t *table) applyTotals(row store.Totals, now time.Time) { t.account(row.Name).SetTotals(row, now) }
+
+// applyUser puts a record or a tombstone in its layer, and acts on the change.
+func (t *table) applyUser(row store.User, now time.Time) *account {
+	a := t.account(row.Name)
+	if old := a.layers[row.Layer]; old != nil && row.Layer == store.Shared && old.Version > row.Version {
+		return a
+	}
+	row.Name = a.Name()
+	a.layers[row.Layer] = &row
+	if a.record(store.Own) != nil {
+		t.unjoined.Store(true)
+	}
+
+	old := a.User()
+	hadDuplicates := old != nil && t.secrets.duplicates[old.Secret] != nil
+	t.resolve(a, now)
+	u := a.User()
+	if hadDuplicates {
+		t.resolveDuplicates(a, old, now)
+	}
+	if u == nil {
+		t.removed.vacant = append(t.removed.vacant, a)
+	} else if t.secrets.duplicates[u.Secret] != nil {
+		t.resolveDuplicates(a, u, now)
+	}
+	if hidden := a.hidden(); hidden != nil && !t.loading {
+		t.log.Warn("two users have one name", "user", a.Name(), "serving", describe(u), "hidden", describe(hidden))
+	}
+	return a
+}
+
+func describe(u *store.User) string {
+	switch u.Layer {
+	case store.Listed:
+		return u.Source
+	case store.Own:
+		return "this box's store"
+	default:
+		return "the fleet"
+	}
+}
+
+// replace puts u in force in place of old. Either may be nil.
+func (t *table) replace(a *account, old, u *store.User, now time.Time) {
+	a.SetUser(u, now)
+	revision := t.revision.Load()
+	if old != nil {
+		// A secret that stays is never out of the index, so no handshake fails during an edit.
+		if u == nil || u.Secret != old.Secret {
+			t.secrets.remove(old.Secret, a)
+		}
+		t.count.Add(-1)
+		revision ^= hash(&old.User)
+	}
+	if u != nil {
+		t.secrets.add(u.Secret, a)
+		t.count.Add(1)
+		revision ^= hash(&u.User)
+	}
+	t.revision.Store(revision)
+}
+
+func hash(u *record.User) uint64 {
+	b := make([]byte, 0, 128)
+	b = append(append(b, u.Secret[:]...), u.AdTag[:]...)
+	b = append(b, byte(u.Period))
+	if u.Disabled {
+		b[len(b)-1] |= 0x80
+	}
+	for _, n := range [...]int64{u.Expires, u.RateUp, u.RateDown, bound(u.MaxConns), bound(u.MaxAddrs), bound(u.Quota)} {
+		b = binary.AppendVarint(b, n)
+	}
+	if u.Note != "" { // so that a user with no note hashes as in the first release
+		b = append(binary.AppendVarint(b, int64(len(u.Note))), u.Note...)
+	}
+	h := fnv.New64a()
+	_, _ = h.Write(append(b, u.Name...)) // never fails
+	return h.Sum64()
+}
+
+func bound(l record.Limit) int64 {
+	if n, ok := l.Get(); ok {
+		return n
+	}
+	return -1
+}
+
+// noteBulkRead notes that so many users were read at once. That takes several times the
+// memory that they keep, which a quiet process would be slow to give back. The caller holds db.mu.
+func (t *table) noteBulkRead(users int) {
+	const many = 10_000
+	t.freeMemory = t.freeMemory || users >= many
+}
