@@ -13,7 +13,7 @@ import (
 	"mmgate/gateway/internal/route"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/tagged"
-	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/presence"
 )
 
 // conn is one TCP client, from accept to close. Only its loop touches it. Its socket belongs first
@@ -50,7 +50,7 @@ type setup struct {
 	scan      *resolver.Job
 	search    resolver.Result
 	handshake handshake.State
-	account   *users.Account
+	account   *presence.Account
 	notUser   reason.Reason // why the client is treated as a stranger
 
 	// Set in connect.go.

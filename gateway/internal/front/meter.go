@@ -7,13 +7,13 @@ import (
 	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/metrics"
 	"mmgate/gateway/internal/telegram"
-	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/presence"
 )
 
 // meter holds everything that a connection's bytes count against. It implements relay.BillingMeter.
 type meter struct {
 	traffic   *metrics.Traffic
-	lease     users.Lease       // empty unless the client is a user
+	lease     presence.Lease    // empty unless the client is a user
 	throttle  *limit.Throttle   // nil unless the listener has a rate
 	backend   *balancer.Backend // nil unless the destination is a pool
 	dcAddress *telegram.Address // the DC address that was dialled, until it has answered

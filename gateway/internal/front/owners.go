@@ -6,24 +6,24 @@ import (
 	"mmgate/gateway/internal/liveness"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
-	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/presence"
 )
 
 // userConn is a conn as its user's account sees it. Any goroutine may call its methods.
 type userConn struct{ *conn }
 
-// Cut implements users.Cutter.
+// Cut implements presence.Cutter.
 func (c userConn) Cut(why reason.Reason) { c.resume(func() stage { return c.close(why) }) }
 
-// Retry implements users.Newcomer: there may be room for the connection now.
-func (c userConn) Retry(account *users.Account) {
+// Retry implements presence.Newcomer: there may be room for the connection now.
+func (c userConn) Retry(account *presence.Account) {
 	c.resume(func() stage {
 		c.setup.account = account
 		return stageAdmit
 	})
 }
 
-// Inspect implements users.Inspector, wherever the client's socket is at the time.
+// Inspect implements presence.Inspector, wherever the client's socket is at the time.
 func (c userConn) Inspect(check *liveness.Check) {
 	c.resume(func() stage {
 		socket := liveness.Socket{Client: c.client}
