@@ -74,6 +74,9 @@ func BenchmarkCompare(b *testing.B) {
 	fmt.Print(text)
 	for _, suite := range suites() {
 		names = append(names, suite.names()...)
+		if binary := os.Getenv("BEFORE"); binary != "" {
+			suite = suite.beside(binary)
+		}
 		if slices.ContainsFunc(suite.names(), s.workloads.MatchString) {
 			table := s.runSuite(b, suite)
 			tables = append(tables, table)
@@ -107,6 +110,23 @@ func readSettings(t testing.TB) *settings {
 	check("WINDOW", err)
 	if s.rounds < 1 || s.window <= 0 {
 		t.Fatal("ROUNDS and WINDOW must be above zero")
+	}
+	return s
+}
+
+// beside returns the suite with another build of mmgate in place of the peers.
+func (s suite) beside(binary string) suite {
+	const name = "before"
+	judged := s.contenders[len(s.contenders)-1]
+	s.contenders = []contender{{name: name, role: peer, path: judged.path, start: func(outer *stage) *proxy {
+		inner := &stage{TB: outer.TB, settings: outer.settings, binary: binary}
+		outer.Cleanup(inner.clear)
+		return judged.start(inner)
+	}}, judged}
+	for _, w := range s.workloads {
+		for i := range w.rows {
+			w.rows[i].goal = against(name)
+		}
 	}
 	return s
 }

@@ -25,6 +25,7 @@ const proxyPort = 8443
 type stage struct {
 	testing.TB
 	*settings
+	binary   string // another build of mmgate; empty for the one under test
 	cleanups []func()
 }
 

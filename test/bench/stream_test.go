@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"slices"
@@ -107,7 +108,7 @@ func goMMProxy(protocol string) front {
 
 func mmgateFlags(protocol string) front {
 	return func(s *stage, h *lab.Host) *lab.Process {
-		p := s.serve(h, protocol, proxyPort, slices.Concat(s.wrap, []string{lab.Binary(s)}, mmproxyFlags(protocol))...)
+		p := s.serve(h, protocol, proxyPort, slices.Concat(s.wrap, []string{cmp.Or(s.binary, lab.Binary(s))}, mmproxyFlags(protocol))...)
 		p.WaitLog("listening") // by then the rules are in place
 		s.stopWrapped(p)
 		return p

@@ -134,6 +134,10 @@ func (p *proxy) startGateway(edge *lab.Host, destination string) {
 		addr = "0.0.0.0:%d"
 		%s`, strings.Join(files, ", "), mt.Domain, maskAddr, proxyPort, destination))
 	fake.Serve(p, edge.Listen(maskAddr), serveMinimalMask)
+	if p.binary != "" {
+		g.UseEarlier()
+		g.Binary = p.binary
+	}
 	g.Wrap = slices.Concat(p.pinnedCommand(), p.wrap)
 	p.gateway, p.process = g, g.Start().Process
 	p.stopWrapped(p.process)
