@@ -24,7 +24,9 @@ const (
 )
 
 // limitUnsent takes zero for the host's default, which is normally no limit.
-func limitUnsent(fd, most int) { _ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, most) }
+func limitUnsent(fd, most int) {
+	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, most)
+}
 
 func sendBuffer(fd int) int {
 	size, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
