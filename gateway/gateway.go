@@ -94,7 +94,7 @@ type Gateway struct {
 // until Run, which must follow because it also takes all of that down.
 func New(cfg *Config, opts Options) (*Gateway, error) {
 	g := &Gateway{
-		log:      logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, logFormat(cfg)),
+		log:      logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, cfg.Log.Format),
 		version:  opts.Version,
 		metrics:  metrics.NewGateway(),
 		ready:    make(chan struct{}),
@@ -225,11 +225,4 @@ func (g *Gateway) close() {
 	for _, cleanup := range slices.Backward(g.cleanups) {
 		cleanup()
 	}
-}
-
-func logFormat(cfg *Config) logs.Format {
-	if cfg.MMProxy != nil {
-		return logs.MMProxy
-	}
-	return logs.Format(cfg.Log.Format)
 }

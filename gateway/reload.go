@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"mmgate/gateway/internal/config"
-	"mmgate/gateway/internal/logs"
 )
 
 var errStopping = errors.New("this process is stopping, or has been replaced by an upgrade")
@@ -77,7 +76,7 @@ func (g *Gateway) apply(cfg *Config) error {
 		}
 		return err
 	}
-	g.log.Set(cfg.Log.Level, logFormat(cfg))
+	g.log.Set(cfg.Log.Level, cfg.Log.Format)
 	for _, commit := range c.commits {
 		commit()
 	}
@@ -94,18 +93,15 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 				return err
 			}
 		}
-		if err := c.add(g.state.Fleet.Prepare(cfg.FleetOptions())); err != nil {
+		if err := c.add(g.state.Fleet.Prepare(cfg.Fleet)); err != nil {
 			return err
 		}
-	}
-	if err := c.addFinal(g.telegram.Prepare(cfg)); err != nil {
-		return err
 	}
 	pools, err := g.pools.Prepare(context.Background(), cfg.PoolSpecs())
 	if err != nil {
 		return err
 	}
-	access, err := g.access.Prepare(accessLogPaths(cfg.Listeners), logs.Format(cfg.Log.Format))
+	access, err := g.access.Prepare(accessLogPaths(cfg.Listeners), cfg.Log.Format)
 	if err != nil {
 		return err
 	}
@@ -120,7 +116,10 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 		return err
 	}
 	c.undos = append(c.undos, release)
-	c.commits = append(c.commits, pools.Commit, access.Commit, func() {
+	c.commits = append(c.commits, func() {
+		g.telegram.Configure(cfg.Telegram.DCs, cfg.Telegram.Middle, cfg.Limits.TaggedMemory)
+		pools.Commit()
+		access.Commit()
 		g.masks.Configure(cfg.MaskOptions())
 		ports.Commit(release)
 	})

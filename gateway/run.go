@@ -116,7 +116,7 @@ func (g *Gateway) Summary() (lines []string) {
 		return lines
 	}
 	lines = append(lines, fmt.Sprintf("users: %d, modes: %s, scan kernel: %s",
-		g.state.Users.Len(), strings.Join(cfg.MTProto.Modes.Set().Names(), " "), g.state.Resolver.Stats().Kernel))
+		g.state.Users.Len(), strings.Join(cfg.MTProto.Modes.Names(), " "), g.state.Resolver.Stats().Kernel))
 	if g.state.Users.Len() == 0 {
 		return append(lines, "add a user and get their link: mmgate user add NAME -c "+cfg.Path)
 	}

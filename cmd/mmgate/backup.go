@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mmgate/gateway"
 	"mmgate/gateway/api"
+	"mmgate/gateway/ops"
 )
 
 func newBackupCommand() *cobra.Command {
@@ -23,7 +23,7 @@ holds every secret. An earlier backup of that name is replaced; no other file is
 			}
 			// A running gateway saves its latest usage first. Without one, the store is complete as it is.
 			_, _ = api.Call[any](cmd.Context(), adminClient(cfg), http.MethodPost, "/v1/flush", nil)
-			if err := gateway.Backup(cmd.Context(), cfg, args[0]); err != nil {
+			if err := ops.Backup(cmd.Context(), cfg, args[0]); err != nil {
 				return err
 			}
 			report(cmd.OutOrStdout(), "", "Wrote "+args[0]+". It holds every user's secret; keep it with a copy of "+cfg.Path+".")
@@ -44,7 +44,7 @@ A store that is there already is kept beside it under another name.`,
 			if err != nil {
 				return err
 			}
-			kept, err := gateway.Restore(cmd.Context(), cfg, args[0])
+			kept, err := ops.Restore(cmd.Context(), cfg, args[0])
 			if err != nil {
 				return err
 			}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/gateway"
+	"mmgate/gateway/ops"
 )
 
 type checkResult struct {
@@ -55,7 +55,7 @@ func check(cmd *cobra.Command) (checkResult, error) {
 	if err != nil {
 		return result, err
 	}
-	users, warnings, err := gateway.Check(cmd.Context(), cfg)
+	users, warnings, err := ops.Check(cmd.Context(), cfg)
 	result.OK, result.Config, result.Warnings = err == nil, cfg.Path, append(result.Warnings, warnings...)
 	result.Listeners, result.Pools, result.Users = len(cfg.Listeners), len(cfg.Pools), users
 	return result, err

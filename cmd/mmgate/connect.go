@@ -10,11 +10,12 @@ import (
 
 	"mmgate/gateway"
 	"mmgate/gateway/api"
+	"mmgate/gateway/ops"
 )
 
-// adminClient returns a client of the running gateway. If there is none, its requests fail with gateway.ErrNotRunning.
+// adminClient returns a client of the running gateway. If there is none, its requests fail with ops.ErrNotRunning.
 func adminClient(cfg *gateway.Config) *api.Client {
-	return api.NewClient(func(ctx context.Context) (net.Conn, error) { return gateway.DialAdmin(ctx, cfg) })
+	return api.NewClient(func(ctx context.Context) (net.Conn, error) { return ops.DialAdmin(ctx, cfg) })
 }
 
 // connect loads the config, and returns a client of the running gateway that prints its warnings.
@@ -46,8 +47,8 @@ func withUsers(cmd *cobra.Command, use func(*api.Client) error) error {
 	if err != nil {
 		return err
 	}
-	conn, err := gateway.DialAdmin(cmd.Context(), cfg)
-	if errors.Is(err, gateway.ErrNotRunning) {
+	conn, err := ops.DialAdmin(cmd.Context(), cfg)
+	if errors.Is(err, ops.ErrNotRunning) {
 		return withStore(cmd, cfg, use)
 	}
 	if err != nil {
@@ -58,7 +59,7 @@ func withUsers(cmd *cobra.Command, use func(*api.Client) error) error {
 }
 
 func withStore(cmd *cobra.Command, cfg *gateway.Config, use func(*api.Client) error) error {
-	handler, closeStore, err := gateway.OpenStore(cfg)
+	handler, closeStore, err := ops.OpenStore(cfg)
 	if err != nil {
 		return err
 	}

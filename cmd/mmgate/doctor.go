@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/gateway"
 	"mmgate/gateway/api"
+	"mmgate/gateway/ops"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -28,7 +28,7 @@ there is one. A running gateway makes the checks itself; with none, this command
 does. It leaves nothing changed, bills nobody and prints no secret.`,
 		Args: cobra.NoArgs,
 	}
-	var o gateway.DoctorOptions
+	var o ops.DoctorOptions
 	asJSON := jsonFlag(cmd)
 	o.Timeout = 5 * time.Second
 	cmd.Flags().Var((*api.Duration)(&o.Timeout), "timeout", "how long each dial and each exchange may take")
@@ -58,25 +58,25 @@ does. It leaves nothing changed, bills nobody and prints no secret.`,
 	return cmd
 }
 
-func examine(cmd *cobra.Command, o gateway.DoctorOptions) (found []gateway.Finding, err error) {
+func examine(cmd *cobra.Command, o ops.DoctorOptions) (found []ops.Finding, err error) {
 	cfg, err := loadConfig(cmd)
 	if err != nil {
 		for line := range strings.Lines(err.Error()) {
 			cause, fix, _ := strings.Cut(strings.TrimSpace(line), "; ")
-			found = append(found, gateway.Finding{Check: "config", Status: "fail", Detail: cause, Fix: cmp.Or(fix, "correct the config")})
+			found = append(found, ops.Finding{Check: "config", Status: "fail", Detail: cause, Fix: cmp.Or(fix, "correct the config")})
 		}
 		return found, nil
 	}
 	// A signal must not leave behind the routing that the checks have installed.
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	if found = gateway.Doctor(ctx, cfg, o); ctx.Err() != nil {
+	if found = ops.Doctor(ctx, cfg, o); ctx.Err() != nil {
 		return nil, errors.New("interrupted")
 	}
 	return found, nil
 }
 
-func printFindings(w io.Writer, found []gateway.Finding) {
+func printFindings(w io.Writer, found []ops.Finding) {
 	const line = "%-4s  %-12s  %s\n"
 	for _, f := range found {
 		status, text := string(f.Status), f.Detail

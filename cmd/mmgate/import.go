@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"mmgate/gateway"
+	"mmgate/gateway/ops"
 )
 
 func newImportCommand() *cobra.Command {
@@ -18,7 +18,7 @@ guards access, or decides where bytes go, nothing is printed and the command fai
 	}
 	stateDir := cmd.Flags().String("state-dir", systemStateDir, "the config's state `DIR`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		toml, notes, err := gateway.ImportNginx(args[0], *stateDir)
+		toml, notes, err := ops.ImportNginx(args[0], *stateDir)
 		warn(cmd, notes)
 		if err != nil {
 			return err

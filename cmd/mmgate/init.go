@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/gateway"
+	"mmgate/gateway/ops"
 )
 
 func newInitCommand() *cobra.Command {
@@ -30,7 +31,7 @@ commands to switch and to go back. It changes none of their files, and starts no
 		Example: `  mmgate init --domain example.org --listen :8443
   mmgate init -c /etc/mmgate/mmgate.toml --rekey config8080.py config8081.py`,
 	}
-	var o gateway.InitOptions
+	var o ops.InitOptions
 	flags := cmd.Flags()
 	flags.StringVar(&o.Listen, "listen", "", "the `ADDRESS` or port that clients connect to (default \":443\"; with --rekey or --direct, nginx's or a lone worker's)")
 	flags.StringVar(&o.StateDir, "state-dir", "", "state `DIR`, from the config's folder (default \"state\"; "+systemStateDir+" for a config in /etc)")
@@ -43,7 +44,7 @@ commands to switch and to go back. It changes none of their files, and starts no
 	direct := flags.Bool("direct", false, "reach Telegram without workers, and keep their files as the list of users")
 	flags.StringVar(&o.Python, "python", "", "the `PATH` of the Python for files that are programs, and for --rekey (default: the workers')")
 	flags.StringVar(&o.Script, "worker", "", "the `PATH` of mtprotoproxy.py, for --rekey (default: the one that runs, or lies beside the files)")
-	flags.StringVar(&o.Nginx, "nginx", "", "the nginx.conf `FILE` whose port and access rules to take (default with --rekey or --direct: "+gateway.SystemNginx+")")
+	flags.StringVar(&o.Nginx, "nginx", "", "the nginx.conf `FILE` whose port and access rules to take (default with --rekey or --direct: "+ops.SystemNginx+")")
 	cmd.MarkFlagsMutuallyExclusive("rekey", "direct")
 	cmd.RunE = func(cmd *cobra.Command, workers []string) error {
 		for _, name := range []string{"rekey", "direct", "python", "nginx"} {
@@ -57,12 +58,12 @@ commands to switch and to go back. It changes none of their files, and starts no
 		case o.Script != "" && !*rekey:
 			return usagef("--worker is for --rekey")
 		case *rekey:
-			o.Mode = gateway.InitRekey
+			o.Mode = ops.InitRekey
 		case *direct:
-			o.Mode = gateway.InitDirect
+			o.Mode = ops.InitDirect
 		}
 		if (*rekey || *direct) && !flags.Changed("nginx") {
-			o.Nginx = gateway.SystemNginx
+			o.Nginx = ops.SystemNginx
 		}
 		o.Path = cmp.Or(cmd.Flag("config").Value.String(), localConfig)
 		return initConfig(cmd, o, workers)
@@ -70,7 +71,7 @@ commands to switch and to go back. It changes none of their files, and starts no
 	return cmd
 }
 
-func initConfig(cmd *cobra.Command, o gateway.InitOptions, workers []string) (err error) {
+func initConfig(cmd *cobra.Command, o ops.InitOptions, workers []string) (err error) {
 	if o.Listen != "" && strings.Trim(o.Listen, "0123456789") == "" {
 		o.Listen = ":" + o.Listen
 	}
@@ -80,11 +81,11 @@ func initConfig(cmd *cobra.Command, o gateway.InitOptions, workers []string) (er
 		}
 	}
 	o.StateDir, o.Service = cmp.Or(o.StateDir, stateDirFor(o.Path)), runByService(o.Path)
-	result, err := gateway.Init(cmd.Context(), o, workers)
+	result, err := ops.Init(cmd.Context(), o, workers)
 	if err != nil {
 		return err
 	}
-	if err := createFiles(append([]gateway.InitFile{{Path: o.Path, Content: result.Config}}, result.Files...)); err != nil {
+	if err := createFiles(append([]ops.InitFile{{Path: o.Path, Content: result.Config}}, result.Files...)); err != nil {
 		return err
 	}
 	cfg, err := gateway.Load(o.Path)
@@ -92,7 +93,7 @@ func initConfig(cmd *cobra.Command, o gateway.InitOptions, workers []string) (er
 		return err
 	}
 	warn(cmd, result.Warnings)
-	lines := slices.Concat(result.Notes, []string{"Wrote " + o.Path + "."}, gateway.Links(cfg))
+	lines := slices.Concat(result.Notes, []string{"Wrote " + o.Path + "."}, ops.Links(cfg))
 	if result.Steps == "" {
 		lines = append(lines, "To serve on "+cfg.Listeners[0].Addr.String()+": "+startCommand(o))
 	} else {
@@ -115,7 +116,7 @@ func findProgram(name string) (string, error) {
 }
 
 // listFiles names files that share a folder.
-func listFiles(files []gateway.InitFile) string {
+func listFiles(files []ops.InitFile) string {
 	names := make([]string, len(files))
 	for i, f := range files {
 		names[i] = filepath.Base(f.Path)
@@ -131,7 +132,7 @@ func runByService(config string) bool {
 }
 
 // startCommand says how to serve with a config. Run by root, the gateway would make files that its service cannot open.
-func startCommand(o gateway.InitOptions) string {
+func startCommand(o ops.InitOptions) string {
 	switch {
 	case o.Service:
 		return "systemctl enable --now " + serviceName
@@ -149,7 +150,7 @@ func stateDirFor(config string) string {
 }
 
 // createFiles writes all of the files, or none.
-func createFiles(files []gateway.InitFile) error {
+func createFiles(files []ops.InitFile) error {
 	for i, f := range files {
 		if err := createFile(f.Path, f.Content); err != nil {
 			for _, written := range files[:i] {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/gateway"
+	"mmgate/gateway/ops"
 	"mmgate/netsetup"
 )
 
@@ -64,7 +64,7 @@ func planOf(cmd *cobra.Command) (netsetup.Plan, error) {
 	if err != nil {
 		return netsetup.Plan{}, err
 	}
-	return gateway.RoutingPlan(cfg)
+	return ops.RoutingPlan(cfg)
 }
 
 func netPlan(cmd *cobra.Command, plan netsetup.Plan, asJSON bool) error {

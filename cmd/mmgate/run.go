@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/gateway"
+	"mmgate/gateway/ops"
 )
 
 func newRunCommand() *cobra.Command {
@@ -34,11 +35,11 @@ for open connections, for drain_timeout at most; a second one ends the wait.`,
 			lines := g.Summary()
 			switch {
 			case *local:
-				lines = append(lines, gateway.LocalLinks(cfg)...)
-			case *links && gateway.LinksMayWait(cfg):
+				lines = append(lines, ops.LocalLinks(cfg)...)
+			case *links && ops.LinksMayWait(cfg):
 				defer func() { go printLinks(cmd.OutOrStdout(), cfg) }() // after "ready", which STUN must not delay
 			case *links:
-				lines = append(lines, gateway.Links(cfg)...)
+				lines = append(lines, ops.Links(cfg)...)
 			}
 			report(cmd.OutOrStdout(), "", strings.Join(append(lines, "ready"), "\n"))
 		})
@@ -47,7 +48,7 @@ for open connections, for drain_timeout at most; a second one ends the wait.`,
 }
 
 func printLinks(out io.Writer, cfg *gateway.Config) {
-	report(out, "", strings.Join(gateway.Links(cfg), "\n"))
+	report(out, "", strings.Join(ops.Links(cfg), "\n"))
 }
 
 // signals holds what has arrived and not yet been acted on.

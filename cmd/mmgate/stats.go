@@ -18,8 +18,8 @@ import (
 
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/cmd/mmgate/internal/units"
-	"mmgate/gateway"
 	"mmgate/gateway/api"
+	"mmgate/gateway/ops"
 )
 
 // statsOptions are the flags of `stats`.
@@ -185,7 +185,7 @@ func (r *statsReport) csvSection(o statsOptions) statsSection {
 func (s statsSection) writeCSV(w io.Writer) error {
 	records := [][]string{{"group", "name", "bytes_down", "bytes_up", "bytes_total", "connections"}}
 	for _, u := range s.rows {
-		name := cmp.Or(u.Day, u.Worker, gateway.CSVCell(u.User))
+		name := cmp.Or(u.Day, u.Worker, ops.CSVCell(u.User))
 		if utf8.RuneCountInString(name) != len(name) {
 			records[0][0] = "\ufeffgroup"
 		}

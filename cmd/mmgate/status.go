@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/gateway"
 	"mmgate/gateway/api"
+	"mmgate/gateway/ops"
 )
 
 // statusTimeout is short, since a script that asks for the status must not hang with the gateway.
@@ -61,7 +61,7 @@ func readStatus(cmd *cobra.Command) (api.Status, error) {
 	defer cancel()
 	status, err := api.Get[api.Status](ctx, c, "/v1/status")
 	switch {
-	case errors.Is(err, gateway.ErrNotRunning):
+	case errors.Is(err, ops.ErrNotRunning):
 		return api.Status{Problems: []api.Problem{api.NotRunning()}}, nil
 	case errors.Is(err, api.ErrNoAnswer):
 		return api.Status{Problems: []api.Problem{{

@@ -11,7 +11,6 @@ import (
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/serviceuser"
 	"mmgate/gateway/internal/state"
-	"mmgate/gateway/internal/telegram/transport"
 )
 
 // Check finds what Load cannot see in the file alone: mistakes in the user files,
@@ -19,12 +18,9 @@ import (
 // store. users counts those that the config and its files list.
 func Check(ctx context.Context, cfg *config.Config) (users int, warnings []string, err error) {
 	users, warnings, err = state.UserSources(cfg).Check(ctx, state.StorePath(cfg))
-	errs := []error{err, fleet.Check(cfg.FleetOptions())}
-	if _, err := resolver.ChooseKernel(cfg.MTProto.Kernel); err != nil {
+	errs := []error{err, fleet.Check(cfg.Fleet)}
+	if _, err := resolver.ChooseKernel(cfg.Scan.Kernel); err != nil {
 		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))
-	}
-	if _, err := transport.ReadSettings(cfg, 1); err != nil {
-		errs = append(errs, fmt.Errorf("%s: %w", cfg.Path, err))
 	}
 	return users, slices.Concat(cfg.Warnings, warnings, serviceuser.Unreadable(cfg)), errors.Join(errs...)
 }

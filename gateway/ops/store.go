@@ -25,13 +25,13 @@ func OpenStore(cfg *config.Config) (handler http.Handler, closeStore func() erro
 	}
 	log := slog.New(slog.DiscardHandler) // whatever fails is in the answer
 	directory, err := users.Open(users.Options{
-		Path: state.StorePath(cfg), Sources: state.UserSources(cfg), Log: log, Offline: true, Partial: cfg.Fleet.Redis == "",
+		Path: state.StorePath(cfg), Sources: state.UserSources(cfg), Log: log, Offline: true, Partial: cfg.Fleet.URL == "",
 	})
 	if err != nil {
 		return nil, nil, err
 	}
 	membership := fleet.NewMembership(directory, log)
-	if err := membership.Visit(cfg.FleetOptions()); err != nil {
+	if err := membership.Visit(cfg.Fleet); err != nil {
 		directory.Close()
 		return nil, nil, err
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/users"
 )
 
@@ -63,7 +64,7 @@ func TestTCPGetsNoAddedRouteAndNothingWithoutAToken(t *testing.T) {
 	s := newServer(t)
 	s.Add(Route{Method: "POST", Path: "/v1/own", Handle: func(*Request) (any, error) { return "done", nil }})
 	got := []int{ask(s.TokenHandler(), "GET", "/v1/users", "", nil).Code}
-	s.Configure(Settings{Token: "word"})
+	s.Configure(Settings{Admin: config.Admin{Token: "word"}})
 	got = append(got, ask(s.TokenHandler(), "GET", "/v1/users", "word", nil).Code,
 		ask(s.TokenHandler(), "POST", "/v1/own", "word", nil).Code, ask(s.LocalHandler(), "POST", "/v1/own", "", nil).Code)
 	if want := []int{401, 200, 404, 200}; !slices.Equal(got, want) {

@@ -64,7 +64,7 @@ func (s *Server) writeBilling(w io.Writer) error {
 // billedUsers gives this box's share alone, so that the series add up over a fleet.
 func (s *Server) billedUsers() (all []billed) {
 	settings := s.settings.Load()
-	if !settings.UserMetrics {
+	if !settings.Metrics.PerUser {
 		return nil
 	}
 	for v := range s.opts.Users.All() {

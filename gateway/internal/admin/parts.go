@@ -17,13 +17,13 @@ import (
 
 // SettingsOf returns what a Server needs of a config.
 func SettingsOf(cfg *config.Config) Settings {
-	s := Settings{Token: string(cfg.Admin.Token), MetricsToken: string(cfg.Metrics.Token), UserMetrics: cfg.Metrics.PerUser, Direct: cfg.LeadsToTelegram()}
-	s.VerifyAllow = cfg.Verify.Allow
-	s.Unkeyed, s.Pools = unkeyedPool(cfg), poolPlaces(cfg)
-	if cfg.Fleet.Redis != "" {
+	s := Settings{
+		Admin: cfg.Admin, Metrics: cfg.Metrics, Verify: cfg.Verify,
+		Entry: proxylink.Cached(cfg), Direct: cfg.LeadsToTelegram(), Pools: poolPlaces(cfg), Unkeyed: unkeyedPool(cfg),
+	}
+	if cfg.Fleet.URL != "" {
 		s.Edge = cfg.Fleet.Name
 	}
-	s.Entry = proxylink.Cached(cfg)
 	return s
 }
 

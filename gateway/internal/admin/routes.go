@@ -103,7 +103,7 @@ func (s *Server) LocalHandler() http.Handler {
 // TokenHandler serves the published routes to those who have the token.
 func (s *Server) TokenHandler() http.Handler {
 	return s.handler(func(r *Request) (any, error) {
-		if !tokenFits(r.Header.Get("Authorization"), s.settings.Load().Token) {
+		if !tokenFits(r.Header.Get("Authorization"), string(s.settings.Load().Admin.Token)) {
 			return nil, r.unauthorized("admin.token")
 		}
 		return s.dispatch(r)
@@ -114,7 +114,7 @@ func (s *Server) TokenHandler() http.Handler {
 // answers on any path, so that a billing script's URL keeps working.
 func (s *Server) MetricsHandler() http.Handler {
 	return s.handler(func(r *Request) (any, error) {
-		if token := s.settings.Load().MetricsToken; token != "" && !tokenFits(r.Header.Get("Authorization"), token) {
+		if token := string(s.settings.Load().Metrics.Token); token != "" && !tokenFits(r.Header.Get("Authorization"), token) {
 			return nil, r.unauthorized("metrics.token")
 		}
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {

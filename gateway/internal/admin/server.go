@@ -5,7 +5,6 @@ package admin
 import (
 	"context"
 	"log/slog"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/health"
 	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/metrics"
@@ -68,15 +68,15 @@ type Edge struct {
 
 // Settings are what a reload may change.
 type Settings struct {
-	Token        string         // for the API on TCP, which refuses everyone without one
-	MetricsToken string         // for metrics.listen, which is open without one
-	VerifyAllow  []netip.Prefix // who may use the verify service, besides loopback
-	UserMetrics  bool
-	Entry        Entry
-	Direct       bool // clients can go straight to Telegram, with no backend
-	Pools        []health.Pool
-	Unkeyed      string // a pool whose workers get the client's own handshake, and so must know its secret
-	Edge         string // this gateway's name in a fleet; "" outside one
+	Admin   config.Admin
+	Metrics config.Metrics
+	Verify  config.Verify
+
+	Entry   Entry
+	Direct  bool // clients can go straight to Telegram, with no backend
+	Pools   []health.Pool
+	Unkeyed string // a pool whose workers get the client's own handshake, and so must know its secret
+	Edge    string // this gateway's name in a fleet; "" outside one
 }
 
 // Server answers requests about one gateway.

@@ -75,13 +75,12 @@ func listenSocket(stateDir string) (net.Listener, error) {
 
 // anotherServes reports whether a gateway accepts clients there. One that does not answer is assumed to.
 func anotherServes(stateDir string) bool {
-	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return Dial(ctx, stateDir) },
-	}}
-	response, err := client.Get("http://mmgate/v1/health/ready")
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	client := api.NewClient(func(ctx context.Context) (net.Conn, error) { return Dial(ctx, stateDir) })
+	response, err := client.Send(ctx, http.MethodGet, "/v1/health/ready", nil)
 	if err != nil {
-		return errors.Is(err, context.DeadlineExceeded)
+		return errors.Is(err, api.ErrNoAnswer)
 	}
 	defer response.Body.Close()
 	var answer api.Envelope[struct {

@@ -67,7 +67,7 @@ func (s *Server) mayVerify(peer net.Addr) bool {
 		return false
 	}
 	ip := tcp.AddrPort().Addr().Unmap().WithZone("")
-	return ip.IsLoopback() || slices.ContainsFunc(s.settings.Load().VerifyAllow, func(p netip.Prefix) bool { return p.Contains(ip) })
+	return ip.IsLoopback() || slices.ContainsFunc(s.settings.Load().Verify.Allow, func(p netip.Prefix) bool { return p.Contains(ip) })
 }
 
 // serveWorker waits any time between requests, but not within one.

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/idna"
+
+	"mmgate/gateway/internal/upstream"
 )
 
 // ListenAddr is a local address to bind. It is comparable.
@@ -68,29 +70,8 @@ func ParseListenAddr(text string) (ListenAddr, error) {
 	return ListenAddr{IP: ip.Unmap(), Port: port}, nil
 }
 
-// Endpoint is somewhere to dial. Exactly one of Addr, Host and Unix is set.
-type Endpoint struct {
-	Addr netip.AddrPort
-	Host string // a name to resolve
-	Port uint16 // set with Addr too
-	Unix string // a socket's path
-}
-
-// IsZero reports whether no endpoint was given.
-func (e Endpoint) IsZero() bool { return e == Endpoint{} }
-
-// String gives "ip:port", "host:port" or "unix:/path".
-func (e Endpoint) String() string {
-	switch {
-	case e.Unix != "":
-		return "unix:" + e.Unix
-	case e.Host != "":
-		return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
-	case e.Addr.IsValid():
-		return e.Addr.String()
-	}
-	return ""
-}
+// Endpoint is somewhere to dial. ParseEndpoint sets its Port for an IP address too.
+type Endpoint = upstream.Endpoint
 
 // ParseEndpoint reads "ip:port", "host:port" or "unix:PATH".
 func ParseEndpoint(text string) (Endpoint, error) {

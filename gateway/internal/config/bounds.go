@@ -20,8 +20,8 @@ const (
 	longestChain = 8    // a pool and its fallbacks
 )
 
-// census measures a document before the decoder sees it.
-type census struct {
+// keyCounter measures a document before the decoder sees it.
+type keyCounter struct {
 	keys int
 	last unstable.Range // of the latest key
 }
@@ -30,7 +30,7 @@ type census struct {
 // leaves bad syntax to the decoder, which stops at the same place.
 func checkBounds(path string, text []byte) error {
 	var parser unstable.Parser
-	var c census
+	var c keyCounter
 	for parser.Reset(text); parser.NextExpression(); {
 		var message string
 		switch shallow := c.walk(parser.Expression(), 0); {
@@ -47,7 +47,7 @@ func checkBounds(path string, text []byte) error {
 }
 
 // walk counts the keys in node, and reports whether it keeps within deepestValue.
-func (c *census) walk(node *unstable.Node, depth int) bool {
+func (c *keyCounter) walk(node *unstable.Node, depth int) bool {
 	switch node.Kind {
 	case unstable.KeyValue, unstable.Table, unstable.ArrayTable:
 		for keys := node.Key(); keys.Next(); depth++ {

@@ -6,6 +6,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"mmgate/balancer"
+	"mmgate/gateway/internal/mtproto"
 )
 
 // checker finds the mistakes that lie between keys, in a Config whose values are each good.
@@ -117,7 +120,8 @@ func checkUDP(l *Listener, t *table) {
 // checkRoute follows a destination through its fallbacks. users says whether
 // the clients that take this route are MTProto users.
 func (c *checker) checkRoute(l *Listener, v value, to string, users bool) {
-	if !c.checkName(v, to) {
+	exists := c.checkName(v, to)
+	if !exists {
 		return
 	}
 	last := to
@@ -126,7 +130,7 @@ func (c *checker) checkRoute(l *Listener, v value, to string, users bool) {
 		if p.Rekey != nil && !users {
 			v.fail("pool %q has rekey, which works only for the users of an MTProto listener; use a pool without it", p.Name)
 		}
-		if p.Balance == BalanceHashUser && !users {
+		if p.Policy == balancer.HashUser && !users {
 			v.fail(`pool %q balances by user, and these clients have none; use "hash-ip" there`, p.Name)
 		}
 		for _, b := range p.Backends {
@@ -153,13 +157,13 @@ func (c *checker) checkName(v value, name string) bool {
 	if name == ToTelegram || c.Pools[name] != nil {
 		return true
 	}
-	cure := "add a [pool.NAME] table of that name"
+	fix := "add a [pool.NAME] table of that name"
 	if len(c.root.doc.errs) < mostErrors {
 		if guess, distance := nearest(name, append(slices.Sorted(maps.Keys(c.Pools)), ToTelegram)); distance <= len(name)/2 {
-			cure = fmt.Sprintf("did you mean %q?", guess)
+			fix = fmt.Sprintf("did you mean %q?", guess)
 		}
 	}
-	v.fail("there is no pool %s; %s", quote(name), cure)
+	v.fail("there is no pool %s; %s", quote(name), fix)
 	return false
 }
 
@@ -168,12 +172,17 @@ func (c *checker) checkPool(p *Pool) {
 		c.key("pool", p.Name).warn("no listener leads to this pool; name it in to, sni or fallback, or remove it")
 	}
 	fallback := c.key("pool", p.Name, "fallback")
-	if p.Fallback == "" || !c.checkName(fallback, p.Fallback) {
+	if p.Fallback == "" {
+		return
+	}
+	exists := c.checkName(fallback, p.Fallback)
+	if !exists {
 		return
 	}
 	var path []string
 	for _, next := range c.Chain(p.Name) {
-		if path = append(path, next.Name); next.Fallback == p.Name {
+		path = append(path, next.Name)
+		if next.Fallback == p.Name {
 			fallback.fail("goes round in a circle (%s -> %s); remove one fallback", strings.Join(path, " -> "), p.Name)
 			return
 		}
@@ -217,7 +226,7 @@ func (c *checker) checkServices() {
 
 func (c *checker) checkMTProto() {
 	m := &c.MTProto
-	if c.ServesMTProto() && m.Modes.TLS && m.Domain == "" {
+	if c.ServesMTProto() && m.Modes.Has(mtproto.TLS) && m.Domain == "" {
 		at := c.key("mtproto", "domain")
 		if c.key("mtproto").raw == nil {
 			at.line = c.key("listen").line

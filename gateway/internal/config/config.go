@@ -1,12 +1,22 @@
 // Package config reads the gateway's TOML file into values that are ready to
 // use: addresses parsed, paths absolute, defaults filled in and references
 // checked. A Config is never changed once it has been loaded.
+//
+// Where a part has a type for its options, Config holds that type. A key is one line in its table's
+// read function, which gives its name, its default and its parser. That line also makes the key
+// known to the check for misspelt keys.
 package config
 
 import (
+	"fmt"
 	"log/slog"
-	"net/netip"
+	"math"
+	"strings"
 	"time"
+
+	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/logs"
+	"mmgate/gateway/internal/resolver"
 )
 
 // ToTelegram is the destination that stands for Telegram's own servers,
@@ -33,8 +43,9 @@ type Config struct {
 	Admin     Admin
 	Metrics   Metrics
 	Verify    Verify
-	Fleet     Fleet
+	Fleet     fleet.Options
 	Limits    Limits
+	Scan      resolver.Options // from mtproto.kernel, limits.hints, limits.scan_queue and loops
 
 	// MMProxy is set when go-mmproxy's flags built this Config.
 	MMProxy *MMProxy
@@ -42,165 +53,86 @@ type Config struct {
 	Warnings []string
 }
 
-// MMProxy holds what only go-mmproxy's flags can say.
-type MMProxy struct {
-	Verbosity int    // -v: 0 silent about connections, 1 their errors, 2 every step
-	ListenAdr string // -l as typed, for the log field of that name
+// Routing says who installs rules and routes.
+type Routing string
+
+// The values of routing.
+const (
+	RoutingAuto Routing = "auto"
+	RoutingOff  Routing = "off"
+)
+
+// MaxLoops bounds the number of event loops.
+const MaxLoops = 1024
+
+func readConfig(t *table) *Config {
+	c := &Config{Pools: map[string]*Pool{}}
+	c.StateDir = readOr(t.get("state_dir"), "/var/lib/mmgate", text(t.doc.path))
+	c.Routing = readOr(t.get("routing"), RoutingAuto, oneOf(RoutingAuto, RoutingOff))
+	read(t.get("mark"), &c.Mark, integer[uint32](0, math.MaxUint32))
+	read(t.get("loops"), &c.Loops, integer(0, MaxLoops))
+	c.DrainTimeout = readOr(t.get("drain_timeout"), 30*time.Second, duration)
+	c.UpgradeTimeout = readOr(t.get("upgrade_timeout"), time.Hour, duration)
+	c.STUN = []string{"stun.l.google.com:19302", "stun.cloudflare.com:3478"}
+	if servers := t.get("stun"); servers.raw != nil {
+		c.STUN = readList(servers, text(parseSTUNServer))
+	}
+	c.Log.read(t.get("log").table())
+
+	pools := t.get("pool").table()
+	for _, name := range pools.names() {
+		c.Pools[name] = readPool(name, pools.peek(name))
+	}
+	for _, item := range t.get("listen").atMost(MaxListeners) {
+		l := readListener(item.table())
+		if l.Protocol == ProtocolMTProto {
+			if l.To == "" && len(c.Pools) == 0 {
+				l.To = ToTelegram
+			}
+			if c.MTProto.PublicPort == 0 {
+				c.MTProto.PublicPort = l.Addr.Port
+			}
+		}
+		c.Listeners = append(c.Listeners, l)
+	}
+
+	c.MTProto.read(t.get("mtproto").table(), &c.Scan)
+	c.Users.read(t.get("users").table())
+	c.Telegram.read(t.get("telegram").table(), c)
+	c.Admin.read(t.get("admin").table())
+	c.Metrics.read(t.get("metrics").table())
+	c.Verify.read(t.get("verify").table())
+	c.Fleet = readFleet(t.get("fleet").table())
+	c.Limits.read(t.get("limits").table(), &c.Scan)
+	c.Scan.Workers = c.Loops
+	return c
+}
+
+// Default returns the settings of a file that says nothing. It has no listener.
+func Default() *Config { return readConfig(tableOf(nil)) }
+
+// parseSTUNServer also takes the "stun:" prefix with which lists of servers are published.
+func parseSTUNServer(s string) (string, error) {
+	e, err := ParseEndpoint(s)
+	if bare, ok := strings.CutPrefix(s, "stun:"); ok && err != nil {
+		e, err = ParseEndpoint(bare)
+	}
+	if err != nil || e.Unix != "" {
+		return "", fmt.Errorf(`%s is not a STUN server; write it like "stun.example.org:3478"`, quote(s))
+	}
+	return e.String(), nil
 }
 
 // Log is the [log] table.
 type Log struct {
 	Level  slog.Level
-	Format LogFormat
+	Format logs.Format
 }
 
-// Listener is one [[listen]] table.
-type Listener struct {
-	Addr     ListenAddr
-	Protocol Protocol
-	To       string // a pool, or ToTelegram; empty only with AllowedDestinations or SNI
-
-	// ProxyProtocol lists the senders that must send a PROXY header.
-	ProxyProtocol []netip.Prefix
-	// HeaderOnly refuses every sender outside ProxyProtocol, instead of taking
-	// it for a client.
-	HeaderOnly bool
-	// OwnSenders adds this host's addresses, as they are at the time, to ProxyProtocol.
-	// go-mmproxy mode sets it when there is no -allowed-subnets.
-	OwnSenders bool
-	// SNI maps lower-case names and patterns ("*.example.org", ".example.org",
-	// "www.example.*") to pools.
-	SNI map[string]string
-
-	// Allow and Deny judge the client's address: the most specific prefix wins,
-	// and with any Allow the rest is refused. Allow includes AllowFile's entries.
-	Allow, Deny []netip.Prefix
-	AllowFile   string
-
-	MaxConnsPerIP    int   // 0: no limit, as for the three below
-	MaxRatePerIP     int   // new connections a second
-	RateUp, RateDown int64 // bytes a second, per connection
-
-	FirstByteTimeout time.Duration
-	HandshakeTimeout time.Duration
-	IdleTimeout      time.Duration // 0: none; never 0 for UDP
-	Keepalive        time.Duration // 0: off
-	AccessLog        string        // "" none, "stdout", "stderr", or an absolute path
-
-	Transparent bool // accept TPROXY traffic
-	// AllowedDestinations, when not empty, makes the listener dial the PROXY
-	// header's destination if it is listed. See AllowsDestination.
-	AllowedDestinations []Destination
-}
-
-// AllowsDestination reports whether a PROXY header may steer a client to addr.
-func (l *Listener) AllowsDestination(addr netip.AddrPort) bool {
-	for _, d := range l.AllowedDestinations {
-		if d.Contains(addr) {
-			return true
-		}
-	}
-	return false
-}
-
-// Pool is one [pool.NAME] table.
-type Pool struct {
-	Name     string
-	Backends []Backend
-	Balance  Balance
-	Source   Source
-	Rekey    *Secret // nil: the worker gets the client's own bytes
-	Fallback string  // "", a pool, or ToTelegram
-
-	ConnectTimeout  time.Duration
-	Health          Health
-	HealthInterval  time.Duration
-	HealthTimeout   time.Duration
-	ResolveInterval time.Duration
-}
-
-// Backend is one entry of a pool. It inherits the pool's max_fails and fail_timeout.
-type Backend struct {
-	Endpoint
-	Weight      int // at least 1
-	Backup      bool
-	MaxConns    int // 0: no limit
-	MaxFails    int // 0: failures are not counted
-	FailTimeout time.Duration
-}
-
-// MTProto is the [mtproto] table.
-type MTProto struct {
-	Modes      Modes
-	Domain     string   // goes into ee links
-	Domains    []string // older domains still served, each masked by its own site
-	Mask       Endpoint // IsZero: none
-	MaskSource Source
-	MaskGroup  string // "auto", "x25519" or "mlkem"
-	PublicHost string // empty: the gateway has to guess
-	PublicPort uint16 // the first MTProto listener's port unless set
-
-	ClockAhead, ClockBehind time.Duration
-	IgnoreTimeSkew          bool   // accept a hello whatever its time
-	Kernel                  string // "auto", or a scan kernel's name, which the resolver checks
-}
-
-// Modes says which kinds of MTProto client are served.
-type Modes struct{ Classic, Secure, TLS bool }
-
-// Users is the [users] table.
-type Users struct {
-	Files   []string
-	Python  string
-	Secrets []NamedSecret // in the file's order
-}
-
-// NamedSecret is one line of [users.secrets].
-type NamedSecret struct {
-	Name   string
-	Secret Secret
-}
-
-// Telegram is the [telegram] table.
-type Telegram struct {
-	AdTag      *Secret    // nil: no middle proxies
-	PublicIP   netip.Addr // IPv4, or invalid
-	PublicIPv6 netip.Addr // public_ip takes one address, or a list with one of each family
-	// Each of these is an http(s) URL, an absolute path, or empty for Telegram's own.
-	MiddleConfig, MiddleConfigV6, MiddleSecret string
-
-	SOCKS5 Hidden // a checked socks5:// URL, or empty
-	Prefer Family
-	Links  int // to the middle proxies of each DC; 0: the built-in number
-	DC     map[int][]netip.AddrPort
-}
-
-// Admin is the [admin] table. The socket in StateDir is always there.
-type Admin struct {
-	Listen ListenAddr // IsZero: off
-	Token  Hidden     // without "Bearer "
-}
-
-// Metrics is the [metrics] table.
-type Metrics struct {
-	Listen  ListenAddr // IsZero: off
-	PerUser bool
-	Token   Hidden // without "Bearer "; empty: none is asked for
-}
-
-// Verify is the [verify] table.
-type Verify struct {
-	Listen ListenAddr     // IsZero: off
-	Allow  []netip.Prefix // who may ask, besides loopback
-}
-
-// Fleet is the [fleet] table.
-type Fleet struct {
-	Redis      Hidden // a URL; empty: this box runs alone
-	Name       string // the host's name unless set
-	Prefix     string
-	ReplayWait time.Duration
-	CAFile     string
+func (l *Log) read(t *table) {
+	level := readOr(t.get("level"), "info", oneOf("debug", "info", "warn", "error"))
+	_ = l.Level.UnmarshalText([]byte(level)) // slog knows these four
+	l.Format = readOr(t.get("format"), logs.Text, oneOf(logs.Text, logs.JSON))
 }
 
 // Limits is the [limits] table.
@@ -210,27 +142,19 @@ type Limits struct {
 	Masked       int
 	MaskedBytes  int64 // for each address and hour; 0: no bound
 	UDPFlows     int
-	Hints        int   // 0: the built-in bound, as for the three below
-	Replay       int   // entries
-	ScanQueue    int   // handshakes
-	TaggedMemory int64 // bytes
+	Replay       int   // entries; 0: the built-in bound
+	TaggedMemory int64 // bytes; 0: the built-in bound
 }
 
-// ServesMTProto reports whether any listener speaks MTProto.
-func (c *Config) ServesMTProto() bool {
-	for i := range c.Listeners {
-		if c.Listeners[i].Protocol == ProtocolMTProto {
-			return true
-		}
-	}
-	return false
-}
-
-// Chain returns the pool called name and those that it falls back to, in order.
-func (c *Config) Chain(name string) []*Pool {
-	var chain []*Pool
-	for p := c.Pools[name]; p != nil && len(chain) < min(len(c.Pools), longestChain); p = c.Pools[p.Fallback] {
-		chain = append(chain, p)
-	}
-	return chain
+func (l *Limits) read(t *table, scan *resolver.Options) {
+	const mostHints = 1 << 26
+	read(t.get("connections"), &l.Connections, count(0))
+	l.Waiting = readOr(t.get("waiting"), 8192, count(1))
+	l.Masked = readOr(t.get("masked"), 2048, count(1))
+	l.MaskedBytes = readOr(t.get("masked_bytes"), 32<<20, size)
+	l.UDPFlows = readOr(t.get("udp_flows"), 65536, count(1))
+	read(t.get("hints"), &scan.Hints, integer(0, mostHints))
+	read(t.get("replay"), &l.Replay, count(0))
+	read(t.get("scan_queue"), &scan.Queue, count(0))
+	read(t.get("tagged_memory"), &l.TaggedMemory, size)
 }

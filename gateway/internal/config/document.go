@@ -154,12 +154,25 @@ func read[T any](v value, dst *T, parse parser[T]) bool {
 	return true
 }
 
+// readOr returns v, or fallback if v is absent or bad.
+func readOr[T any](v value, fallback T, parse parser[T]) T {
+	read(v, &fallback, parse)
+	return fallback
+}
+
+// tableOf returns a table that is in no file, from which a read function gives its defaults.
+// Nothing reports its mistakes.
+func tableOf(values map[string]any) *table {
+	return value{doc: new(document), at: nowhere, raw: values}.table()
+}
+
 // readList returns the good items of a list.
 func readList[T any](v value, parse parser[T]) []T {
 	var list []T
 	for _, item := range v.items() {
 		var parsed T
-		if read(item, &parsed, parse) {
+		ok := read(item, &parsed, parse)
+		if ok {
 			list = append(list, parsed)
 		}
 	}
@@ -175,7 +188,8 @@ func (d *document) rejectUnknownKeys() {
 			if slices.Contains(t.known, key) {
 				continue
 			}
-			if t.peek(key).fail("unknown key; %s", d.fixFor(t, key)); len(d.errs) > mostErrors {
+			t.peek(key).fail("unknown key; %s", d.fixFor(t, key))
+			if len(d.errs) > mostErrors {
 				return
 			}
 		}

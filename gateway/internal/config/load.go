@@ -108,5 +108,6 @@ func (c *Config) holdsSecrets() bool {
 			return true
 		}
 	}
-	return len(c.Users.Secrets) > 0 || c.Admin.Token != "" || strings.Contains(string(c.Fleet.Redis+c.Telegram.SOCKS5), "@")
+	proxy := c.Telegram.DCs.Via.URL()
+	return len(c.Users.Secrets) > 0 || c.Admin.Token != "" || strings.Contains(c.Fleet.URL, "@") || proxy != nil && proxy.User != nil
 }

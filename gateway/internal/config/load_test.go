@@ -12,14 +12,23 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"mmgate/balancer"
+	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/logs"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/upstream"
 )
 
 const (
 	someSecret = "00112233445566778899aabbccddeeff"
 	// tcp is a whole config of six lines, whose last table is the listener.
 	tcp = "[pool.p]\nbackends = [\"127.0.0.1:80\"]\n[[listen]]\naddr = \":443\"\nprotocol = \"tcp\"\nto = \"p\"\n"
-	// mtproto is a whole config of four lines, whose last table is [mtproto].
-	mtproto = "[[listen]]\naddr = \":443\"\n[mtproto]\ndomain = \"example.org\"\n"
+	// proxy is a whole config of four lines, whose last table is [mtproto].
+	proxy = "[[listen]]\naddr = \":443\"\n[mtproto]\ndomain = \"example.org\"\n"
 )
 
 func mustParse(t *testing.T, text string) *Config {
@@ -68,12 +77,12 @@ func TestDefaults(t *testing.T) {
 	}}
 	want.MTProto.Domain, want.MTProto.PublicPort = "example.org", 443
 	want.MTProto.Mask = Endpoint{Host: "example.org", Port: 443}
-	want.Telegram.DC = map[int][]netip.AddrPort{}
-	same(t, "config", mustParse(t, mtproto), want)
+	want.Telegram.Middle.Enabled = true
+	same(t, "config", mustParse(t, proxy), want)
 
 	udp := mustParse(t, strings.Replace(tcp, "tcp", "udp", 1))
 	same(t, "a UDP flow's idle timeout", udp.Listeners[0].IdleTimeout, time.Minute)
-	same(t, "an empty mask is none", mustParse(t, mtproto+`mask = ""`).MTProto.Mask.IsZero(), true)
+	same(t, "an empty mask is none", mustParse(t, proxy+`mask = ""`).MTProto.Mask.IsZero(), true)
 }
 
 func loadFull(t *testing.T) (cfg *Config, dir string) {
@@ -89,7 +98,7 @@ func loadFull(t *testing.T) (cfg *Config, dir string) {
 func TestStreamKeysArriveParsed(t *testing.T) {
 	cfg, dir := loadFull(t)
 	same(t, "top", []any{cfg.StateDir, cfg.Routing, cfg.Mark, cfg.Loops, cfg.DrainTimeout, cfg.UpgradeTimeout, cfg.Log},
-		[]any{dir + "/state", RoutingOff, uint32(16), 3, time.Duration(0), 48 * time.Hour, Log{slog.LevelWarn, LogJSON}})
+		[]any{dir + "/state", RoutingOff, uint32(16), 3, time.Duration(0), 48 * time.Hour, Log{slog.LevelWarn, logs.JSON}})
 	same(t, "listener", cfg.Listeners[1], Listener{
 		Addr: ListenAddr{netip.IPv6Unspecified(), 8443}, Protocol: ProtocolTCP, To: "web",
 		ProxyProtocol: prefixes("10.0.0.0/8"),
@@ -103,12 +112,15 @@ func TestStreamKeysArriveParsed(t *testing.T) {
 	})
 	rekey, _ := parseSecret(someSecret)
 	same(t, "pool", cfg.Pools["workers"], &Pool{
-		Name: "workers", Balance: BalanceHashUser, Source: SourceProxyV2, Rekey: &rekey, Fallback: ToTelegram,
-		ConnectTimeout: time.Second, Health: HealthTCP, HealthInterval: 4 * time.Second, HealthTimeout: 5 * time.Second, ResolveInterval: 6 * time.Second,
-		Backends: []Backend{
-			{Endpoint: endpoint("127.0.0.1:8080"), Weight: 1, MaxFails: 3, FailTimeout: 7 * time.Second},
-			{Endpoint: Endpoint{Host: "worker_2", Port: 8081}, Weight: 2, Backup: true, MaxConns: 9, FailTimeout: 8 * time.Second},
-			{Endpoint: Endpoint{Unix: dir + "/w.sock"}, Weight: 1, MaxFails: 3, FailTimeout: 7 * time.Second},
+		Source: SourceProxyV2, Rekey: &rekey, Fallback: ToTelegram, ConnectTimeout: time.Second, Health: HealthTCP,
+		Spec: upstream.Spec{
+			Name: "workers", Policy: balancer.HashUser, ResolveInterval: 6 * time.Second,
+			Check: upstream.Check{Interval: 4 * time.Second, Timeout: 5 * time.Second},
+			Backends: []Backend{
+				{Endpoint: endpoint("127.0.0.1:8080"), Weight: 1, MaxFails: 3, FailTimeout: 7 * time.Second},
+				{Endpoint: Endpoint{Host: "worker_2", Port: 8081}, Weight: 2, Backup: true, MaxConns: 9, FailTimeout: 8 * time.Second},
+				{Endpoint: Endpoint{Unix: dir + "/w.sock"}, Weight: 1, MaxFails: 3, FailTimeout: 7 * time.Second},
+			},
 		},
 	})
 }
@@ -117,26 +129,34 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 	cfg, dir := loadFull(t)
 	key, _ := parseSecret(someSecret)
 	same(t, "mtproto", cfg.MTProto, MTProto{
-		Modes: Modes{Secure: true, TLS: true}, Domain: "example.org", Domains: []string{"old.example"},
-		Mask: endpoint("127.0.0.1:444"), MaskSource: SourceProxyV1, MaskGroup: "mlkem", PublicHost: "2001:db8::5", PublicPort: 10443,
-		ClockAhead: time.Minute, ClockBehind: 2 * time.Minute, Kernel: "portable",
+		Modes: mtproto.Secure | mtproto.TLS, Domain: "example.org", Domains: []string{"old.example"},
+		Mask: endpoint("127.0.0.1:444"), MaskSource: SourceProxyV1, MaskGroup: mtproto.MLKEM, PublicHost: "2001:db8::5", PublicPort: 10443,
+		Clock: mtproto.Window{Ahead: time.Minute, Behind: 2 * time.Minute},
 	})
 	same(t, "users", cfg.Users, Users{
 		Files: []string{dir + "/config8080.py", "/srv/config.py"}, Python: "/usr/bin/python3",
 		Secrets: []NamedSecret{{"zoe", key}, {"Анна", Secret{15: 1}}},
 	})
-	same(t, "telegram", cfg.Telegram, Telegram{
-		AdTag: &key, PublicIP: netip.MustParseAddr("203.0.113.5"), PublicIPv6: netip.MustParseAddr("2001:db8::5"),
-		MiddleConfig: dir + "/proxy-multi.conf", MiddleConfigV6: "https://lists.example/v6", MiddleSecret: "/etc/proxy-secret",
-		SOCKS5: "socks5://user:swordfish@127.0.0.1:1080", Prefer: FamilyIPv6, Links: 2,
-		DC: map[int][]netip.AddrPort{-203: {netip.MustParseAddrPort("192.0.2.1:443")}},
+	socks, _ := telegram.ParseSOCKS5("socks5://user:swordfish@127.0.0.1:1080")
+	same(t, "ad tag", cfg.Telegram.AdTag, &key)
+	same(t, "middle proxies", cfg.Telegram.Middle, middle.Options{
+		Enabled: true, Eager: true, StateDir: cfg.StateDir, STUN: cfg.STUN,
+		PublicIP: netip.MustParseAddr("203.0.113.5"), PublicIPv6: netip.MustParseAddr("2001:db8::5"),
+		List: dir + "/proxy-multi.conf", ListV6: "https://lists.example/v6", Secret: "/etc/proxy-secret",
+		Via: socks, Prefer: telegram.IPv6, Links: 2,
+	})
+	same(t, "DCs", cfg.Telegram.DCs, telegram.Options{
+		Via: socks, Prefer: telegram.IPv6, Overrides: map[int][]netip.AddrPort{-203: {netip.MustParseAddrPort("192.0.2.1:443")}},
 	})
 	loopback := netip.MustParseAddr("127.0.0.1")
 	same(t, "services", []any{cfg.Admin, cfg.Metrics, cfg.Verify}, []any{
 		Admin{ListenAddr{loopback, 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{loopback, 9090}}, Verify{Listen: ListenAddr{loopback, 9999}},
 	})
-	same(t, "fleet", cfg.Fleet, Fleet{"rediss://:swordfish@10.0.0.2:6379/0", "edge-1", "shop", 20 * time.Millisecond, dir + "/ca.pem"})
-	same(t, "limits", cfg.Limits, Limits{1, 2, 3, 1e6, 4, 5, 6, 7, 64 << 20})
+	same(t, "fleet", cfg.Fleet, fleet.Options{
+		URL: "rediss://:swordfish@10.0.0.2:6379/0", Name: "edge-1", Prefix: "shop", ReplayWait: 20 * time.Millisecond, CAFile: dir + "/ca.pem",
+	})
+	same(t, "limits", cfg.Limits, Limits{1, 2, 3, 1e6, 4, 6, 64 << 20})
+	same(t, "scan", cfg.Scan, resolver.Options{Kernel: "portable", Hints: 5, Queue: 7, Workers: 3})
 }
 
 func TestPrintingAConfigShowsNoSecret(t *testing.T) {
@@ -208,13 +228,13 @@ func TestWarnings(t *testing.T) {
 		tcp + `proxy_protocol = "0.0.0.0/0"`:                    ":7: listen.proxy_protocol: trusts every sender",
 		tcp + "[pool.spare]\nbackends = \"127.0.0.1:1\"":        ":7: pool.spare: no listener leads",
 		tcp + "[metrics]\nlisten = \":9090\"\nper_user = false": ":8: metrics.listen: may be open to the internet",
-		mtproto + `mask_source = "proxy-v1"`:                    ":5: mtproto.mask_source: suits only",
+		proxy + `mask_source = "proxy-v1"`:                      ":5: mtproto.mask_source: suits only",
 	} {
 		if got := mustParse(t, text).Warnings; len(got) != 1 || !strings.Contains(got[0], want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
-	path := writeFile(t, t.TempDir()+"/a.toml", mtproto+"[users.secrets]\na = \""+someSecret+"\"")
+	path := writeFile(t, t.TempDir()+"/a.toml", proxy+"[users.secrets]\na = \""+someSecret+"\"")
 	for mode, warnings := range map[os.FileMode]int{0o640: 0, 0o644: 1} {
 		if err := os.Chmod(path, mode); err != nil {
 			t.Fatal(err)

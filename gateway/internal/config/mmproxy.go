@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"mmgate/gateway/internal/logs"
 )
 
 // MMProxyFlags are go-mmproxy's flags, as typed.
@@ -30,7 +32,13 @@ type MMProxyFlags struct {
 	DrainTimeout time.Duration // -drain-timeout
 }
 
-// privateSenders are believed when there is no -allowed-subnets. go-mmproxy believes everyone, which
+// MMProxy holds what only go-mmproxy's flags can say.
+type MMProxy struct {
+	Verbosity int    // -v: 0 silent about connections, 1 their errors, 2 every step
+	ListenAdr string // -l as typed, for the log field of that name
+}
+
+// privateSenders are trusted when there is no -allowed-subnets. go-mmproxy trusts everyone, which
 // lets anyone on the internet claim any address.
 var privateSenders = []netip.Prefix{
 	netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"),
@@ -47,7 +55,7 @@ func (f MMProxyFlags) Config() (*Config, error) {
 	c := Default()
 	c.StateDir, c.Mark, c.DrainTimeout = "", uint32(f.Mark), f.DrainTimeout
 	c.MMProxy = &MMProxy{Verbosity: f.Verbosity, ListenAdr: f.Listen}
-	c.Log.Format = LogJSON
+	c.Log.Format = logs.MMProxy
 	if f.Verbosity > 0 {
 		c.Log.Level = slog.LevelDebug
 	}
@@ -61,7 +69,7 @@ func (f MMProxyFlags) Config() (*Config, error) {
 	}
 	c.Listeners = []Listener{l}
 
-	pool := DefaultPool(l.To)
+	pool := readPool(l.To, tableOf(nil).value)
 	pool.Health = HealthOff
 	c.Pools[pool.Name] = pool
 	return c, f.addTargets(c, pool)

@@ -19,7 +19,7 @@ func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
 // MarshalText hides the key from logs and JSON.
 func (Secret) MarshalText() ([]byte, error) { return []byte(redacted), nil }
 
-// Hidden is a token or a URL with a password. Convert it to string to use it.
+// Hidden is a token. Convert it to string to use it.
 type Hidden string
 
 // Format hides the text from every verb of package fmt.

@@ -25,8 +25,8 @@ func (e *exam) checkClock(context.Context) []Finding {
 		return nil
 	}
 	var window *mtproto.Window
-	if m := &e.Config.MTProto; m.Modes.TLS && !m.IgnoreTimeSkew {
-		window = &mtproto.Window{Ahead: m.ClockAhead, Behind: m.ClockBehind}
+	if m := &e.Config.MTProto; m.Modes.Has(mtproto.TLS) && !m.IgnoreTimeSkew {
+		window = &m.Clock
 	}
 	found := e.compareClock(window, e.carriesTag())
 	if e.Running != nil {

@@ -38,7 +38,7 @@ func (e *exam) checkKernel(context.Context) []Finding {
 	if !e.Config.ServesMTProto() {
 		return nil
 	}
-	name, err := resolver.ChooseKernel(e.Config.MTProto.Kernel)
+	name, err := resolver.ChooseKernel(e.Config.Scan.Kernel)
 	if err != nil {
 		return Failure.explain("mtproto.kernel: "+err.Error(), `set mtproto.kernel = "auto"`)
 	}

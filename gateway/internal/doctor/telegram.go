@@ -26,7 +26,7 @@ func (e *exam) checkDCs(ctx context.Context) []Finding {
 	if e.Running != nil {
 		table = e.Running.DCs() // which knows the addresses that have answered
 	}
-	dcs := slices.AppendSeq([]int{1, 2, 3, 4, 5, telegram.CDN}, maps.Keys(e.Config.Telegram.DC))
+	dcs := slices.AppendSeq([]int{1, 2, 3, 4, 5, telegram.CDN}, maps.Keys(e.Config.Telegram.DCs.Overrides))
 	slices.Sort(dcs)
 	return each(ctx, slices.Compact(dcs), func(ctx context.Context, dc int) []Finding {
 		return e.tryDC(ctx, dc, table.Route(dc), e.DCs.Via)

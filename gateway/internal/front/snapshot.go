@@ -16,7 +16,6 @@ import (
 	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/metrics"
-	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/route"
@@ -44,8 +43,8 @@ func (srv *Server) newSnapshot(cfg *config.Config, pools *upstream.Plan, access 
 		Config: cfg,
 		routes: route.Table(cfg.Pools, pools),
 		verifier: handshake.Verifier{
-			Modes:      Modes(cfg.MTProto.Modes),
-			Window:     mtproto.Window{Ahead: cfg.MTProto.ClockAhead, Behind: cfg.MTProto.ClockBehind},
+			Modes:      cfg.MTProto.Modes,
+			Window:     cfg.MTProto.Clock,
 			IgnoreSkew: cfg.MTProto.IgnoreTimeSkew,
 			Replay:     srv.Replay, Clock: srv.Clock, Users: func() int { return srv.Users.Len() },
 		},
@@ -169,16 +168,6 @@ func (l *Listener) admit(client netip.Addr) (slot limit.Slot, why reason.Reason)
 	}
 	slot, verdict := l.limiter.Admit(client, limit.Limits{Conns: l.MaxConnsPerIP, Rate: l.MaxRatePerIP})
 	return slot, [...]reason.Reason{limit.TooMany: reason.AddressConns, limit.TooFast: reason.AddressRate}[verdict]
-}
-
-// Modes converts the config's modes to a set.
-func Modes(m config.Modes) (set mtproto.Mode) {
-	for mode, on := range map[mtproto.Mode]bool{mtproto.Classic: m.Classic, mtproto.Secure: m.Secure, mtproto.TLS: m.TLS} {
-		if on {
-			set |= mode
-		}
-	}
-	return set
 }
 
 // ConnectionsThatFit returns how many clients fit the descriptor limit, at two each, beside so many other descriptors.

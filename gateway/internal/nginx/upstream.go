@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"strings"
 
+	"mmgate/balancer"
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/upstream"
 )
 
 // pool is an upstream, or a lone address, as one kind of server dials it.
@@ -21,7 +23,7 @@ type pool struct {
 // poolFor returns the name of the pool that reaches target with a server's settings.
 func (c *converter) poolFor(pass *directive, target string, s scope) string {
 	p := &pool{target: target, from: pass, Pool: config.Pool{
-		Balance:        config.BalanceRoundRobin,
+		Spec:           upstream.Spec{Policy: balancer.RoundRobin},
 		Source:         c.source(s),
 		ConnectTimeout: c.timeout(s, "proxy_connect_timeout", connectTimeout),
 	}}
@@ -30,14 +32,14 @@ func (c *converter) poolFor(pass *directive, target string, s scope) string {
 			return known.Name
 		}
 	}
-	upstream := c.upstreams[strings.ToLower(target)]
+	block := c.upstreams[strings.ToLower(target)]
 	switch {
 	case len(c.pools) >= maxListeners:
 		c.fail(pass, "makes more than %d pools; import fewer servers at a time", maxListeners)
 		return ""
-	case upstream != nil:
-		p.from = upstream
-		c.readUpstream(p, upstream)
+	case block != nil:
+		p.from = block
+		c.readUpstream(p, block)
 	case strings.Contains(target, "$") || !strings.Contains(target, ":"):
 		c.fail(pass, "%q is neither an upstream nor a fixed address with a port; name one", target)
 	default:
@@ -89,17 +91,17 @@ func (c *converter) readUpstream(p *pool, upstream *directive) {
 			c.addBackend(p, d, d.arg(), d.args[1:])
 		case d.name == "zone": // all loops share a pool's state anyway
 		case d.name == "least_conn":
-			p.Balance = config.BalanceLeastConn
+			p.Policy = balancer.LeastConn
 		case d.name == "hash" && isClientAddress(d.arg()):
-			p.Balance = config.BalanceHashIP
+			p.Policy = balancer.HashIP
 			if variableName(d.arg()) != "remote_addr" || !slices.Contains(d.args, "consistent") {
 				c.note(d, "an address keeps to one backend, but not always the one that nginx gave it")
 			}
 		case d.name == "hash":
-			p.Balance = config.BalanceHashIP
+			p.Policy = balancer.HashIP
 			c.note(d, "mmgate hashes the client's address, not %s", d.arg())
 		case d.name == "least_time", d.name == "random" && d.arg() == "two":
-			p.Balance = config.BalanceLeastConn
+			p.Policy = balancer.LeastConn
 			c.note(d, `becomes "least-conn", the nearest that mmgate has`)
 		case d.name == "random":
 			c.note(d, `becomes "round-robin", the nearest that mmgate has`)

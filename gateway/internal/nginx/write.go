@@ -111,7 +111,7 @@ func (w *writer) pool(p *pool) {
 	w.Comment(origin(p.from))
 	w.Table("pool", p.Name)
 	w.set("backends", draft.List(backends), true)
-	w.set("balance", p.Balance, true)
+	w.set("balance", p.Policy, true)
 	w.set("source", p.Source, true)
 	w.set("connect_timeout", formatDuration(p.ConnectTimeout), true)
 	w.setOrigin(p.from)

@@ -15,9 +15,9 @@ import (
 )
 
 // Modes returns the modes that are served, the best disguise first.
-func Modes(served config.Modes) (modes []mtproto.Mode) {
+func Modes(served mtproto.Mode) (modes []mtproto.Mode) {
 	for _, mode := range []mtproto.Mode{mtproto.TLS, mtproto.Secure, mtproto.Classic} {
-		if served.Set().Has(mode) {
+		if served.Has(mode) {
 			modes = append(modes, mode)
 		}
 	}
@@ -68,7 +68,7 @@ func Find(ctx context.Context, cfg *config.Config) api.Entry {
 
 // ConfiguredHost returns "" if the config leaves the host to be found out.
 func ConfiguredHost(cfg *config.Config) string {
-	if ip := cfg.Telegram.PublicIP; cfg.MTProto.PublicHost == "" && ip.IsValid() {
+	if ip := cfg.Telegram.Middle.PublicIP; cfg.MTProto.PublicHost == "" && ip.IsValid() {
 		return ip.String()
 	}
 	return cfg.MTProto.PublicHost
@@ -79,7 +79,7 @@ func publicAddress(ctx context.Context, cfg *config.Config) (ip netip.Addr, lear
 	if len(listening) == 0 {
 		return ip, false, errors.New("clients come through a load balancer, whose address this host does not know")
 	}
-	return listening.Public(ctx, cfg.STUN, cfg.Telegram.PublicIPv6)
+	return listening.Public(ctx, cfg.STUN, cfg.Telegram.Middle.PublicIPv6)
 }
 
 // Listeners returns the MTProto listeners that take clients directly on the port that links lead to.

@@ -39,7 +39,7 @@ type Options struct {
 
 	// KnownDC tells which of several secrets that fit an opening is the real one.
 	// It is called from any goroutine. If nil, the first fit is taken.
-	KnownDC func(dc int16) bool
+	KnownDC func(dc int16) bool `json:"-"`
 }
 
 // Kind says what a handshake's bytes are.

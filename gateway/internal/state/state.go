@@ -45,10 +45,11 @@ func Open(cfg *config.Config, knownDC func(int16) bool, log *slog.Logger) (s *St
 	return s, nil
 }
 
+
 func (s *State) resolverOptions(cfg *config.Config) resolver.Options {
-	return resolver.Options{
-		Kernel: cfg.MTProto.Kernel, Hints: cfg.Limits.Hints, Queue: cfg.Limits.ScanQueue, Workers: cfg.Loops, KnownDC: s.knownDC,
-	}
+	opts := cfg.Scan
+	opts.KnownDC = s.knownDC
+	return opts
 }
 
 // Prepare reads the users of a config that is being reloaded. Nothing changes before commit.

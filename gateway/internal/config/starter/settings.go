@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/config/draft"
 	"mmgate/gateway/internal/users/pyconfig"
 )
@@ -45,7 +44,7 @@ func (w worker) inConfig(s pyconfig.Setting) bool {
 		_, ok := w.seconds(s.Name)
 		return ok
 	case "PREFER_IPV6":
-		return w.preferredFamily() != config.FamilyAuto
+		return w.preferredFamily() != "auto"
 	}
 	return slices.Contains(slices.Concat(ownSettings, maskSettings, egressSettings, clientSettings), s.Name)
 }
@@ -111,18 +110,18 @@ func (w worker) tag() string {
 	return w.AdTag.String()
 }
 
-func (w worker) preferredFamily() config.Family {
+func (w worker) preferredFamily() string {
 	switch w.literal("PREFER_IPV6") {
 	case "True", "1":
-		return config.FamilyIPv6
+		return "ipv6"
 	case "False", "0":
-		return config.FamilyIPv4
+		return "ipv4"
 	}
-	return config.FamilyAuto
+	return "auto"
 }
 
 func writeTelegram(d *draft.Draft, mode Mode, w worker) {
-	if w.AdTag.IsZero() && w.SOCKS5 == "" && w.preferredFamily() == config.FamilyAuto {
+	if w.AdTag.IsZero() && w.SOCKS5 == "" && w.preferredFamily() == "auto" {
 		return
 	}
 	d.Blank()
@@ -138,7 +137,7 @@ func writeTelegram(d *draft.Draft, mode Mode, w worker) {
 	if w.SOCKS5 != "" {
 		d.Set("socks5", draft.Value(w.SOCKS5), "")
 	}
-	if family := w.preferredFamily(); family != config.FamilyAuto {
+	if family := w.preferredFamily(); family != "auto" {
 		d.Set("prefer", draft.Value(family), "")
 	}
 }

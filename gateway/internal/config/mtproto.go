@@ -1,0 +1,114 @@
+package config
+
+import (
+	"math"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/resolver"
+)
+
+// MTProto is the [mtproto] table.
+type MTProto struct {
+	Modes      mtproto.Mode
+	Domain     string   // goes into ee links
+	Domains    []string // older domains still served, each masked by its own site
+	Mask       Endpoint // IsZero: none
+	MaskSource Source
+	MaskGroup  mtproto.Group // 0: the one that the site chooses
+	PublicHost string        // empty: the gateway has to guess
+	PublicPort uint16        // the first MTProto listener's port unless set
+
+	Clock          mtproto.Window
+	IgnoreTimeSkew bool // accept a hello whatever its time
+}
+
+const httpsPort = 443
+
+func (m *MTProto) read(t *table, scan *resolver.Options) {
+	m.Modes = mtproto.TLS
+	if modes := t.get("modes"); modes.raw != nil {
+		if len(modes.items()) == 0 {
+			modes.fail(`is empty, so nobody could connect; write ["tls"]`)
+		}
+		on := readList(modes, oneOf("tls", "secure", "classic"))
+		m.Modes, _ = mtproto.ParseModes(on...) // it knows these three
+	}
+	read(t.get("domain"), &m.Domain, optional(parseHostName))
+	m.Domains = readList(t.get("domains"), text(parseHostName))
+	if m.Domain != "" {
+		m.Mask = Endpoint{Host: m.Domain, Port: httpsPort}
+	}
+	read(t.get("mask"), &m.Mask, optional(func(s string) (Endpoint, error) {
+		if !strings.Contains(s, ":") {
+			s += ":" + strconv.Itoa(httpsPort)
+		}
+		return t.doc.endpoint(s)
+	}))
+	m.MaskSource = readOr(t.get("mask_source"), SourceGateway, parseSource)
+	group := readOr(t.get("mask_group"), "auto", oneOf("auto", "x25519", "mlkem"))
+	m.MaskGroup = map[string]mtproto.Group{"x25519": mtproto.X25519, "mlkem": mtproto.MLKEM}[group]
+	read(t.get("public_host"), &m.PublicHost, optional(ParseHost))
+	read(t.get("public_port"), &m.PublicPort, integer[uint16](1, math.MaxUint16))
+	m.Clock.Ahead = readOr(t.get("clock_ahead"), 20*time.Minute, period)
+	m.Clock.Behind = readOr(t.get("clock_behind"), 10*time.Minute, period)
+	read(t.get("ignore_time_skew"), &m.IgnoreTimeSkew, boolean)
+	scan.Kernel = readOr(t.get("kernel"), "auto", text(word[string]))
+}
+
+// ParseHost reads a host name or an IP address.
+func ParseHost(s string) (string, error) {
+	if ip, err := netip.ParseAddr(strings.Trim(s, "[]")); err == nil {
+		return ip.Unmap().WithZone("").String(), nil
+	}
+	return parseHostName(s)
+}
+
+// ServesMTProto reports whether any listener speaks MTProto.
+func (c *Config) ServesMTProto() bool {
+	for i := range c.Listeners {
+		if c.Listeners[i].Protocol == ProtocolMTProto {
+			return true
+		}
+	}
+	return false
+}
+
+// MaskOptions lists the sites that the gateway poses as. Without an MTProto listener there are none.
+func (c *Config) MaskOptions() (o mask.Options) {
+	if !c.ServesMTProto() {
+		return o
+	}
+	m := &c.MTProto
+	o.Group = m.MaskGroup
+	primary := mask.Target{
+		Domain: m.Domain, Host: m.Mask.Host, Port: m.Mask.Port, Unix: m.Mask.Unix,
+	}
+	switch m.MaskSource.HeaderForm() {
+	case proxyhdr.V1:
+		primary.Preamble = string(proxyhdr.AppendV1(nil, netip.AddrPort{}, netip.AddrPort{}))
+	case proxyhdr.V2:
+		primary.Preamble = string(proxyhdr.AppendV2(nil, netip.AddrPort{}, netip.AddrPort{}, ""))
+	default:
+	}
+	if m.Mask.Addr.IsValid() {
+		primary.Host = m.Mask.Addr.Addr().String()
+	}
+	o.Targets = []mask.Target{primary}
+	if !m.Mask.IsZero() {
+		for _, domain := range m.Domains {
+			o.Targets = append(o.Targets, mask.Target{Domain: domain, Host: domain, Port: httpsPort})
+		}
+	}
+	for i := range c.Listeners {
+		if l := &c.Listeners[i]; l.Protocol == ProtocolMTProto {
+			o.Own = append(o.Own, netip.AddrPortFrom(l.Addr.IP, l.Addr.Port))
+		}
+	}
+	return o
+}
