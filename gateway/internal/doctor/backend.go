@@ -54,11 +54,11 @@ func (e *exam) checkBackends(ctx context.Context) []Finding {
 	}
 	for _, use := range poolUses(e.Config) {
 		p := use.pool
-		b := poolEntry{Pool: p.Name, UDP: use.udp, Header: e.HeaderForm(p.Source), Transparent: e.transparentDial(p.Source), Live: live}
-		if e.WorkerPools[p.Name] && !use.udp {
+		b := poolEntry{Pool: p.Name, UDP: use.udp, Header: p.Source.HeaderForm(), Transparent: e.transparentDial(p.Source), Live: live}
+		if e.Config.WorkerPools()[p.Name] && !use.udp {
 			r := e.users()
 			b.Worker = &workerSpec{
-				Modes: e.Modes, Domain: e.Config.MTProto.Domain, Rekey: (*mtproto.Secret)(p.Rekey),
+				Modes: e.Config.MTProto.Modes, Domain: e.Config.MTProto.Domain, Rekey: (*mtproto.Secret)(p.Rekey),
 				Files: r.files, Sample: r.sample(), TestUser: r.testUser,
 			}
 		}
@@ -200,7 +200,7 @@ func (e *exam) unreachable(b poolEntry, target balancer.Target, err error) Findi
 	return e.withFirewallHint(f, target.Addr, b.UDP)
 }
 
-// testClient is the client that dials pretend to come from. It is reserved for documentation, so a
+// testClient is the source of the transparent dials. It is reserved for documentation, so a
 // reply that goes astray reaches nobody.
 func testClient(backend netip.Addr) netip.Addr {
 	if backend.Is4() {

@@ -46,8 +46,8 @@ func (e *exam) workerPorts() []workerPort {
 			secrets = []mtproto.Secret{mtproto.Secret(*pool.Rekey)}
 		}
 		for _, b := range pool.Backends {
-			if e.WorkerPools[pool.Name] && b.Unix == "" {
-				add(workerPort{Number: cmp.Or(b.Addr.Port(), b.Port), Header: e.HeaderForm(pool.Source), Secrets: secrets, Pool: pool.Name})
+			if e.Config.WorkerPools()[pool.Name] && b.Unix == "" {
+				add(workerPort{Number: cmp.Or(b.Addr.Port(), b.Port), Header: pool.Source.HeaderForm(), Secrets: secrets, Pool: pool.Name})
 			}
 		}
 	}

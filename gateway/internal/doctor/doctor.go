@@ -8,22 +8,17 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
-	"net"
 	"sync"
 	"time"
 
-	"mmgate/gateway/api"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/mask"
-	"mmgate/gateway/internal/mtproto"
-	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/middle"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
-	"mmgate/netsetup"
 )
 
 // Options are the operator's choices for one run.
@@ -38,28 +33,15 @@ type Options struct {
 // Limit bounds a whole run.
 func (o Options) Limit() time.Duration { return 30*time.Second + 6*o.Timeout }
 
-// Setup is a config and what a gateway derives from it, so that the checks try what a gateway would do.
+// Setup is the gateway to examine.
 type Setup struct {
-	Config      *config.Config
-	StorePath   string
-	Users       users.Sources
-	Modes       mtproto.Mode
-	Masks       mask.Options
-	WorkerPools map[string]bool    // the pools that get Telegram clients
-	Transparent []netsetup.Backend // all that is dialled from clients' addresses
-	MaxClients  int                // that fit in the descriptor limit
-
-	DCs         telegram.Options
-	Middle      middle.Options
-	TelegramErr error // why DCs and Middle are empty
-
-	HeaderForm func(config.Source) proxyhdr.Form
-	LinkEntry  func(context.Context) api.Entry
-	OpenFleet  func() (*fleet.Fleet, error) // returns nil without a fleet
-	ListenHTTP func(table string, addr config.ListenAddr) (net.Listener, error)
-
-	Running Running // nil outside a gateway's process
+	Config  *config.Config
+	Running Running // nil outside the gateway's process
+	loops   int
 }
+
+// NewSetup describes a gateway that has, or would have, this config and that many event loops.
+func NewSetup(cfg *config.Config, loops int) Setup { return Setup{Config: cfg, loops: loops} }
 
 // Running is what the checks ask of the gateway in whose process they run.
 type Running interface {

@@ -7,9 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"mmgate/gateway/api"
+	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/localnet"
+	"mmgate/gateway/internal/proxylink"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/transparent"
 )
@@ -85,7 +86,7 @@ func (e *exam) checkPorts(context.Context) (found []Finding) {
 			return
 		}
 		try(table+" "+addr.String(), func() error {
-			ln, err := e.ListenHTTP(table, addr)
+			ln, err := admin.ListenTCP(table, addr)
 			if err != nil {
 				return err
 			}
@@ -114,12 +115,7 @@ func (e *exam) checkLinks(ctx context.Context) []Finding {
 	if !e.Config.ServesMTProto() {
 		return nil
 	}
-	return LinkEntry(e.LinkEntry(ctx))
-}
-
-// LinkEntry judges the host of an entry.
-func LinkEntry(entry api.Entry) []Finding {
-	switch {
+	switch entry := proxylink.Find(ctx, e.Config); {
 	case entry.Host == "":
 		return []Finding{Warning.say("there are no links, since the public address is unknown: %s", entry.HostError).
 			withFix("set mtproto.public_host to this host's public name or address")}

@@ -23,7 +23,7 @@ func (e *exam) checkMasks(ctx context.Context) (found []Finding) {
 	if !e.Config.ServesMTProto() {
 		return nil
 	}
-	o := e.Masks
+	o := e.Config.MaskOptions()
 	if primary := o.Targets[0]; primary.Host == "" && primary.Unix == "" {
 		return []Finding{Warning.say("there is no mask site, so a censor's probe sees a port that hangs up").
 			withFix("set mtproto.mask to a web server that speaks TLS 1.3")}
@@ -61,7 +61,7 @@ func (e *exam) checkMasks(ctx context.Context) (found []Finding) {
 	return found
 }
 
-// readSiteDate notes the Date of a site on another host. A site that gives none is no worse a mask.
+// readSiteDate notes the Date of a site on another host. It is no fault if the site gives none.
 func (e *exam) readSiteDate(ctx context.Context, site mask.Target, addr netip.AddrPort) {
 	if hostaddr.IsOwn(addr.Addr()) {
 		return
@@ -74,7 +74,7 @@ func (e *exam) readSiteDate(ctx context.Context, site mask.Target, addr netip.Ad
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	// A wrong clock is the very thing that would fail the certificate.
+	// The certificate is not verified, since that would fail if our clock is wrong.
 	client := tls.Client(conn, &tls.Config{ServerName: site.Domain, InsecureSkipVerify: true})
 	asked := time.Now()
 	_, _ = io.WriteString(conn, site.Preamble) // if a write fails, so does the read
@@ -84,7 +84,7 @@ func (e *exam) readSiteDate(ctx context.Context, site mask.Target, addr netip.Ad
 		return
 	}
 	defer response.Body.Close()
-	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil && response.Header.Get("Age") == "" { // a cache repeats an old one
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil && response.Header.Get("Age") == "" { // a cached response has an old Date
 		e.noteTime("the mask site", false, asked, date)
 	}
 }

@@ -14,12 +14,14 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/front"
 	"mmgate/transparent"
 )
 
 const (
-	// fewClients is less than 500 customers need, since a Telegram app opens up to 8 connections.
+	// fewClients is what 500 customers need, since a Telegram app opens up to 8 connections.
 	fewClients = 4000
 	// The store needs room for its log, and a backup or a restore for a second copy.
 	diskFull, diskLow = 1 << 20, 64 << 20
@@ -79,7 +81,7 @@ func whoAmI() string {
 
 // checkDescriptors compares this process's limit with its load.
 func (e *exam) checkDescriptors(context.Context) []Finding {
-	open, fit, configured := 0, e.MaxClients, e.Config.Limits.Connections
+	open, fit, configured := 0, front.ConnectionsThatFit(e.loops, admin.MaxDescriptors()), e.Config.Limits.Connections
 	if e.Running != nil {
 		open = e.Running.OpenClients()
 	}

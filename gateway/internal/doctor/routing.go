@@ -11,6 +11,7 @@ import (
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/hostaddr"
+	"mmgate/gateway/internal/routing"
 	"mmgate/netsetup"
 	"mmgate/transparent"
 )
@@ -18,7 +19,7 @@ import (
 // firstOwnRule is the lowest priority that package netsetup uses.
 const firstOwnRule = 100
 
-// routingState is whether backends can be dialled from clients' addresses.
+// routingState says whether backends can be dialled from clients' addresses.
 type routingState struct {
 	needed, ready bool
 	found         []Finding
@@ -28,7 +29,7 @@ type routingState struct {
 // until release, so that the backends can be tried.
 func (e *exam) checkRouting() (s routingState, release func()) {
 	release = func() {}
-	backends := e.Transparent
+	backends := routing.Backends(e.Config)
 	if s.needed = len(backends) > 0; !s.needed {
 		s.found = []Finding{OK.say("this config needs none")}
 		return s, release
@@ -110,7 +111,7 @@ func ruleAhead(backend netip.Addr) (netlink.Rule, bool) {
 	if backend.Is4() {
 		family = netlink.FAMILY_V4
 	}
-	rules, _ := netlink.RuleList(family) // without the list, there is no suspect
+	rules, _ := netlink.RuleList(family) // on an error the general advice is given
 	for _, r := range rules {
 		selects := (r.Src == nil || r.Src.Contains(backend.AsSlice())) && (r.Dst == nil || r.Dst.Contains(client)) &&
 			r.Mark == 0 && r.OifName == "" && r.Sport == nil && r.Dport == nil

@@ -16,26 +16,23 @@ import (
 )
 
 func (e *exam) checkDCs(ctx context.Context) []Finding {
-	if !e.Middle.Enabled && e.TelegramErr == nil {
+	if !e.Config.LeadsToTelegram() {
 		return nil
 	}
-	if e.TelegramErr != nil {
-		return Failure.explain(e.TelegramErr.Error(), "correct the [telegram] table")
-	}
-	table := telegram.NewTable(e.DCs)
+	table := telegram.NewTable(e.Config.Telegram.DCs)
 	if e.Running != nil {
 		table = e.Running.DCs() // which knows the addresses that have answered
 	}
 	dcs := slices.AppendSeq([]int{1, 2, 3, 4, 5, telegram.CDN}, maps.Keys(e.Config.Telegram.DCs.Overrides))
 	slices.Sort(dcs)
 	return each(ctx, slices.Compact(dcs), func(ctx context.Context, dc int) []Finding {
-		return e.tryDC(ctx, dc, table.Route(dc), e.DCs.Via)
+		return e.tryDC(ctx, dc, table.Route(dc), e.Config.Telegram.DCs.Via)
 	})
 }
 
 // carriesTag reports whether any client goes through the middle proxies.
 func (e *exam) carriesTag() bool {
-	return e.Middle.Enabled && (e.Config.Telegram.AdTag != nil || e.users().tagged)
+	return e.Config.LeadsToTelegram() && (e.Config.Telegram.AdTag != nil || e.users().tagged)
 }
 
 func (e *exam) checkMiddle(ctx context.Context) []Finding {
@@ -46,7 +43,7 @@ func (e *exam) checkMiddle(ctx context.Context) []Finding {
 	if e.Running != nil {
 		live = e.Running.Middle()
 	}
-	return tryMiddle(ctx, e.Middle, live)
+	return tryMiddle(ctx, e.Config.Telegram.Middle, live)
 }
 
 // tryDC asks a data centre for the first step of a key exchange, through socks unless that is nil.
@@ -88,7 +85,7 @@ func (e *exam) dialDC(ctx context.Context, route telegram.Route, socks *telegram
 	return conn, "through the SOCKS5 proxy " + socks.URL().Host, err
 }
 
-// adopt takes fd even when it fails.
+// adopt wraps fd in a net.Conn. It closes fd, even when it fails.
 func adopt(fd int) (net.Conn, error) {
 	file := os.NewFile(uintptr(fd), "socket")
 	defer file.Close()
@@ -130,7 +127,7 @@ func tryMiddle(ctx context.Context, o middle.Options, live middle.Status) (found
 	return found
 }
 
-// groupFinding speaks for DCs that fared alike.
+// groupFinding returns one finding for DCs that had the same result.
 func groupFinding(dcs []middle.DCReport) Finding {
 	f := OK.say("the middle proxies take links, and see this host as %v", dcs[0].Public)
 	if dcs[0].Fault != nil {

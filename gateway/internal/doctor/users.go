@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/pyconfig"
 	"mmgate/gateway/internal/users/record"
@@ -35,7 +37,7 @@ type userSummary struct {
 
 func (e *exam) readUsers(ctx context.Context) *userSummary {
 	r := new(userSummary)
-	sources := e.Users
+	sources := state.UserSources(e.Config)
 	sources.Parse = func(ctx context.Context, path string, source []byte) (users.File, error) {
 		f, err := pyconfig.Reader{Python: e.Config.Users.Python}.Parse(ctx, path, source)
 		if err != nil {
@@ -62,7 +64,7 @@ func (e *exam) readUsers(ctx context.Context) *userSummary {
 			r.stored = new(u)
 		}
 	}
-	r.storeErr = store.Check(e.StorePath)
+	r.storeErr = store.Check(state.StorePath(e.Config))
 	if e.Running != nil {
 		for v := range e.Running.Users() {
 			note(v.User)
@@ -70,7 +72,7 @@ func (e *exam) readUsers(ctx context.Context) *userSummary {
 		return r
 	}
 	if r.storeErr == nil {
-		listed, r.storeErr = withStoredUsers(listed, e.StorePath)
+		listed, r.storeErr = withStoredUsers(listed, state.StorePath(e.Config))
 	}
 	for _, u := range listed {
 		note(u)
@@ -112,7 +114,7 @@ func (r *userSummary) sample() (some []record.User) {
 }
 
 func (e *exam) checkStore(context.Context) []Finding {
-	path, err := e.StorePath, e.users().storeErr
+	path, err := state.StorePath(e.Config), e.users().storeErr
 	found := slices.Concat(checkStateDir(e.Config.StateDir), checkPrivate(path))
 	if e.Running != nil {
 		err = cmp.Or(e.Running.StoreHealth(), err)
@@ -169,7 +171,7 @@ func (e *exam) checkUsers(context.Context) (found []Finding) {
 
 func (e *exam) checkFleet(ctx context.Context) []Finding {
 	const fix = "start Redis, and let this host reach the address in fleet.redis"
-	f, err := e.OpenFleet()
+	f, err := new(fleet.Membership).Open(e.Config.Fleet)
 	if err != nil {
 		return Failure.explain(err.Error(), "correct the [fleet] table")
 	} else if f == nil {

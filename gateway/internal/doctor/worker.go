@@ -128,7 +128,7 @@ func (v workerCheck) needed() mtproto.Mode {
 	return v.Modes
 }
 
-// modes asks a DC through the worker in each mode, since nothing less shows that one is off.
+// modes asks a DC through the worker in each mode, since a hello does not show that a mode is off.
 func (v workerCheck) modes(ctx context.Context) Finding {
 	secret := v.Rekey
 	if secret == nil && v.TestUser != nil {
@@ -153,7 +153,7 @@ func (v workerCheck) modes(ctx context.Context) Finding {
 		return OK.say("Telegram answers through it in mode %s", list(v.needed()))
 	}
 	f := Failure.say("Telegram does not answer through it in mode %s: %v", list(failed), why).withFix("%s", v.turnOn(failed))
-	if failed == v.needed() && !errors.Is(why, errGarbage) { // garbage is its mask site's answer
+	if failed == v.needed() && !errors.Is(why, errGarbage) { // a worker sends a client of a disabled mode to its mask site
 		f.Fix = "read the worker's log for why it cannot reach Telegram; if it can, " + f.Fix
 	}
 	return f
