@@ -12,7 +12,7 @@ import (
 
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/state"
-	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/pyconfig"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
@@ -38,17 +38,17 @@ type userSummary struct {
 func (e *exam) readUsers(ctx context.Context) *userSummary {
 	r := new(userSummary)
 	sources := state.UserSources(e.Config)
-	sources.Parse = func(ctx context.Context, path string, source []byte) (users.File, error) {
+	sources.Parse = func(ctx context.Context, path string, source []byte) (files.File, error) {
 		f, err := pyconfig.Reader{Python: e.Config.Users.Python}.Parse(ctx, path, source)
 		if err != nil {
-			return users.File{}, err
+			return files.File{}, err
 		}
 		file := workerFile{Worker: f.Worker, Path: path}
 		if len(f.Users) > 0 {
 			file.First = new(f.Users[0])
 		}
 		r.files, r.refused = append(r.files, file), append(r.refused, f.Refused...)
-		return users.File{Users: f.Users, Warnings: f.Warnings}, nil
+		return files.File{Users: f.Users, Warnings: f.Warnings}, nil
 	}
 	var listed []record.User
 	if listed, r.warnings, r.fileErr = sources.Read(ctx); len(listed) > 0 {
