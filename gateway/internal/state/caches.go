@@ -12,8 +12,12 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// snapshotEvery bounds what a crash makes the replay cache and the hints forget.
-const snapshotEvery = 2 * time.Minute
+const (
+	// snapshotEvery bounds what a crash makes the hints forget, and how long replay.bin only grows.
+	snapshotEvery = 2 * time.Minute
+	// appendEvery bounds what a crash makes the replay cache forget.
+	appendEvery = time.Second
+)
 
 // The names of an upgrade's streams. The first two, with ".bin", also name the snapshot files.
 const (
@@ -84,16 +88,25 @@ func (s *State) KeepSaving(replaced <-chan struct{}) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
-		for last := false; !last; {
+		snapshots, appends := time.NewTicker(snapshotEvery), time.NewTicker(appendEvery)
+		defer snapshots.Stop()
+		defer appends.Stop()
+		repaired := false // since the last snapshot, so that a full disk is not tried every second
+		for {
 			select {
-			case <-time.After(snapshotEvery):
+			case <-snapshots.C:
+				s.saveCaches(replaced)
+				repaired = false
+			case <-appends.C:
+				err := s.appendHandshakes(replaced)
+				if err != nil && !repaired { // the file may be missing or damaged
+					s.saveCaches(replaced)
+					repaired = true
+				}
 			case <-quit:
-				last = true
-			}
-			select {
-			case <-replaced:
-			default:
-				s.saveCaches()
+				_ = s.appendHandshakes(replaced) // a full disk may have room for these, and none for a snapshot
+				s.saveCaches(replaced)
+				return
 			}
 		}
 	}()
@@ -103,7 +116,26 @@ func (s *State) KeepSaving(replaced <-chan struct{}) (stop func()) {
 	}
 }
 
-func (s *State) saveCaches() {
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *State) appendHandshakes(replaced <-chan struct{}) error {
+	if isClosed(replaced) {
+		return nil
+	}
+	return s.Replay.AppendTo(filepath.Join(s.dir, replayStream+".bin"))
+}
+
+func (s *State) saveCaches(replaced <-chan struct{}) {
+	if isClosed(replaced) {
+		return
+	}
 	for name, cache := range s.caches() {
 		if err := saveSnapshot(filepath.Join(s.dir, name+".bin"), cache); err != nil {
 			s.log.Warn("a cache could not be saved; free some space in state_dir", "file", name+".bin", "error", err)
