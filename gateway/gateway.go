@@ -91,7 +91,7 @@ type Gateway struct {
 }
 
 // New opens the store and the ports, and sets up the routing. Clients wait in the kernel's queues
-// until Run, which must follow because it also takes all of that down.
+// until Run. Run must follow, since it also closes everything.
 func New(cfg *Config, opts Options) (*Gateway, error) {
 	g := &Gateway{
 		log:      logs.New(cmp.Or[io.Writer](opts.Log, os.Stderr), cfg.Log.Level, cfg.Log.Format),
@@ -189,8 +189,8 @@ func (g *Gateway) newFront() *front.Server {
 
 func (g *Gateway) startLoops(n int) error {
 	n = cmp.Or(n, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)))
-	// A busy loop keeps its P even while it sleeps in the kernel, so the scan workers and everything
-	// else need their own.
+	// A busy loop keeps its P (the Go scheduler's processor) even while it waits in the kernel. So
+	// there is one for each loop, one for each scan worker, and one for everything else.
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2*n+1))
 	for i := range n {
 		loop, err := relay.NewLoop(relay.Options{Index: i, OwnP: true, OnPanic: g.panicked})

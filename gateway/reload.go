@@ -48,8 +48,8 @@ func (g *Gateway) reload(path string) error {
 	return g.apply(cfg)
 }
 
-// change collects the two halves of a reload: all that can fail is done first and can be undone,
-// and what follows cannot fail.
+// change makes a reload atomic. Each part first does whatever can fail, and returns a commit that
+// cannot. If a later part fails, the earlier ones are undone.
 type change struct{ commits, undos []func() }
 
 // add takes the results of a part's Prepare method. undo may be nil.

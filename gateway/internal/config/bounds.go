@@ -53,10 +53,19 @@ func (c *keyCounter) walk(node *unstable.Node, depth int) bool {
 		for keys := node.Key(); keys.Next(); depth++ {
 			c.keys, c.last = c.keys+1, keys.Node().Raw
 		}
-		return depth <= deepestValue && (node.Kind != unstable.KeyValue || c.walk(node.Value(), depth))
+		if depth > deepestValue {
+			return false
+		}
+		if node.Kind == unstable.KeyValue {
+			return c.walk(node.Value(), depth)
+		}
 	case unstable.Array, unstable.InlineTable:
 		for children := node.Children(); children.Next(); {
-			if depth >= deepestValue || !c.walk(children.Node(), depth+1) {
+			if depth >= deepestValue {
+				return false
+			}
+			within := c.walk(children.Node(), depth+1)
+			if !within {
 				return false
 			}
 		}

@@ -11,7 +11,7 @@ type Error struct {
 	File    string
 	Line    int
 	Key     string // dotted; empty for a mistake in the TOML itself
-	Message string // the cause, then the cure
+	Message string // the cause, then the fix
 }
 
 func (e *Error) Error() string {

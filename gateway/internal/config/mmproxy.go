@@ -173,8 +173,8 @@ var errNoAddress = errors.New("check the name, or write an IP address")
 // lookUp reads an address as package net does: the host and the port may be
 // names, and no host is the wildcard.
 func lookUp(text, network string) (netip.AddrPort, error) {
-	const patience = 10 * time.Second
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	const timeout = 10 * time.Second
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	if host, service, err := net.SplitHostPort(text); err == nil {
 		if port, err := net.DefaultResolver.LookupPort(ctx, "tcp", service); err == nil {

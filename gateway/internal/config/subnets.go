@@ -22,7 +22,8 @@ func parseSubnets(path, content string) ([]netip.Prefix, error) {
 	var subnets []netip.Prefix
 	for i, line := range strings.Split(lineEnds.Replace(content), "\n") {
 		entry, _, _ := strings.Cut(line, "#")
-		if entry = strings.TrimSpace(entry); entry == "" {
+		entry = strings.TrimSpace(entry)
+		if entry == "" {
 			continue
 		}
 		subnet, err := ParsePrefix(entry)

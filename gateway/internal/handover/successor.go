@@ -118,11 +118,11 @@ func (s *Successor) Await(ctx context.Context) error {
 
 // stop lets a successor that has given up remove its routing, and kills one that hangs.
 func (s *Successor) stop(ctx context.Context) {
-	const patience = 5 * time.Second
+	const grace = 5 * time.Second
 	select {
 	case <-s.exited:
 	case <-ctx.Done():
-	case <-time.After(patience):
+	case <-time.After(grace):
 	}
 	_ = s.process.Kill() // fails only if it has ended
 	<-s.exited

@@ -6,7 +6,7 @@ import (
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mtproto"
-	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/pyconfig"
 	"mmgate/gateway/internal/users/record"
 )
@@ -15,13 +15,13 @@ import (
 func StorePath(cfg *config.Config) string { return filepath.Join(cfg.StateDir, "users.db") }
 
 // UserSources returns the users that the config lists, itself or through files.
-func UserSources(cfg *config.Config) users.Sources {
-	s := users.Sources{Files: cfg.Users.Files, Load: pyconfig.Load, Parse: func(ctx context.Context, path string, source []byte) (users.File, error) {
+func UserSources(cfg *config.Config) files.Sources {
+	s := files.Sources{Files: cfg.Users.Files, Load: pyconfig.Load, Parse: func(ctx context.Context, path string, source []byte) (files.File, error) {
 		f, err := pyconfig.Reader{Python: cfg.Users.Python}.Parse(ctx, path, source)
 		if err != nil {
-			return users.File{}, err
+			return files.File{}, err
 		}
-		return users.File{Users: f.Users, Warnings: f.Warnings, Port: f.Worker.Port, Socket: f.Worker.ListenUnix}, nil
+		return files.File{Users: f.Users, Warnings: f.Warnings, Port: f.Worker.Port, Socket: f.Worker.ListenUnix}, nil
 	}}
 	for _, u := range cfg.Users.Secrets {
 		s.Inline = append(s.Inline, record.User{Name: u.Name, Secret: mtproto.Secret(u.Secret), Source: cfg.Path})

@@ -22,7 +22,7 @@ const (
 	// DefaultDC takes clients that ask for a DC that nobody knows.
 	DefaultDC = 2
 
-	testOffset = 10000 // added to a DC's number to name its test twin
+	testOffset = 10000 // added to a DC's number in the test network
 )
 
 var builtin = map[int][]netip.AddrPort{
@@ -68,13 +68,13 @@ type Table struct {
 	opts    atomic.Pointer[Options]
 
 	// Tests replace these two.
-	probe    func(ctx context.Context, via *SOCKS5, dc int16, addr netip.AddrPort) health
-	patience time.Duration
+	probe      func(ctx context.Context, via *SOCKS5, dc int16, addr netip.AddrPort) health
+	answerWait time.Duration
 }
 
 // NewTable returns the built-in table with opts applied.
 func NewTable(opts Options) *Table {
-	t := &Table{probe: probe, patience: answerWait}
+	t := &Table{probe: probe, answerWait: answerWait}
 	t.entries.Store(new(map[int]*entry))
 	t.Configure(opts)
 	return t

@@ -10,21 +10,21 @@ import (
 )
 
 // An address that accepts a connection may still ignore what it is sent, as a middle proxy or a
-// censor's filter does. So only an answer counts for an address. A client that gets none proves
-// nothing, since it may have sent nonsense: that only makes the gateway ask the address itself.
+// censor's filter does. So an address is healthy only once it has answered. A client may get no answer
+// because it sent nonsense, so that does not mark the address down; it starts a probe.
 
 const (
 	// answerWait is how long an address may go without answering any client before it is probed.
 	answerWait = 2 * time.Second
-	// memory is how long the learnt order stands before the preferred addresses get another chance.
-	memory = 10 * time.Minute
+	// reviewAfter is how long the learnt order stands before the preferred addresses get another chance.
+	reviewAfter = 10 * time.Minute
 )
 
 // health is what is known of an address.
 type health uint8
 
 const (
-	unknown  health = iota // not tried, or it took no connection, which a race gets past by itself
+	unknown  health = iota // not tried, or it refused the connection, in which case Race moves on anyway
 	answers                // to a client or to a probe
 	ignoring               // it accepted a probe, and gave no answer
 )
@@ -84,7 +84,7 @@ func (e *entry) find(addr netip.AddrPort) *Address {
 // current returns the order in which to try the addresses for one client.
 func (e *entry) current() []netip.AddrPort {
 	if until := e.until.Load(); until != 0 && int64(time.Since(epoch)) > until {
-		e.until.Store(int64(time.Since(epoch) + memory))
+		e.until.Store(int64(time.Since(epoch) + reviewAfter))
 		go e.review()
 	}
 	order := *e.order.Load()
@@ -97,7 +97,7 @@ func (e *entry) current() []netip.AddrPort {
 
 func (a *Address) expectAnswer() {
 	if a.watch.CompareAndSwap(unwatched, awaited) {
-		a.timer.Reset(a.entry.table.patience)
+		a.timer.Reset(a.entry.table.answerWait)
 	}
 }
 
@@ -139,7 +139,7 @@ func (e *entry) probe(a *Address) health {
 	return e.table.probe(context.Background(), e.table.opts.Load().Via, int16(abs(e.dc)), a.addr)
 }
 
-// probeAll probes the addresses side by side, except for one whose verdict is in.
+// probeAll probes the addresses side by side, except for one that has just been probed.
 func (e *entry) probeAll(done *Address, verdict health) []health {
 	found := make([]health, len(e.addrs))
 	var probes sync.WaitGroup
@@ -188,6 +188,6 @@ func (e *entry) arrange(first *Address) {
 	if first == e.addrs[0] && len(order) == len(e.addrs) {
 		e.until.Store(0)
 	} else {
-		e.until.CompareAndSwap(0, int64(time.Since(epoch)+memory))
+		e.until.CompareAndSwap(0, int64(time.Since(epoch)+reviewAfter))
 	}
 }

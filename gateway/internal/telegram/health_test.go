@@ -74,7 +74,7 @@ func TestAnAddressThatIgnoresItsClientsIsLeftOutUntilItAnswers(t *testing.T) {
 			want    []netip.AddrPort
 		}{{ignoring, []netip.AddrPort{second}}, {answers, []netip.AddrPort{first, second}}} {
 			n.set(c.verdict, answers)
-			time.Sleep(memory + time.Second)
+			time.Sleep(reviewAfter + time.Second)
 			n.Route(2).Connected(second).Answered()
 			n.wantAfter(time.Minute, c.want...)
 		}
@@ -107,7 +107,7 @@ func TestAddressesComeBackWhenTheOneInUseFails(t *testing.T) {
 
 func TestRouteDoesNotAllocate(t *testing.T) {
 	table := NewTable(Options{})
-	table.patience = time.Hour
+	table.answerWait = time.Hour
 	if n := testing.AllocsPerRun(100, func() { r := table.Route(-2); r.Connected(r.Addrs[0]).Answered() }); n != 0 {
 		t.Errorf("a route allocates %v times", n)
 	}

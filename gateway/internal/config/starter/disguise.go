@@ -31,7 +31,8 @@ func sharedDisguise(o Options, workers []worker, r *Result) (m disguise, err err
 		}
 		m.ignoreTimeSkew = m.ignoreTimeSkew || w.IgnoreTimeSkew
 	}
-	if m.modes = modes.Names(); len(m.modes) == 0 {
+	m.modes = modes.Names()
+	if len(m.modes) == 0 {
 		return m, errors.New("no mode is on in every worker; make their MODES agree")
 	}
 
@@ -41,7 +42,8 @@ func sharedDisguise(o Options, workers []worker, r *Result) (m disguise, err err
 	case site != m.domains[0] || first.MaskPort != 443:
 		m.mask = new(net.JoinHostPort(site, strconv.Itoa(first.MaskPort)))
 	}
-	if m.host = hostIn(first.MyDomain); m.host == "" && first.MyDomain != "" && o.Host == "" {
+	m.host = hostIn(first.MyDomain)
+	if m.host == "" && first.MyDomain != "" && o.Host == "" {
 		r.warn("%s: MY_DOMAIN is not a host name, and is not carried over; set public_host under [mtproto]", first.path)
 	}
 	return m, nil

@@ -75,7 +75,8 @@ func findInstallation(o Options, w worker, listening []localnet.Listener, r *Res
 	if !running {
 		in.uid = script.Uid
 	}
-	if in.python = cmp.Or(o.Python, in.python); in.python == "" {
+	in.python = cmp.Or(o.Python, in.python)
+	if in.python == "" {
 		if in.python, err = findPython(w.path, listening); err != nil {
 			return in, err
 		}

@@ -42,13 +42,15 @@ func Check(ctx context.Context, o Options) Report {
 	var s sources
 	for k, r := range readings {
 		if r.err != nil {
-			if r.doc = cached(o.StateDir, kind(k)); r.doc != nil {
+			r.doc = cached(o.StateDir, kind(k))
+			if r.doc != nil {
 				report.Stale = append(report.Stale, r.err)
 			}
 		}
 		s.record(kind(k), r)
 	}
-	if report.Fault = s.fault(); report.Fault != nil {
+	report.Fault = s.fault()
+	if report.Fault != nil {
 		return report
 	}
 	servers, d := s.merged().Servers, s.dialer(&o)
@@ -56,7 +58,8 @@ func Check(ctx context.Context, o Options) Report {
 	for i, dc := range slices.Sorted(maps.Keys(servers)) {
 		wg.Go(func() {
 			conn, server, err := telegram.Race(ctx, o.Prefer.Order(servers[dc]), d.dial)
-			if report.DCs[i] = (DCReport{DC: dc, Server: server, Public: conn.public}); err != nil {
+			report.DCs[i] = (DCReport{DC: dc, Server: server, Public: conn.public})
+			if err != nil {
 				report.DCs[i].Fault = faultOf(err)
 				return
 			}

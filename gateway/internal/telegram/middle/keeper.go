@@ -27,7 +27,7 @@ type keeper struct {
 	servers    []netip.AddrPort // none: the DC is not wanted
 	suspects   map[netip.AddrPort]time.Time
 	idleLimits idleLimits
-	links      [MaxLinks]*Link // those that take new clients; a retired one is the Carrier's alone
+	links      [MaxLinks]*Link // those that take new clients; only the Carrier keeps a retired one
 	fault      *Fault          // why there is no link, if there is none
 	diedYoung  bool
 }
@@ -85,7 +85,8 @@ func (k *keeper) run() {
 		}
 		if len(plan.slots) == 0 {
 			quiet := time.Now()
-			if sleep(ctx, time.Hour, k.wake); time.Since(quiet) > youth {
+			sleep(ctx, time.Hour, k.wake)
+			if time.Since(quiet) > minLinkAge {
 				pause = 0
 			}
 			continue
@@ -160,12 +161,13 @@ func (k *keeper) fill(p plan) bool {
 	}
 	k.pool.mu.Lock()
 	defer k.pool.mu.Unlock()
-	if k.fault = faultOf(errs[i]); k.slots.Load() == 0 {
+	k.fault = faultOf(errs[i])
+	if k.slots.Load() == 0 {
 		k.waitUntil.Store(0)
 		k.pool.report()
 		for _, f := range k.pool.feeds {
 			if f != nil {
-				signal(f.doubt)
+				signal(f.recheck)
 			}
 		}
 	}

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// A link that dies younger than this makes the next dial wait, and its server suspect.
-	youth = 5 * time.Second
-	// suspicion is how long a server that failed is tried after the others.
-	suspicion = 10 * time.Minute
+	// A link that ends sooner than this counts as a failure of its server, and delays the next dial.
+	minLinkAge = 5 * time.Second
+	// failurePenalty is how long a server that failed is tried after the others.
+	failurePenalty = 10 * time.Minute
 )
 
 // A Link is an open connection to a middle proxy, ready for frame 0.
@@ -27,8 +27,8 @@ type Link struct {
 	Public netip.Addr // our address as the server sees it
 	NAT    bool       // Public is not the socket's own address
 
-	// Ended tells the pool that FD is closed: why if the link failed, and how
-	// many clients that cut.
+	// Ended tells the pool that FD is closed: the error if the link failed, and how
+	// many clients were cut with it.
 	Ended func(err error, clients int)
 
 	// Idle asks for a replacement. The Carrier calls it once the link has had no clients for
@@ -52,7 +52,7 @@ func (k *keeper) ended(l *Link, err error, clients int) {
 	}
 	if closed, ok := errors.AsType[IdleCloseError](err); ok && closed.Idle >= minIdleClose {
 		k.idleLimits.learn(l.Server, closed.Idle)
-	} else if err != nil && time.Since(l.born) < youth {
+	} else if err != nil && time.Since(l.born) < minLinkAge {
 		k.suspects[l.Server], k.diedYoung = time.Now(), true
 	}
 	k.publish()
@@ -66,17 +66,17 @@ func (k *keeper) replace(l *Link) {
 	signal(k.wake)
 }
 
-// order spreads the slots over the servers, and puts suspects last.
+// order spreads the slots over the servers, and puts those that failed lately last.
 func (k *keeper) order(slot int) []netip.AddrPort {
 	k.pool.mu.Lock()
 	defer k.pool.mu.Unlock()
-	var groups [4][]netip.AddrPort // sound IPv4, sound IPv6, then the suspects of each
+	var groups [4][]netip.AddrPort // IPv4, IPv6, then the servers of each family that failed lately
 	for _, s := range k.servers {
 		g := 0
 		if s.Addr().Is6() {
 			g++
 		}
-		if time.Since(k.suspects[s]) < suspicion {
+		if time.Since(k.suspects[s]) < failurePenalty {
 			g += 2
 		}
 		groups[g] = append(groups[g], s)

@@ -114,7 +114,7 @@ func (p *Pool) restart() {
 	}
 }
 
-// Close stops opening links. Those that the Carrier has stay its own.
+// Close stops opening links. The Carrier closes those that it has.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	p.stop()

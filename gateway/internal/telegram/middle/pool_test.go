@@ -13,7 +13,7 @@ import (
 )
 
 func TestFindPicksTheListedDC(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, "default 2;"+listing(1, s)+listing(2, s)+listing(-2, s)).start()
 	r.waitLinks(6, s)
 	for asked, want := range map[int]int{1: 1, -1: 1, 2: 2, -2: -2, 5: 2, 77: 2} {
@@ -27,7 +27,7 @@ func TestFindPicksTheListedDC(t *testing.T) {
 }
 
 func TestLinksAreSpreadOverTheServers(t *testing.T) {
-	a, b := newServer(t, manners{}).addr, newServer(t, manners{}).addr
+	a, b := newServer(t, behaviour{}).addr, newServer(t, behaviour{}).addr
 	r := newRig(t, "")
 	k := &keeper{pool: r.Pool, servers: []netip.AddrPort{a, b}}
 	if k.order(0)[0] != a || k.order(1)[0] != b {
@@ -39,8 +39,8 @@ func TestLinksAreSpreadOverTheServers(t *testing.T) {
 }
 
 func TestBadServersArePassedOver(t *testing.T) {
-	good := newServer(t, manners{}).addr
-	r := newRig(t, listing(2, refusing(t), newServer(t, manners{silent: true}).addr, newServer(t, manners{hangsUp: true}).addr, good))
+	good := newServer(t, behaviour{}).addr
+	r := newRig(t, listing(2, refusing(t), newServer(t, behaviour{silent: true}).addr, newServer(t, behaviour{hangsUp: true}).addr, good))
 	if l := r.start().waitLinks(2, good)[0]; l.Checksum != rpc.CRC32C || l.NAT || l.Public != good.Addr() {
 		t.Errorf("link %+v", l)
 	}
@@ -52,24 +52,24 @@ func TestBadServersArePassedOver(t *testing.T) {
 func TestEachFaultIsNamedAndPasses(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		manners
+		behaviour
 		cause Cause
 	}{
-		"clock ahead":  {manners{skew: time.Hour}, Clock},
-		"clock behind": {manners{skew: -time.Minute}, Clock},
-		"secret":       {manners{secret: strings.ToUpper(testSecret)}, Secret},
-		"hang-up":      {manners{hangsUp: true}, ClockOrSecret},
-		"NAT":          {manners{sees: netip.MustParseAddr("192.0.2.9")}, NAT},
-		"web server":   {manners{says: strings.Repeat("HTTP/1.1 400 Bad Request\r\n", 2)}, Unreachable},
+		"clock ahead":  {behaviour{skew: time.Hour}, Clock},
+		"clock behind": {behaviour{skew: -time.Minute}, Clock},
+		"secret":       {behaviour{secret: strings.ToUpper(testSecret)}, Secret},
+		"hang-up":      {behaviour{hangsUp: true}, ClockOrSecret},
+		"NAT":          {behaviour{sees: netip.MustParseAddr("192.0.2.9")}, NAT},
+		"web server":   {behaviour{says: strings.Repeat("HTTP/1.1 400 Bad Request\r\n", 2)}, Unreachable},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newServer(t, c.manners)
+			s := newServer(t, c.behaviour)
 			r := newRig(t, listing(2, s.addr)).start()
 			r.waitCause(c.cause)
 			if got := r.Find(2); got != (Route{DC: 2}) {
 				t.Errorf("clients do not go direct at once: %+v", got)
 			}
-			s.manners.Store(new(manners))
+			s.behaviour.Store(new(behaviour))
 			r.waitLinks(2, s.addr)
 			if log := r.logText(); !strings.Contains(log, "reason="+string(c.cause)) || !strings.Contains(log, c.cause.Cure()) ||
 				strings.Count(log, "the ad tag is off") != 1 || strings.Count(log, "the ad tag is on") != 1 {
@@ -81,7 +81,7 @@ func TestEachFaultIsNamedAndPasses(t *testing.T) {
 
 func TestThePublicAddressGoesIntoTheKeys(t *testing.T) {
 	public := netip.MustParseAddr("192.0.2.9")
-	s := newServer(t, manners{sees: public}).addr
+	s := newServer(t, behaviour{sees: public}).addr
 	r := newRig(t, listing(2, s))
 	r.opts.PublicIP = public
 	if l := r.start().waitLinks(2, s)[0]; !l.NAT || l.Public != public {
@@ -90,7 +90,7 @@ func TestThePublicAddressGoesIntoTheKeys(t *testing.T) {
 }
 
 func TestOneDCCanBeOffAlone(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, listing(1, refusing(t))+listing(2, s)).start()
 	r.waitLinks(2, s)
 	r.waitLog("dcs=[1]")
@@ -100,7 +100,7 @@ func TestOneDCCanBeOffAlone(t *testing.T) {
 }
 
 func TestADeadLinkIsReplaced(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, listing(2, s)).start()
 	r.end(r.waitLinks(2, s)[0], errors.New("reset"), 7)
 	r.waitLinks(2, s)
@@ -108,7 +108,7 @@ func TestADeadLinkIsReplaced(t *testing.T) {
 }
 
 func TestFetchesAndLinksWaitForTheFirstTag(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, listing(2, s)+listing(telegram.CDN, s))
 	r.opts.Eager = false
 	r.start()
@@ -120,7 +120,7 @@ func TestFetchesAndLinksWaitForTheFirstTag(t *testing.T) {
 }
 
 func TestAReloadKeepsLinksAndRetiresTheSurplus(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, listing(2, s)).start()
 	before := r.waitLinks(2, s)
 	r.opts.Links = 1
@@ -139,7 +139,7 @@ func TestRetiredLinksDoNotCount(t *testing.T) {
 	r := newRig(t, "")
 	r.opts.Links = MaxLinks
 	for range 3 {
-		s := newServer(t, manners{}).addr
+		s := newServer(t, behaviour{}).addr
 		r.put(r.opts.List, listing(2, s))
 		r.start().waitLinks(MaxLinks, s)
 	}
@@ -153,10 +153,10 @@ func TestRetiredLinksDoNotCount(t *testing.T) {
 }
 
 func TestAnIdleLinkServesUntilItsReplacementIsUp(t *testing.T) {
-	s := newServer(t, manners{})
+	s := newServer(t, behaviour{})
 	r := newRig(t, listing(2, s.addr)).start()
 	old := r.waitLinks(2, s.addr)[0]
-	s.manners.Store(&manners{hangsUp: true})
+	s.behaviour.Store(&behaviour{hangsUp: true})
 	old.Idle()
 	eventually(t, "a dial fails", func() bool {
 		r.Pool.mu.Lock()
@@ -166,7 +166,7 @@ func TestAnIdleLinkServesUntilItsReplacementIsUp(t *testing.T) {
 	if got := r.Find(2); got.Slots != 0b11 || len(r.held(false)) > 0 {
 		t.Errorf("with no replacement, the route is %+v", got)
 	}
-	s.manners.Store(new(manners))
+	s.behaviour.Store(new(behaviour))
 	eventually(t, "the idle link is retired", func() bool { return slices.Equal(r.held(false), []*Link{old}) })
 	r.waitLinks(2, s.addr)
 	if log := r.logText(); strings.Contains(log, "WARN") {
@@ -176,7 +176,7 @@ func TestAnIdleLinkServesUntilItsReplacementIsUp(t *testing.T) {
 
 func TestAServerThatClosesIdleLinksEarlyGetsThemReplacedEarlier(t *testing.T) {
 	const closesAfter = 3 * time.Second
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, listing(2, s)).start()
 	for _, l := range r.waitLinks(2, s) {
 		if l.MaxIdle <= closesAfter || l.MaxIdle > defaultMaxIdle {
@@ -192,7 +192,7 @@ func TestAServerThatClosesIdleLinksEarlyGetsThemReplacedEarlier(t *testing.T) {
 }
 
 func TestCheckReportsEachDCAndWritesNothing(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, listing(1, refusing(t))+listing(2, s))
 	got := Check(t.Context(), r.opts)
 	if len(got.DCs) != 2 || got.DCs[0].Fault.Cause != Unreachable || got.DCs[1] != (DCReport{DC: 2, Server: s, Public: s.Addr()}) {

@@ -39,7 +39,8 @@ func load(ctx context.Context, o *Options, k kind) (r reading) {
 }
 
 func (s *sources) record(k kind, r reading) {
-	if s.errs[k] = r.err; r.doc != nil {
+	s.errs[k] = r.err
+	if r.doc != nil {
 		s.docs[k] = r.doc
 	}
 	if r.hasSkew {
@@ -49,8 +50,8 @@ func (s *sources) record(k kind, r reading) {
 
 // A feed keeps one document fresh.
 type feed struct {
-	stop  context.CancelFunc
-	doubt chan struct{} // a link failed, so the document may be out of date
+	stop    context.CancelFunc
+	recheck chan struct{} // a link failed, so the document may be out of date
 }
 
 // startFeeds replaces the feeds with those that the options call for.
@@ -90,9 +91,10 @@ func (p *Pool) follow(ctx context.Context, f *feed, o *Options, k kind) {
 		loaded := time.Now()
 		sleep(ctx, pause, nil)
 		if r.err == nil {
-			sleep(ctx, period-pause, f.doubt)
+			sleep(ctx, period-pause, f.recheck)
 		}
-		if pause = min(2*pause, lastRetry, period/2); time.Since(loaded) > min(2*lastRetry, period) {
+		pause = min(2*pause, lastRetry, period/2)
+		if time.Since(loaded) > min(2*lastRetry, period) {
 			pause = firstRetry
 		}
 	}

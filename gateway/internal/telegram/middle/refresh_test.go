@@ -38,7 +38,7 @@ func newPage(t *testing.T, text string, skew time.Duration) *page {
 }
 
 func TestAListThatComesLateTurnsTheTagOn(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r, list := newRig(t, ""), newPage(t, "", 0)
 	r.opts.List = list.url
 	r.start().waitCause(NoList)
@@ -56,7 +56,7 @@ func TestAListThatComesLateTurnsTheTagOn(t *testing.T) {
 }
 
 func TestTheLastGoodCopyOutlivesBadDocuments(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, "proxy_for 2 127.0.")
 	r.put(filepath.Join(r.opts.StateDir, about[list4].cache), listing(2, s))
 	r.put(filepath.Join(r.opts.StateDir, about[secret].cache), testSecret)
@@ -74,7 +74,7 @@ func TestTheLastGoodCopyOutlivesBadDocuments(t *testing.T) {
 
 func TestFailingLinksMakeUsFetchAgain(t *testing.T) {
 	newSecret := strings.ToUpper(testSecret)
-	s := newServer(t, manners{secret: newSecret}).addr
+	s := newServer(t, behaviour{secret: newSecret}).addr
 	r, list, key := newRig(t, ""), newPage(t, listing(2, refusing(t)), 0), newPage(t, testSecret, 0)
 	r.opts.List, r.opts.Secret = list.url, key.url
 	r.start().waitCause(Unreachable)
@@ -89,14 +89,14 @@ func TestTheWebServersClockExplainsAHangUp(t *testing.T) {
 	for cause, skew := range map[Cause]time.Duration{Clock: time.Hour, Secret: 0} {
 		t.Run(string(cause), func(t *testing.T) {
 			r := newRig(t, "")
-			r.opts.List = newPage(t, listing(2, newServer(t, manners{hangsUp: true}).addr), skew).url
+			r.opts.List = newPage(t, listing(2, newServer(t, behaviour{hangsUp: true}).addr), skew).url
 			r.start().waitCause(cause)
 		})
 	}
 }
 
 func TestAStateFolderThatFailsStopsNothing(t *testing.T) {
-	s := newServer(t, manners{}).addr
+	s := newServer(t, behaviour{}).addr
 	r := newRig(t, listing(2, s))
 	r.opts.StateDir = filepath.Join(r.opts.StateDir, "missing")
 	r.start().waitLinks(2, s)

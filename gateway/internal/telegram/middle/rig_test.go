@@ -42,8 +42,8 @@ func eventually(t testing.TB, what string, ok func() bool) {
 	}
 }
 
-// manners say how a server takes a handshake.
-type manners struct {
+// behaviour say how a server takes a handshake.
+type behaviour struct {
 	secret  string
 	skew    time.Duration
 	sees    netip.Addr // the client's address, as if behind a NAT
@@ -54,25 +54,25 @@ type manners struct {
 
 // A server answers handshakes on loopback, and then keeps the connection open.
 type server struct {
-	addr    netip.AddrPort
-	manners atomic.Pointer[manners]
+	addr      netip.AddrPort
+	behaviour atomic.Pointer[behaviour]
 }
 
-func newServer(t *testing.T, m manners) *server {
+func newServer(t *testing.T, m behaviour) *server {
 	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	t.Cleanup(func() { ln.Close() })
 	s := &server{addr: ln.Addr().(*net.TCPAddr).AddrPort()}
-	s.manners.Store(&m)
+	s.behaviour.Store(&m)
 	go func() {
 		for conn, err := ln.Accept(); err == nil; conn, err = ln.Accept() {
-			go s.serve(conn, s.manners.Load())
+			go s.serve(conn, s.behaviour.Load())
 		}
 	}()
 	return s
 }
 
-func (s *server) serve(conn net.Conn, m *manners) {
+func (s *server) serve(conn net.Conn, m *behaviour) {
 	defer conn.Close()
 	frame := make([]byte, rpc.HandshakeLen)
 	if _, err := io.ReadFull(conn, frame[:rpc.NonceLen]); err != nil || m.hangsUp {

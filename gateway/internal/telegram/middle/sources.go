@@ -122,7 +122,7 @@ func (s *sources) merged() rpc.List {
 	return all
 }
 
-// dialer needs a secret to be there.
+// dialer may be called only once the secret has been loaded.
 func (s *sources) dialer(o *Options) *dialer {
 	return &dialer{secret: s.docs[secret].raw, public4: o.PublicIP, public6: o.PublicIPv6, stun: o.STUN, webSkew: s.skew, hasWebSkew: s.hasSkew}
 }

@@ -46,8 +46,8 @@ type Fault struct {
 func (f *Fault) Error() string { return f.Err.Error() }
 func (f *Fault) Unwrap() error { return f.Err }
 
-// faultOf returns the first Fault in err. A server that answered says more than
-// one that did not, so errors of the second kind are left unmarked.
+// faultOf returns the first Fault in err. The error of a server that did not answer is no
+// Fault, so that one from a server that did, which tells more, is preferred.
 func faultOf(err error) *Fault {
 	if f, ok := errors.AsType[*Fault](err); ok {
 		return f
