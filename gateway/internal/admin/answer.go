@@ -104,6 +104,7 @@ func (s *Server) answer(r *Request, handle func(*Request) (any, error)) Raw {
 	revision := s.revision()
 	data, err := handle(r)
 	if err != nil {
+		r.discardBody()
 		refusal := classify(err)
 		r.status = refusal.Status
 		return Raw{jsonType, func(w io.Writer) error {

@@ -34,6 +34,7 @@ type Request struct {
 	total    *int           // of a list that may be paged
 	receipt  *users.Receipt // nil without an Idempotency-Key
 	warnings []string
+	bodyRead bool
 }
 
 // Warnf adds a warning to an answer that succeeds.
@@ -57,8 +58,20 @@ func (r *Request) body(limit int64) ([]byte, error) {
 	} else if err != nil {
 		return nil, badRequest("cannot read the body: %v", err)
 	}
+	r.bodyRead = true
 	r.hashRequest(body)
 	return body, nil
+}
+
+// discardBody reads the rest of a refused request's body, if its declared length is within bounds. If the
+// connection closed while the client was still sending, it would see a broken pipe instead of the refusal.
+func (r *Request) discardBody() {
+	const most, wait = 64 << 20, 5 * time.Second
+	if r.bodyRead || r.ContentLength <= 0 || r.ContentLength > most || r.Header.Get("Expect") != "" {
+		return
+	}
+	http.NewResponseController(r.writer).SetReadDeadline(time.Now().Add(wait))
+	_, _ = io.CopyN(io.Discard, r.Body, most) // the refusal is sent either way
 }
 
 // object reads a body that is a JSON object. An empty body is an empty object.
