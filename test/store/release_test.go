@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -80,12 +79,11 @@ func TestTheFirstReleasesFilesOpenWhole(t *testing.T) {
 	}
 }
 
-// MMGATE_PREVIOUS names the binary of an earlier release. Without it, this release upgrades to itself.
 func TestUpgradesBetweenReleasesLoseNothing(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t).WithTelegram()
 	current, link := b.Binary, filepath.Join(b.Dir, "mmgate")
-	previous := cmp.Or(os.Getenv("MMGATE_PREVIOUS"), current)
+	previous := lab.Earlier(t)
 	install := func(binary string) {
 		b.Configure(testbed.Config{Tables: listsFile}.String())
 		if binary != current { // the first release has no STUN
