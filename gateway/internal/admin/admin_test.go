@@ -2,8 +2,10 @@ package admin
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -17,7 +19,9 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/store"
 )
 
 func check(t testing.TB, err error) {
@@ -93,6 +97,44 @@ func serve(t *testing.T, s *Server) (addr string, stop func()) {
 	t.Cleanup(s.Wait)
 	t.Cleanup(stop)
 	return ln.Addr().String(), stop
+}
+
+func TestRefusalWaitsUntilTheClientHasSentItsBody(t *testing.T) {
+	addr, _ := serve(t, newServer(t))
+	const size = 32 << 20 // more than the sockets can buffer
+	for path, want := range map[string]int{"/v1/users": 413, "/v1/nothing": 404} {
+		conn, err := net.Dial("tcp", addr)
+		check(t, err)
+		defer conn.Close()
+		_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: %d\r\n\r\n", path, size)
+		check(t, err)
+		_, err = io.CopyN(conn, new(endless), size)
+		check(t, err)
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		check(t, err)
+		if response.StatusCode != want {
+			t.Errorf("%s: status %d, want %d", path, response.StatusCode, want)
+		}
+	}
+}
+
+type failingFleet struct {
+	Fleet
+	err error
+}
+
+func (f failingFleet) Usage(context.Context, store.Query) ([]store.Usage, error) { return nil, f.err }
+
+func TestOnlyAnOutageIsCalledUnreachable(t *testing.T) {
+	for err, unreachable := range map[error]bool{fmt.Errorf("%w of a day", fleet.ErrEvicted): false, errors.New("timeout"): true} {
+		s := newServer(t)
+		s.opts.Fleet = func() Fleet { return failingFleet{err: err} }
+		answer := ask(s.LocalHandler(), "GET", "/v1/usage?fleet=true", "", nil)
+		body := answer.Body.String()
+		if answer.Code != 503 || !strings.Contains(body, err.Error()) || strings.Contains(body, "cannot be reached") != unreachable {
+			t.Errorf("%v: %d %s", err, answer.Code, body)
+		}
+	}
 }
 
 func TestRequestThatStopsItsOwnServiceIsAnswered(t *testing.T) {

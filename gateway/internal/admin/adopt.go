@@ -31,7 +31,7 @@ func (s *Server) adoptUsers(r *Request) (any, error) {
 	if which.Discard && len(files) == 0 {
 		return nil, badRequest("name the files whose users are to be discarded")
 	}
-	if which.Files, err = matchSources(files, s.opts.Users.ListedSources()); err != nil {
+	if which.Files, err = matchSources(files, s.opts.Users.FileSources()); err != nil {
 		return nil, err
 	}
 	n, err := s.opts.Users.Adopt(r.Context(), which)
@@ -39,7 +39,7 @@ func (s *Server) adoptUsers(r *Request) (any, error) {
 		return nil, err
 	}
 	s.opts.Log.Info("users taken from their files", "users", n, "discarded", which.Discard)
-	return api.Adopted{Users: n, Files: s.opts.Users.ListedSources()}, nil
+	return api.Adopted{Users: n, Files: s.opts.Users.FileSources()}, nil
 }
 
 // matchSources returns the sources that the paths lead to, as the config spells them.

@@ -15,7 +15,7 @@ import (
 
 var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-// billed is a user who has connected to this box.
+// billed is a user who has connected to this host.
 type billed struct {
 	label string
 	conns int64
@@ -61,7 +61,7 @@ func (s *Server) writeBilling(w io.Writer) error {
 	return nil
 }
 
-// billedUsers gives this box's share alone, so that the series add up over a fleet.
+// billedUsers gives this host's share alone, so that the series add up over a fleet.
 func (s *Server) billedUsers() (all []billed) {
 	settings := s.settings.Load()
 	if !settings.Metrics.PerUser {
@@ -72,8 +72,8 @@ func (s *Server) billedUsers() (all []billed) {
 		if settings.Edge != "" {
 			conns = v.LocalConns
 		}
-		if conns > 0 || v.Box != (store.Traffic{}) {
-			all = append(all, billed{labelEscaper.Replace(v.Name), int64(conns), v.Box})
+		if conns > 0 || v.Edge != (store.Traffic{}) {
+			all = append(all, billed{labelEscaper.Replace(v.Name), int64(conns), v.Edge})
 		}
 	}
 	return all

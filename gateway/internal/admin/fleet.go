@@ -3,10 +3,12 @@ package admin
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"time"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/internal/fleet"
 )
 
 const (
@@ -32,13 +34,17 @@ func (s *Server) EdgeInfo() []byte {
 
 // askFleet runs one question to the fleet, with a time limit.
 func askFleet[T any](ctx context.Context, s *Server, ask func(context.Context, Fleet) (T, error)) (answer T, err error) {
-	fleet := s.opts.Fleet()
-	if fleet == nil {
+	member := s.opts.Fleet()
+	if member == nil {
 		return answer, Errorf(http.StatusNotFound, "no_fleet", "this gateway runs alone; set fleet.redis to join a fleet")
 	}
 	ctx, cancel := context.WithTimeout(ctx, fleetTimeout)
 	defer cancel()
-	if answer, err = ask(ctx, fleet); err != nil {
+	answer, err = ask(ctx, member)
+	if errors.Is(err, fleet.ErrEvicted) {
+		return answer, Errorf(http.StatusServiceUnavailable, "fleet_unavailable", "%v", err)
+	}
+	if err != nil {
 		err = Errorf(http.StatusServiceUnavailable, "fleet_unavailable",
 			"the fleet's Redis cannot be reached, so this edge serves from its own store and refuses changes: %v", err)
 	}
@@ -63,9 +69,9 @@ func (s *Server) getFleet(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	fleet := api.Fleet{Edges: edges, Clashes: []api.Clash{}}
+	status := api.Fleet{Edges: edges, Clashes: []api.Clash{}}
 	for _, clash := range s.opts.Users.Clashes() {
-		fleet.Clashes = append(fleet.Clashes, api.Clash(clash))
+		status.Clashes = append(status.Clashes, api.Clash(clash))
 	}
-	return fleet, nil
+	return status, nil
 }

@@ -27,7 +27,7 @@ type Options struct {
 	Version string
 	Log     *slog.Logger
 	Users   *users.Directory
-	Fleet   func() Fleet // returns nil while the box runs alone
+	Fleet   func() Fleet // returns nil while the host runs alone
 
 	// Gateway is nil when a command has opened the store and no gateway runs.
 	Gateway *Gateway

@@ -11,21 +11,21 @@ import (
 )
 
 const (
-	// Claims leave in batches, one each flightGap at most. A claim after a pause leaves at once.
-	flightGap  = 4 * time.Millisecond
-	maxBatch   = 512
-	maxFlights = 32 // batches under way
-	maxWaiting = 32 // batches behind those
+	// Claims leave in batches, one each batchGap at most. A claim after a pause leaves at once.
+	batchGap    = 4 * time.Millisecond
+	maxBatch    = 512
+	maxInFlight = 32 // batches under way
+	maxWaiting  = 32 // batches behind those
 
-	// maxOwed is how many handshakes are kept for Redis while it does not answer.
-	maxOwed = 65536
+	// maxUnsent is how many handshakes are kept for Redis while it does not answer.
+	maxUnsent = 65536
 )
 
 // batch is claims that go to Redis together. It is final once it is not claims.filling.
 type batch struct {
 	entries []replay.Entry
 	done    []func(fresh bool) // nil if nobody waits
-	leaves  time.Time
+	sendAt  time.Time
 
 	late     *time.Timer
 	answered atomic.Bool
@@ -40,7 +40,7 @@ type claims struct {
 	closed  bool
 	filling *batch
 	next    time.Time      // when another batch may leave
-	owed    []replay.Entry // let in without Redis, which has yet to hear of them
+	unsent  []replay.Entry // let in without Redis, which has yet to hear of them
 
 	judged, unchecked atomic.Int64
 }
@@ -49,8 +49,12 @@ type claims struct {
 // never blocks. done is called once, from any goroutine and perhaps before Claim
 // returns. With no answer within Options.ReplayWait, the handshake counts as fresh.
 func (f *Fleet) Claim(e replay.Entry, done func(fresh bool)) {
-	if c := f.claims; f.status.Load().Err != nil || f.opts.ReplayWait <= 0 || !c.add(e, done) {
-		c.owe(e)
+	c, queued := f.claims, false
+	if f.status.Load().Err == nil && f.opts.ReplayWait > 0 {
+		queued = c.add(e, done)
+	}
+	if !queued {
+		c.keepUnsent(e)
 		c.unchecked.Add(1)
 		done(true)
 	}
@@ -65,12 +69,12 @@ func (c *claims) add(e replay.Entry, done func(bool)) bool {
 			return false
 		}
 		wait := c.fleet.opts.ReplayWait
-		fresh := &batch{leaves: time.Now()}
-		if b == nil && c.next.After(fresh.leaves) {
-			fresh.leaves = c.next
+		fresh := &batch{sendAt: time.Now()}
+		if b == nil && c.next.After(fresh.sendAt) {
+			fresh.sendAt = c.next
 		}
 		fresh.late = time.AfterFunc(wait, func() { c.answer(fresh, nil) })
-		b, c.filling, c.next = fresh, fresh, fresh.leaves.Add(min(flightGap, wait/4))
+		b, c.filling, c.next = fresh, fresh, fresh.sendAt.Add(min(batchGap, wait/4))
 		c.waiting <- b
 	}
 	b.entries, b.done = append(b.entries, e), append(b.done, done)
@@ -88,10 +92,10 @@ func (c *claims) seal(b *batch) {
 	}
 }
 
-// fly sends one batch after another until close.
-func (c *claims) fly(ctx context.Context) {
+// runSender sends one batch after another until close.
+func (c *claims) runSender(ctx context.Context) {
 	for b := range c.waiting {
-		time.Sleep(time.Until(b.leaves))
+		time.Sleep(time.Until(b.sendAt))
 		c.seal(b)
 		verdicts := c.fleet.enter(ctx, b.entries)
 		if b.late != nil {
@@ -100,7 +104,7 @@ func (c *claims) fly(ctx context.Context) {
 		}
 		for i, v := range verdicts {
 			if v == noVerdict {
-				c.owe(b.entries[i])
+				c.keepUnsent(b.entries[i])
 			}
 		}
 	}
@@ -108,7 +112,9 @@ func (c *claims) fly(ctx context.Context) {
 
 // answer ends the wait of a batch's claims, unless that was done. verdicts may be nil.
 func (c *claims) answer(b *batch, verdicts []byte) {
-	if c.seal(b); b.answered.Swap(true) {
+	c.seal(b)
+	already := b.answered.Swap(true)
+	if already {
 		return
 	}
 	for i, done := range b.done {
@@ -122,26 +128,26 @@ func (c *claims) answer(b *batch, verdicts []byte) {
 	}
 }
 
-func (c *claims) owe(e replay.Entry) {
+func (c *claims) keepUnsent(e replay.Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.owed) < maxOwed {
-		c.owed = append(c.owed, e)
+	if len(c.unsent) < maxUnsent {
+		c.unsent = append(c.unsent, e)
 	}
 }
 
-// makeUp tells Redis of some of the handshakes that it has missed.
-func (c *claims) makeUp() {
+// sendUnsent tells Redis of some of the handshakes that it has missed.
+func (c *claims) sendUnsent() {
 	const batches = 8
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for i := 0; i < batches && len(c.owed) > 0 && c.hasRoom(); i++ {
-		n := min(len(c.owed), maxBatch)
-		c.waiting <- &batch{entries: slices.Clone(c.owed[:n])}
-		c.owed = c.owed[n:]
+	for i := 0; i < batches && len(c.unsent) > 0 && c.hasRoom(); i++ {
+		n := min(len(c.unsent), maxBatch)
+		c.waiting <- &batch{entries: slices.Clone(c.unsent[:n])}
+		c.unsent = c.unsent[n:]
 	}
-	if len(c.owed) == 0 {
-		c.owed = nil
+	if len(c.unsent) == 0 {
+		c.unsent = nil
 	}
 }
 

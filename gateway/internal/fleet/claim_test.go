@@ -13,9 +13,9 @@ import (
 )
 
 func (e *edge) fresh(entry replay.Entry) bool {
-	verdict := make(chan bool, 2)
-	e.Claim(entry, func(fresh bool) { verdict <- fresh })
-	return <-verdict
+	result := make(chan bool, 2)
+	e.Claim(entry, func(fresh bool) { result <- fresh })
+	return <-result
 }
 
 func TestEachHandshakeIsFreshAtOneEdge(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 
 const (
 	dialTimeout = 2 * time.Second
-	poolSize    = maxFlights + 4 // claims never take the connections of rounds and reports
-	noRetries   = -1             // the next round is the retry
+	poolSize    = maxInFlight + 4 // claims never take the connections of rounds and reports
+	noRetries   = -1              // the next round is the retry
 )
 
 // go-redis would write every failed dial to standard error. Status reports them once.

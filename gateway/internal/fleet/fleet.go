@@ -29,11 +29,11 @@ const (
 	// row, which older ones keep or pass over.
 	format = "v1"
 
-	roundEvery = 200 * time.Millisecond
-	timeout    = 5 * time.Second  // for any answer but that to a claim
-	startWait  = 2 * time.Second  // for the first round, before the edge serves without it
-	leaveWait  = 30 * time.Second // for the last rounds, while each succeeds
-	tidyEvery  = time.Minute
+	roundEvery  = 200 * time.Millisecond
+	timeout     = 5 * time.Second  // for any answer but that to a claim
+	startWait   = 2 * time.Second  // for the first round, before the edge serves without it
+	leaveWait   = 30 * time.Second // for the last rounds, while each succeeds
+	upkeepEvery = time.Minute
 )
 
 var errNotYet = errors.New("no answer yet")
@@ -64,11 +64,11 @@ type Fleet struct {
 	turn     sync.Mutex // one round at a time; guards the next four
 	progress progress
 	gossip   gossip
-	ghosts   map[string]ghost
+	suspects map[string]suspect
 	removals []store.User // tombstones for the next round
 
 	daily history
-	swept int64 // the cutoff of the last sweep; only keepTidy uses it
+	swept int64 // the cutoff of the last sweep; only runUpkeep uses it
 
 	edges, losses atomic.Int64
 
@@ -96,7 +96,7 @@ func New(dir *users.Directory, opts Options) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{opts: opts, dir: dir, client: client, ghosts: map[string]ghost{}}
+	f := &Fleet{opts: opts, dir: dir, client: client, suspects: map[string]suspect{}}
 	f.daily.fleet, f.daily.due, f.daily.refillWait = f, make(chan struct{}, 1), refillWait
 	f.claims = &claims{fleet: f, waiting: make(chan *batch, maxWaiting)}
 	f.status.Store(&Status{Name: opts.Name, Server: server, Err: errNotYet, Since: time.Now()})
@@ -111,11 +111,11 @@ func (f *Fleet) Start() {
 	f.gossip.enter(f.dir)
 	ctx := f.attach()
 	tried := make(chan struct{})
-	f.done.Go(func() { f.keepUp(ctx, sync.OnceFunc(func() { close(tried) })) })
-	f.done.Go(func() { f.keepJoining(ctx) })
-	f.done.Go(func() { f.keepTidy(ctx) })
-	for range maxFlights {
-		f.done.Go(func() { f.claims.fly(ctx) })
+	f.done.Go(func() { f.runRounds(ctx, sync.OnceFunc(func() { close(tried) })) })
+	f.done.Go(func() { f.runJoins(ctx) })
+	f.done.Go(func() { f.runUpkeep(ctx) })
+	for range maxInFlight {
+		f.done.Go(func() { f.claims.runSender(ctx) })
 	}
 	select {
 	case <-tried:
@@ -123,7 +123,7 @@ func (f *Fleet) Start() {
 	}
 }
 
-// Visit is Start for a command on a stopped box: it catches up once, and is not
+// Visit is Start for a command on a stopped host: it catches up once, and is not
 // listed as an edge. If that fails, Status says why and changes are refused.
 func (f *Fleet) Visit() { _, _ = f.catchUp(f.attach(), true) }
 
@@ -134,10 +134,10 @@ func (f *Fleet) attach() (ctx context.Context) {
 	return ctx
 }
 
-func (f *Fleet) keepUp(ctx context.Context, tried func()) {
+func (f *Fleet) runRounds(ctx context.Context, tried func()) {
 	for range ticks(ctx, roundEvery) {
 		if _, err := f.catchUp(ctx, true); err == nil {
-			f.claims.makeUp()
+			f.claims.sendUnsent()
 		}
 		tried()
 		f.turn.Lock()
@@ -146,8 +146,8 @@ func (f *Fleet) keepUp(ctx context.Context, tried func()) {
 	}
 }
 
-// keepJoining gives the fleet any user that this box made while it ran alone.
-func (f *Fleet) keepJoining(ctx context.Context) {
+// runJoins gives the fleet any user that this host made while it ran alone.
+func (f *Fleet) runJoins(ctx context.Context) {
 	for range ticks(ctx, roundEvery) {
 		if f.Status().Err == nil && f.dir.StoreError() == nil {
 			_ = f.dir.Replica().Join(ctx) // a failure of either has been reported
@@ -155,9 +155,9 @@ func (f *Fleet) keepJoining(ctx context.Context) {
 	}
 }
 
-// keepTidy audits the history and sweeps away removed names. What fails is tried at the next turn.
-func (f *Fleet) keepTidy(ctx context.Context) {
-	ticker := time.NewTicker(tidyEvery)
+// runUpkeep audits the history and sweeps away removed names. What fails is tried at the next turn.
+func (f *Fleet) runUpkeep(ctx context.Context) {
+	ticker := time.NewTicker(upkeepEvery)
 	defer ticker.Stop()
 	for {
 		select {
@@ -239,9 +239,9 @@ func (f *Fleet) report(err error) {
 	f.status.Store(&s)
 }
 
-// explain names the server, and the cure if there is a likely one.
+// explain names the server, and the fix if there is a likely one.
 func (f *Fleet) explain(err error) error {
-	cure := ""
+	fix := ""
 	for _, c := range [][2]string{
 		{"NOAUTH", "put the password in fleet.redis"},
 		{"WRONGPASS", "check the user and the password in fleet.redis"},
@@ -252,11 +252,11 @@ func (f *Fleet) explain(err error) error {
 		{"x509:", "name its authority in fleet.ca_file"},
 	} {
 		if strings.Contains(err.Error(), c[0]) {
-			cure = "; " + c[1]
+			fix = "; " + c[1]
 			break
 		}
 	}
-	return fmt.Errorf("%s: %w%s", f.Status().Server, err, cure)
+	return fmt.Errorf("%s: %w%s", f.Status().Server, err, fix)
 }
 
 // Stats are the counts since Start.

@@ -35,7 +35,7 @@ type announcement struct {
 // gossip is the exchange of announcements. It is guarded by Fleet.turn.
 type gossip struct {
 	dir    *users.Directory
-	member string // "PROCESS.ORIGIN", so older processes sort first; "" for a visitor
+	member string // "PROCESS.ORIGIN", so older processes sort first; "" for a command on a stopped host
 	origin string
 
 	told        int64 // how many announcements there had been at the last round; -1 if unknown
@@ -65,15 +65,15 @@ func (p *gossip) fill(req *request, opts *Options) {
 	if len(p.messages) == 0 || time.Since(p.messagesAt) > messageLife {
 		p.messages, p.messagesAt = nil, time.Now()
 	}
-	// Messages are taken first and heard last, so that none overtakes the news that came before it.
+	// Messages are taken first and heard last, so that none overtakes the updates that came before it.
 	p.messages = append(p.messages, p.dir.Presence().TakeMessages()...)
 	b := announcement{Member: p.member, Whole: p.whole, Asks: p.asks, Users: p.dir.Presence().TakeUpdates(p.whole), Messages: p.messages}
 	if b.Whole || b.Asks || len(b.Users) > 0 || len(b.Messages) > 0 {
-		req.News = string(marshal(b))
+		req.Announcement = string(marshal(b))
 	}
 	p.whole, p.asks = false, false
 
-	// During an upgrade the newest process speaks for the box.
+	// During an upgrade the newest process speaks for the host.
 	if time.Since(p.describedAt) >= describeEvery-roundEvery/2 && !p.dir.Replica().Succeeded() {
 		p.describedAt = time.Now()
 		if origin, err := p.dir.Store().Origin(); err == nil {
@@ -83,7 +83,7 @@ func (p *gossip) fill(req *request, opts *Options) {
 		if opts.Info != nil {
 			e.Info = opts.Info()
 		}
-		req.Box, req.Edge = p.origin, string(marshal(e))
+		req.Origin, req.Edge = p.origin, string(marshal(e))
 	}
 }
 
@@ -115,7 +115,7 @@ func (p *gossip) hear(a *answer) {
 		if json.Unmarshal([]byte(text), &b) != nil {
 			continue
 		}
-		// This box's other processes are counted through the store.
+		// This host's other processes are counted through the store.
 		if b.Member == p.member || p.dir.Store().Alive(processOf(b.Member)) {
 			continue
 		}

@@ -18,6 +18,9 @@ import (
 	"mmgate/gateway/internal/users/store"
 )
 
+// ErrEvicted means that Redis answers, but lacks part of a day's usage.
+var ErrEvicted = errors.New("the fleet's Redis has dropped the usage")
+
 // Each day's usage is one hash. It has no expiry, so a volatile-* policy leaves it alone, but an
 // allkeys-* policy may evict it, and later rounds would then make a new one that looks whole.
 //
@@ -54,7 +57,7 @@ type history struct {
 	newest  atomic.Int32 // the latest day that this edge has signed
 
 	auditing  sync.Mutex
-	expiredTo store.Day // only keepTidy uses it
+	expiredTo store.Day // only runUpkeep uses it
 }
 
 // noteRound brings the next audit forward at the start, when a report asks for it, and on a new day.
@@ -70,7 +73,7 @@ func (h *history) noteRound(audits int64, sent []store.Usage) {
 	h.started, h.audits = true, audits
 }
 
-// audit sends every day of this box's store that Redis does not hold with its signature.
+// audit sends every day of this host's store that Redis does not hold with its signature.
 func (h *history) audit(ctx context.Context) error {
 	h.auditing.Lock()
 	defer h.auditing.Unlock()
@@ -143,7 +146,7 @@ func (h *history) sendPage(ctx context.Context, rows []store.Usage) error {
 	f.turn.Lock()
 	defer f.turn.Unlock()
 	a, err := f.round(ctx, noMark, &store.Changes{Rev: f.progress.last().Outbox, Usage: rows})
-	if err == nil && a.verdict != "ok" {
+	if err == nil && a.result != "ok" {
 		return errors.New("rows were lost meanwhile")
 	}
 	return err
@@ -222,8 +225,8 @@ func (h *history) read(ctx context.Context, d listedDay) (map[string]string, err
 			err = errors.Join(f.client.HIncrBy(ctx, f.key("rows"), "#audits", 1).Err(), h.audit(ctx))
 			giveUp = time.Now().Add(h.refillWait)
 		case time.Now().After(giveUp):
-			err = fmt.Errorf("it has dropped the usage of %v, and %s has not sent its part again; start that edge and try again, "+
-				"or add up mmgate stats of each edge for that day; set maxmemory-policy to noeviction", d.day, h.nameOf(ctx, missing))
+			err = fmt.Errorf("%w of %v, and %s has not sent its part again; start that edge and try again, "+
+				"or add up mmgate stats of each edge for that day; set maxmemory-policy to noeviction", ErrEvicted, d.day, h.nameOf(ctx, missing))
 		}
 		if err != nil {
 			return nil, err

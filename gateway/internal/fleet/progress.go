@@ -23,9 +23,9 @@ const (
 // the beat also has all that this edge had sent or read by then.
 type checkpoint struct {
 	Line   string // names a run of rounds with no loss among them
-	Beat   int64
-	Cursor int64 // in Redis's log
-	Outbox int64 // the store's revision
+	Beat   int64  // counts the rounds of that run
+	Cursor int64  // in Redis's log
+	Outbox int64  // the store's revision
 }
 
 // progress is guarded by Fleet.turn.
@@ -37,8 +37,8 @@ type progress struct {
 	// relaying sends other edges' totals too, since Redis may have lost them and their edge may be gone.
 	relaying bool
 
-	unsaved *checkpoint // the rows since this one are in memory, but the store failed to take some
-	mending bool        // they are being read again
+	unsaved   *checkpoint // the rows since this one are in memory, but the store failed to take some
+	rereading bool        // they are being read again
 
 	purged int64 // as the last round gave it
 
@@ -48,7 +48,11 @@ type progress struct {
 
 func (p *progress) load(dir *users.Directory) {
 	p.line, p.relaying, p.savedAt = rand.Text(), true, time.Now()
-	if note, err := dir.Store().Note(checkpointNote); err == nil && json.Unmarshal([]byte(note), &p.saved) == nil {
+	note, err := dir.Store().Note(checkpointNote)
+	if err == nil {
+		err = json.Unmarshal([]byte(note), &p.saved)
+	}
+	if err == nil { // without a checkpoint, everything is exchanged again
 		p.passed = []checkpoint{p.saved}
 	}
 }
@@ -70,7 +74,7 @@ func (p *progress) advance(req *request, cursor, outbox int64, saved, behind boo
 	if last := p.last(); !saved && p.unsaved == nil {
 		p.unsaved = &last
 	}
-	p.mending = p.mending && behind
+	p.rereading = p.rereading && behind
 	if len(p.passed) == maxCheckpoints {
 		p.passed = slices.Delete(p.passed, 0, maxCheckpoints/10)
 	}
@@ -94,10 +98,10 @@ func (p *progress) notePurge(req *request, purged int64) {
 	p.purged = purged
 }
 
-// mend goes back for the rows that the store failed to take, once it works again.
-func (p *progress) mend(dir *users.Directory) {
+// rereadUnsaved goes back for the rows that the store failed to take, once it works again.
+func (p *progress) rereadUnsaved(dir *users.Directory) {
 	if p.unsaved != nil && dir.StoreError() == nil {
-		p.passed, p.unsaved, p.mending = []checkpoint{*p.unsaved}, nil, true
+		p.passed, p.unsaved, p.rereading = []checkpoint{*p.unsaved}, nil, true
 	}
 }
 
@@ -112,7 +116,11 @@ func (p *progress) save(dir *users.Directory) {
 	p.savedAt = time.Now()
 	last := p.last()
 	moved := last.Cursor != p.saved.Cursor || last.Outbox != p.saved.Outbox || last.Line != p.saved.Line
-	if moved && p.unsaved == nil && dir.Replica().SetNote(checkpointNote, string(marshal(last))) == nil {
+	if !moved || p.unsaved != nil {
+		return
+	}
+	err := dir.Replica().SetNote(checkpointNote, string(marshal(last)))
+	if err == nil { // a failure has been reported, and the next save tries again
 		p.saved = last
 	}
 }

@@ -23,7 +23,7 @@ func oldestDay() store.Day { return store.DayOf(time.Now()) - keepDays + 1 }
 
 func (f *Fleet) dayKey(day store.Day) string { return f.key("usage:" + day.String()) }
 
-// Edge is one box of the fleet.
+// Edge is one host of the fleet.
 type Edge struct {
 	Name  string
 	Self  bool
@@ -38,7 +38,7 @@ type edgeRow struct {
 	Info   []byte `json:"info,omitempty"`
 }
 
-// Edges lists the boxes by name, with those that have stopped in the last week.
+// Edges lists the hosts by name, with those that have stopped in the last week.
 func (f *Fleet) Edges(ctx context.Context) ([]Edge, error) {
 	if err := f.Status().Err; err != nil {
 		return nil, err
@@ -56,18 +56,18 @@ func (f *Fleet) Edges(ctx context.Context) ([]Edge, error) {
 	}
 	origin, _ := f.dir.Store().Origin() // then no edge is marked as this one
 	var edges []Edge
-	for box, value := range rows.Val() {
+	for edgeOrigin, value := range rows.Val() {
 		head, body, _ := strings.Cut(value, " ")
 		ms, err := strconv.ParseInt(head, 10, 64)
 		var r edgeRow
 		if err != nil || json.Unmarshal([]byte(body), &r) != nil || now.Sub(time.UnixMilli(ms)) > keepEdges {
-			f.client.HDel(ctx, f.key("edges"), box) // or the next call does
+			f.client.HDel(ctx, f.key("edges"), edgeOrigin) // or the next call does
 			continue
 		}
 		lives := slices.ContainsFunc(alive.Val(), func(z redis.Z) bool {
 			return z.Member == r.Member && now.Sub(time.UnixMilli(int64(z.Score))) < deadAfter
 		})
-		edges = append(edges, Edge{Name: r.Name, Self: box == origin, Alive: lives, Seen: time.UnixMilli(ms), Info: r.Info})
+		edges = append(edges, Edge{Name: r.Name, Self: edgeOrigin == origin, Alive: lives, Seen: time.UnixMilli(ms), Info: r.Info})
 	}
 	return withoutReplaced(edges), nil
 }

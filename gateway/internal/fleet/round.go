@@ -34,20 +34,20 @@ type request struct {
 	Limit   int    `json:"limit"`
 	Mark    int64  `json:"mark"`
 
-	Member string `json:"member"`
-	Dead   int64  `json:"dead"` // milliseconds
-	Told   int64  `json:"told"`
-	News   string `json:"news"`
-	Box    string `json:"box"`
-	Edge   string `json:"edge"`
+	Member       string `json:"member"`
+	Dead         int64  `json:"dead"` // milliseconds
+	Told         int64  `json:"told"`
+	Announcement string `json:"news"`
+	Origin       string `json:"box"`
+	Edge         string `json:"edge"`
 }
 
 // answer is what round.lua returns.
 type answer struct {
-	verdict            string
+	result             string
 	cursor, mark, told int64 // after "lost", cursor is the last beat that Redis has
 	behind             bool  // more rows wait
-	missed             bool  // some news was dropped before this edge read it
+	missed             bool  // an announcement was dropped before this edge read it
 	absent             bool  // this process was not counted as alive
 
 	values, members, heard []string
@@ -68,7 +68,7 @@ func readAnswer(reply []any) (a answer) {
 		}
 		return all
 	}
-	a.verdict, _ = reply[0].(string)
+	a.result, _ = reply[0].(string)
 	a.cursor, a.mark, a.told = number(1), number(2), number(3)
 	a.behind, a.missed, a.absent = number(4) != 0, number(5) != 0, number(6) != 0
 	a.values, a.members, a.heard = texts(7), texts(8), texts(9)
@@ -98,7 +98,7 @@ func (f *Fleet) exchange(ctx context.Context, evenIfDown bool) (mark int64, more
 		return 0, false, err
 	}
 	p := &f.progress
-	p.mend(f.dir)
+	p.rereadUnsaved(f.dir)
 	out, more, unread := f.dir.Store().Outbox(ctx, p.last().Outbox, pageSize, p.relaying)
 	if unread != nil { // the directory reports that; the fleet's changes must still arrive
 		out, more = store.Changes{Rev: p.last().Outbox}, false
@@ -106,12 +106,12 @@ func (f *Fleet) exchange(ctx context.Context, evenIfDown bool) (mark int64, more
 	removals := len(f.removals)
 	out.Users = append(out.Users, f.removals...)
 	a, err := f.round(ctx, noMark, &out)
-	if a.verdict == "ok" {
+	if a.result == "ok" {
 		f.removals = slices.Delete(f.removals, 0, removals)
 		p.relaying = p.relaying && (more || unread != nil)
 	}
 	restarted := p.last().Outbox < out.Rev
-	return a.mark, more || a.behind || restarted || a.verdict == "lost", err
+	return a.mark, more || a.behind || restarted || a.result == "lost", err
 }
 
 // Propose stores the rows, unless any user has changed since mark.
@@ -126,9 +126,9 @@ func (f *Fleet) Propose(ctx context.Context, mark int64, rows []store.User) (int
 	switch {
 	case err != nil:
 		return 0, err
-	case a.verdict == "ok":
+	case a.result == "ok":
 		return a.mark, nil
-	case a.verdict == "repeat":
+	case a.result == "repeat":
 		return noMark, nil
 	}
 	return 0, users.ErrStale
@@ -140,8 +140,8 @@ func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answ
 	f.progress.fill(&req)
 	f.gossip.fill(&req, &f.opts)
 	a, err := f.send(ctx, &req, out)
-	if a.verdict != "ok" {
-		f.gossip.interrupted(req.News != "", err != nil || a.verdict == "lost")
+	if a.result != "ok" {
+		f.gossip.interrupted(req.Announcement != "", err != nil || a.result == "lost")
 	}
 	switch {
 	case err != nil:
@@ -152,13 +152,13 @@ func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answ
 			f.report(err)
 		}
 		return a, err
-	case a.verdict == "lost":
+	case a.result == "lost":
 		f.losses.Add(1)
 		f.opts.Log.Warn("Redis has lost rows, in a restart or a failover; filling it from this box's store")
 		f.progress.rewind(a.cursor)
 		f.daily.started = false // the list of signers may be gone
-		clear(f.ghosts)         // a snapshot brings back processes that were struck off
-	case a.verdict == "ok":
+		clear(f.suspects)       // a snapshot brings back processes that were removed
+	case a.result == "ok":
 		f.progress.advance(&req, a.cursor, out.Rev, f.merge(a.values), a.behind)
 		f.progress.notePurge(&req, a.purged)
 		f.daily.noteRound(a.audits, out.Usage)
@@ -221,7 +221,7 @@ func (f *Fleet) merge(values []string) (saved bool) {
 		f.opts.Log.Warn("passed over rows in Redis that no edge would write", "last", fault)
 	}
 	live := slices.DeleteFunc(slices.Clone(in.Users), func(u store.User) bool { return u.Deleted })
-	saved = f.dir.Replica().Merge(in.Users, in.Totals, f.progress.mending) == nil
+	saved = f.dir.Replica().Merge(in.Users, in.Totals, f.progress.rereading) == nil
 	f.repeatRemovals(live)
 	return saved
 }

@@ -176,7 +176,7 @@ func TestALoneBoxJoinsAndAClashStaysApart(t *testing.T) {
 		t.Errorf("the history is %v", got)
 	}
 
-	check(t, b.Delete(t.Context(), "ann", "")) // this box's own
+	check(t, b.Delete(t.Context(), "ann", "")) // this host's own
 	if b.BySecret(secretOf("ann")) == nil || len(b.Clashes()) > 0 || a.online().ByName("ann") == nil {
 		t.Error("removing one of the two did not leave the other")
 	}

@@ -12,49 +12,49 @@ import (
 	"mmgate/gateway/internal/users/store"
 )
 
-// Adopting a listed user gives their record to the store. Their Listed row becomes a
+// Adopting a file user gives their record to the store. Their FromFile row becomes a
 // tombstone that still holds the entry, so the entry is ignored for as long as a source
 // lists it, and an edit to it can be told and passed on to the store's record.
 
 // adopted returns the entry that the store has taken over, or nil.
 func (a *account) adopted() *store.User {
-	if row := a.layers[store.Listed]; row != nil && row.Deleted && row.Restored {
+	if row := a.layers[store.FromFile]; row != nil && row.Deleted && row.Restored {
 		return row
 	}
 	return nil
 }
 
 func adoptedRow(entry record.User) store.User {
-	return store.User{User: entry, Layer: store.Listed, Deleted: true, Restored: true}
+	return store.User{User: entry, Layer: store.FromFile, Deleted: true, Restored: true}
 }
 
-// Adoption says which listed users leave their sources.
+// Adoption says which file users leave their sources.
 type Adoption struct {
 	Files   []string // those whose Source is one of these; none for all
 	Discard bool     // remove them, instead of giving them to the store
 	IfMatch string
 }
 
-// ListedSources returns the files, the config among them, that users now come from.
-func (d *Directory) ListedSources() []string {
+// FileSources returns the files, the config among them, that users now come from.
+func (d *Directory) FileSources() []string {
 	d.db.mu.Lock()
 	defer d.db.mu.Unlock()
 	sources := map[string]bool{}
 	for _, a := range d.table.byName {
-		if u := cmp.Or(a.record(store.Listed), a.adopted()); u != nil {
+		if u := cmp.Or(a.record(store.FromFile), a.adopted()); u != nil {
 			sources[u.Source] = true
 		}
 	}
 	return slices.Sorted(maps.Keys(sources))
 }
 
-// Adopt moves listed users into the store, or in a fleet into the fleet, and
+// Adopt moves file users into the store, or in a fleet into the fleet, and
 // returns how many. They keep their secrets, limits, usage and connections.
 func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
 	counts, err := d.editor.change(ctx, which.IfMatch, func(p *plan) error {
 		var chosen []*account
 		for _, a := range d.table.byName {
-			if u := a.record(store.Listed); u != nil && (len(which.Files) == 0 || slices.Contains(which.Files, u.Source)) {
+			if u := a.record(store.FromFile); u != nil && (len(which.Files) == 0 || slices.Contains(which.Files, u.Source)) {
 				chosen = append(chosen, a)
 			}
 		}
@@ -66,7 +66,7 @@ func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
 				}
 			}
 			// This row comes second, so that no process sees the name without a user.
-			p.rows = append(p.rows, adoptedRow(a.record(store.Listed).User))
+			p.rows = append(p.rows, adoptedRow(a.record(store.FromFile).User))
 		}
 		p.counts.Updated = len(chosen)
 		return nil
@@ -77,7 +77,7 @@ func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
 	return counts.Updated, err
 }
 
-// takeOver plans the store's record of a listed user, with the limits that are in force.
+// takeOver plans the store's record of a file user, with the limits that are in force.
 func (p *plan) takeOver(a *account) error {
 	u := a.merged()
 	if hidden := a.hidden(); hidden != nil {

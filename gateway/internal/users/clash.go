@@ -36,14 +36,14 @@ func (a *account) clash(secrets *index) string {
 		return fmt.Sprintf("%s and %s give this name different secrets, and this box serves the first; "+
 			"remove one of them, and add it again under another name with its secret", describe(u), describe(hidden))
 	}
-	if top := a.top(); top.Layer == store.Listed && a.merged() != top && a.stored() != nil {
+	if top := a.top(); top.Layer == store.FromFile && a.merged() != top && a.stored() != nil {
 		return fmt.Sprintf("%s and %s both have this user, and the stricter of each limit applies; "+
 			"delete the user from the file, or run mmgate user adopt", describe(top), describe(a.stored()))
 	}
 	if billed := secrets.find(u.Secret); billed != a {
 		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.Name(), describe(billed.User()))
 	}
-	if u.Layer == store.Listed && slices.ContainsFunc(a.Totals(), func(row store.Totals) bool { return !row.Mine && !a.Owns(row.Tag, false) }) {
+	if u.Layer == store.FromFile && slices.ContainsFunc(a.Totals(), func(row store.Totals) bool { return !row.Mine && !a.Owns(row.Tag, false) }) {
 		return "another edge has billed this name under another secret, and that is counted apart from " + u.Source
 	}
 	return ""

@@ -40,7 +40,7 @@ type Options struct {
 	Secrets SecretFeed // may be nil
 	Log     *slog.Logger
 
-	// Offline is for a command on a stopped box: it admits nobody, so other
+	// Offline is for a command on a stopped host: it admits nobody, so other
 	// processes need not share limits with it.
 	Offline bool
 
@@ -162,7 +162,7 @@ func (d *Directory) load(opts Options) error {
 	return nil
 }
 
-// Start says that this process serves. Its sources now decide the listed users
+// Start says that this process serves. Its sources now decide the file users
 // of older processes too. A successor that fails before Start changes nothing for them.
 func (d *Directory) Start() {
 	d.db.mu.Lock()
@@ -212,7 +212,7 @@ func (d *Directory) applyChanges(c *store.Changes) {
 		d.table.applyTotals(c.Totals[i], now)
 	}
 	for i := range c.Users {
-		if u := c.Users[i]; u.Layer == store.Listed {
+		if u := c.Users[i]; u.Layer == store.FromFile {
 			d.fileLayer.applyStored(u, now)
 		} else {
 			d.table.applyUser(u, now)

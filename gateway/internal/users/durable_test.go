@@ -109,7 +109,7 @@ func TestAStoreOfVersion1Opens(t *testing.T) {
 	if v := d.view("Аня"); v.User != want || v.Used != 330 || v.Total != (store.Traffic{Up: 1110, Down: 2220, Connects: 3}) {
 		t.Errorf("read %+v", v)
 	}
-	if v := d.view("shared"); !v.Shared || v.Total.Down != 5000 || v.Box.Down != 0 {
+	if v := d.view("shared"); !v.Shared || v.Total.Down != 5000 || v.Edge.Down != 0 {
 		t.Errorf("read %+v", v)
 	}
 	if d.names() != "disabled listed shared Аня" || d.view("disabled").Status != reason.Disabled || d.BySecret(secretOf("listed")) == nil {

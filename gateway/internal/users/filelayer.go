@@ -27,10 +27,10 @@ type fileLayer struct {
 	edits       []record.User // the entries of adopted users that have changed
 }
 
-// fileBatch is the most Listed records in one transaction.
+// fileBatch is the most FromFile records in one transaction.
 const fileBatch = 5000
 
-// backlog is the accounts whose Listed record differs from the store's.
+// backlog is the accounts whose FromFile record differs from the store's.
 type backlog struct {
 	accounts []*account
 	sorted   bool
@@ -74,7 +74,7 @@ func (l *fileLayer) put(row store.User, now time.Time) {
 	l.unsaved.add(l.table.applyUser(row, now))
 }
 
-// applyStored takes a Listed row from the store, if the store, and not this process, decides that layer.
+// applyStored takes a FromFile row from the store, if the store, and not this process, decides that layer.
 func (l *fileLayer) applyStored(row store.User, now time.Time) {
 	a := l.table.account(row.Name)
 	switch ours := a.fileRow(); {
@@ -88,10 +88,10 @@ func (l *fileLayer) applyStored(row store.User, now time.Time) {
 }
 
 func (a *account) fileRow() store.User {
-	if u := a.layers[store.Listed]; u != nil {
+	if u := a.layers[store.FromFile]; u != nil {
 		return *u
 	}
-	return store.User{User: record.User{Name: a.Name()}, Layer: store.Listed, Deleted: true}
+	return store.User{User: record.User{Name: a.Name()}, Layer: store.FromFile, Deleted: true}
 }
 
 // mustSave reports whether there is something to save, and this process's sources decide.
@@ -154,7 +154,7 @@ func (l *fileLayer) LastGood(path string) (users []record.User) {
 	l.db.mu.Lock()
 	defer l.db.mu.Unlock()
 	for _, a := range l.table.byName {
-		if u := cmp.Or(a.record(store.Listed), a.adopted()); u != nil && u.Source == path {
+		if u := cmp.Or(a.record(store.FromFile), a.adopted()); u != nil && u.Source == path {
 			users = append(users, u.User)
 		}
 	}
@@ -185,13 +185,13 @@ func (l *fileLayer) open(r *files.Reading) error {
 func (l *fileLayer) refuseLoss(r *files.Reading) error {
 	l.db.mu.Lock()
 	defer l.db.mu.Unlock()
-	return files.LossError(r.LostSources(l.good, l.table.listedOnly))
+	return files.LossError(r.LostSources(l.good, l.table.fileOnly))
 }
 
-// listedOnly yields the listed users whose secret the store would not go on serving. The caller holds db.mu.
-func (t *table) listedOnly(yield func(*store.User) bool) {
+// fileOnly yields the file users whose secret the store would not go on serving. The caller holds db.mu.
+func (t *table) fileOnly(yield func(*store.User) bool) {
 	for _, a := range t.byName {
-		u, stored := a.record(store.Listed), a.stored()
+		u, stored := a.record(store.FromFile), a.stored()
 		if u != nil && (stored == nil || stored.Secret != u.Secret) && !yield(u) {
 			return
 		}
@@ -212,7 +212,7 @@ func (l *fileLayer) Apply(r *files.Reading) (users int, changed bool) {
 func (l *fileLayer) applyReading(r *files.Reading) {
 	var lost map[string]int
 	if l.offline {
-		lost = r.LostSources(l.good, l.table.listedOnly)
+		lost = r.LostSources(l.good, l.table.fileOnly)
 	}
 	if len(lost) == 0 && !slices.Equal(l.good, r.Files()) {
 		l.good, l.goodUnsaved = r.Files(), true
@@ -230,11 +230,11 @@ func (l *fileLayer) applyReading(r *files.Reading) {
 	}
 }
 
-// removeMissing removes the listed users that the reading lacks, but for those of the sources in keep.
+// removeMissing removes the file users that the reading lacks, but for those of the sources in keep.
 func (l *fileLayer) removeMissing(r *files.Reading, keep map[string]int, now time.Time) {
 	kept := 0
 	for name, a := range l.table.byName {
-		u := cmp.Or(a.record(store.Listed), a.adopted())
+		u := cmp.Or(a.record(store.FromFile), a.adopted())
 		if r.Has(name) || u == nil || keep[u.Source] > 0 {
 			continue
 		}
@@ -248,13 +248,13 @@ func (l *fileLayer) removeMissing(r *files.Reading, keep map[string]int, now tim
 	}
 }
 
-// narrowedExtra marks a Listed row whose limits come from several entries.
+// narrowedExtra marks a FromFile row whose limits come from several entries.
 const narrowedExtra = `{"narrowed":true}`
 
-// putEntry puts one of the reading's users in the Listed layer.
+// putEntry puts one of the reading's users in the file layer.
 func (l *fileLayer) putEntry(r *files.Reading, u *record.User, now time.Time) {
 	a, row := l.table.account(u.Name), store.User{User: *u}
-	old := a.record(store.Listed)
+	old := a.record(store.FromFile)
 	if r.Narrowed[u.Name] {
 		row.Extra = narrowedExtra
 	}

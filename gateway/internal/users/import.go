@@ -81,7 +81,7 @@ func (p *plan) importOne(e Entry, overwrite bool) error {
 	}
 	a := p.table.byName[e.Name]
 	same := e.User == old.User || e.User == a.User().User
-	if !same && !overwrite && old.Layer != store.Listed {
+	if !same && !overwrite && old.Layer != store.FromFile {
 		return refuse(ErrExists, "user %q exists with other settings, so nothing was imported; ask to overwrite, or leave that user out", e.Name)
 	}
 	usage := presence.QuotaChange{User: &store.User{User: e.User, Layer: old.Layer}, Since: e.sinceMicros(p.now), Used: e.Used}

@@ -26,7 +26,7 @@ func (a *account) record(layer store.Layer) *store.User {
 
 // top returns the first record, as it is stored, or nil.
 func (a *account) top() *store.User {
-	return cmp.Or(a.record(store.Listed), a.stored())
+	return cmp.Or(a.record(store.FromFile), a.stored())
 }
 
 // stored returns the record that commands made, or nil.
@@ -41,8 +41,8 @@ func (a *account) merged() *store.User {
 		return nil
 	}
 	for layer := u.Layer + 1; layer < store.Layers; layer++ {
-		// Two boxes that gave one name to two customers before they formed a fleet each keep their own.
-		if hidden := a.record(layer); hidden != nil && (u.Layer == store.Listed || hidden.Secret == u.Secret) {
+		// Two hosts that gave one name to two customers before they formed a fleet each keep their own.
+		if hidden := a.record(layer); hidden != nil && (u.Layer == store.FromFile || hidden.Secret == u.Secret) {
 			u = narrowed(u, &hidden.User)
 		}
 	}

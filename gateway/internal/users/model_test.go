@@ -2,6 +2,7 @@ package users
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
@@ -74,7 +75,7 @@ func (a *modelAccount) maxConns() int {
 	if n, ok := a.user().MaxConns.Get(); ok {
 		return int(n)
 	}
-	return unlimited
+	return math.MaxInt64
 }
 
 // room is how many more bytes may move.
@@ -82,7 +83,7 @@ func (a *modelAccount) room() int64 {
 	if quota, ok := a.user().Quota.Get(); ok {
 		return quota - a.used
 	}
-	return unlimited
+	return math.MaxInt64
 }
 
 func (a *modelAccount) setUsed(used int64) { a.used, a.sinceReset = used, used }

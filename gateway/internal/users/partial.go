@@ -8,17 +8,17 @@ import (
 )
 
 // A partial Directory reads users from the store as they are named, so that a command
-// about one user on a stopped box does not wait for 100,000. Until LoadAll, only View
+// about one user on a stopped host does not wait for 100,000. Until LoadAll, only View
 // and the changes of one user may be used, and Revision and Len cover what has been read.
 
-// loadFileUsers reads the processes and the listed users, which the sources are compared with.
+// loadFileUsers reads the processes and the file users, which the sources are compared with.
 func (d *Directory) loadFileUsers() error {
 	d.table.partial.Store(true)
 	d.db.cursor = math.MaxInt64 // no row is newer
 	if err := d.db.follow(); err != nil {
 		return err
 	}
-	return d.table.fetchNames(d.store.ListedNames())
+	return d.table.fetchNames(d.store.FileNames())
 }
 
 // LoadAll reads the users that a partial Directory lacks.

@@ -50,7 +50,7 @@ func notFound(name string) error {
 }
 
 func changeable(u *store.User) error {
-	if u.Layer == store.Listed {
+	if u.Layer == store.FromFile {
 		return refuse(ErrFileOwned, "user %q comes from %s; make the change in that file, or move its users into the store with mmgate user adopt", u.Name, u.Source)
 	}
 	return nil

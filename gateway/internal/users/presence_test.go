@@ -115,3 +115,19 @@ func TestNetworksOfASecret(t *testing.T) {
 		t.Error("the store holds a client's network")
 	}
 }
+
+func TestCloseSavesTheLastNetworks(t *testing.T) {
+	t.Parallel()
+	path := storePath(t)
+	d := serve(t, Options{Path: path})
+	d.add("ann", nil)
+	d.stop() // as if the background work had just had its last turn
+	d.done.Wait()
+	d.connect("ann", home).Release()
+	d.close()
+	got, err := serve(t, Options{Path: path}).Networks(t.Context(), "ann")
+	check(t, err)
+	if got.Day != 1 {
+		t.Errorf("got %+v, want one network", got)
+	}
+}

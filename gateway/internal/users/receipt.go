@@ -48,7 +48,7 @@ func (r *Receipt) repeat(earlier []byte) error {
 	return nil
 }
 
-// checkReceipt returns errNothingToWrite if this box has made the change before.
+// checkReceipt returns errNothingToWrite if this host has made the change before.
 func (p *plan) checkReceipt() error {
 	if p.receipt == nil {
 		return nil

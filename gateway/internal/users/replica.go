@@ -17,7 +17,7 @@ type Replica struct {
 	siblings *siblings
 }
 
-// SetFleet makes changes go through f from now on. With nil, the box runs alone again.
+// SetFleet makes changes go through f from now on. With nil, the host runs alone again.
 func (r *Replica) SetFleet(f Fleet) {
 	r.editor.changing.Lock()
 	defer r.editor.changing.Unlock()
@@ -30,8 +30,8 @@ func (r *Replica) SetFleet(f Fleet) {
 	}
 }
 
-// Join gives this box's own users to the fleet, with their usage. Those that
-// clash with the fleet's stay this box's own. It is cheap when there is nothing to do.
+// Join gives this host's own users to the fleet, with their usage. Those that
+// clash with the fleet's stay this host's own. It is cheap when there is nothing to do.
 func (r *Replica) Join(ctx context.Context) error {
 	for r.table.unjoined.Load() {
 		r.table.unjoined.Store(false)
@@ -99,7 +99,7 @@ func (r *Replica) Merge(users []store.User, totals []store.Totals, again bool) e
 		return nil
 	}
 	err := r.db.write(func(tx *store.Tx) error {
-		dropKnown() // another process of this box may have been first
+		dropKnown() // another process of this host may have been first
 		for i := range users {
 			tx.PutUser(&users[i])
 		}
@@ -127,7 +127,7 @@ func (r *Replica) SetNote(key, value string) error {
 	})
 }
 
-// RenewOrigin makes this box bill under a new origin, and returns it.
+// RenewOrigin makes this host bill under a new origin, and returns it.
 func (r *Replica) RenewOrigin() (string, error) {
 	r.db.mu.Lock()
 	defer r.db.mu.Unlock()

@@ -159,7 +159,7 @@ func (s *siblings) applyPresence(p *store.Presence, now time.Time) {
 	}
 }
 
-// exchangeMessages reads and writes those of this box's processes. It reads no further than
+// exchangeMessages reads and writes those of this host's processes. It reads no further than
 // the rest of the store has been read, so that none overtakes a presence row. The caller holds db.mu.
 func (s *siblings) exchangeMessages() {
 	_ = s.writeMessages() // a failure has been reported, and a late message is of no use
@@ -173,8 +173,12 @@ func (s *siblings) exchangeMessages() {
 	}
 	s.readTo = s.db.cursor
 	for _, row := range rows {
+		if !s.has(row.Process) {
+			continue
+		}
 		var messages []presence.Message
-		if !s.has(row.Process) || json.Unmarshal(row.Body, &messages) != nil {
+		if err := json.Unmarshal(row.Body, &messages); err != nil {
+			s.log.Warn("cannot read a message from another process on the store", "error", err)
 			continue
 		}
 		for _, m := range messages {

@@ -109,7 +109,7 @@ func (t *table) applyUser(row store.User, now time.Time) *account {
 
 func describe(u *store.User) string {
 	switch u.Layer {
-	case store.Listed:
+	case store.FromFile:
 		return u.Source
 	case store.Own:
 		return "this box's store"

@@ -73,7 +73,7 @@ func viewOf(a *presence.Account, now time.Time) (View, bool) {
 	return View{User: u.User, Shared: u.Layer == store.Shared, State: state}, true
 }
 
-// Usage reports this box's history, up to this moment.
+// Usage reports this host's history, up to this moment.
 func (d *Directory) Usage(ctx context.Context, q store.Query) ([]store.Usage, error) {
 	_ = d.flusher.flushUsage() // a failure has been reported, and the rest can still be read
 	rows, err := d.store.Usage(ctx, q)

@@ -16,9 +16,9 @@ import (
 
 // LostSources counts, by source, the users whom the reading would drop because their
 // source is no longer named. oldFiles are the files that were named before.
-func (r *Reading) LostSources(oldFiles []string, listedOnly iter.Seq[*store.User]) map[string]int {
+func (r *Reading) LostSources(oldFiles []string, fileOnly iter.Seq[*store.User]) map[string]int {
 	lost := map[string]int{}
-	for u := range listedOnly {
+	for u := range fileOnly {
 		_, stays := r.bySecret[u.Secret]
 		if stays || slices.Contains(r.sources.Files, u.Source) {
 			continue
@@ -54,7 +54,7 @@ func (s Sources) Check(ctx context.Context, path string) (users int, warnings []
 	if err := r.Err(); err != nil {
 		return len(r.Users), r.warnings, err
 	}
-	listed, note, err := store.ListedOnly(ctx, path, s.Files, GoodFilesNote)
+	listed, note, err := store.FileOnly(ctx, path, s.Files, GoodFilesNote)
 	if err != nil {
 		return len(r.Users), r.warnings, nil //nolint:nilerr // the start reports it
 	}

@@ -72,11 +72,13 @@ func (a *Account) goOffline() {
 }
 
 func (lv *live) link(l *Lease) {
-	if l.next = lv.newest; l.next != nil {
+	l.next = lv.newest
+	if l.next != nil {
 		l.next.prev = l
 	}
 	lv.newest = l
-	if lv.conns++; lv.conns == 1 {
+	lv.conns++
+	if lv.conns == 1 {
 		lv.account.tracker.connected.Add(1)
 	}
 	lv.countAddr(l, 1)
@@ -92,7 +94,8 @@ func (lv *live) unlink(l *Lease) {
 	if l.next != nil {
 		l.next.prev = l.prev
 	}
-	if lv.conns--; lv.conns == 0 {
+	lv.conns--
+	if lv.conns == 0 {
 		lv.account.tracker.connected.Add(-1)
 	}
 	lv.countAddr(l, -1)

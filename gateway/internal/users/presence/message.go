@@ -19,7 +19,7 @@ const (
 // maxOutbox is the most messages that wait for the store, or for Redis. The oldest are dropped.
 const maxOutbox = 4096
 
-// Message goes from one process to all others: on its box through the store, and at
+// Message goes from one process to all others: on its host through the store, and at
 // other edges through the fleet. The JSON names are the format of both.
 type Message struct {
 	Kind    string     `json:"kind"`

@@ -23,7 +23,11 @@ type queue struct {
 // enqueue puts lv in a queue unless it is there, which costs one atomic load.
 func (lv *live) enqueue(which Queue) {
 	bit := uint32(1) << which
-	if lv.queued.Load()&bit != 0 || lv.queued.Or(bit)&bit != 0 {
+	if lv.queued.Load()&bit != 0 {
+		return
+	}
+	before := lv.queued.Or(bit)
+	if before&bit != 0 { // another loop was first
 		return
 	}
 	q := &lv.account.tracker.queues[which]

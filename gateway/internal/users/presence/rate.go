@@ -6,12 +6,12 @@ import (
 )
 
 const (
-	// A turn lasts turnsPerSecond⁻¹ at the user's rate, within these sizes.
+	// A turn lasts 1/turnsPerSecond of a second at the user's rate, within these sizes.
 	turnsPerSecond = 50
 	minTurn        = 256
 	maxTurn        = 1 << 20
 
-	// burst is how far ahead of its rate a rested user may run.
+	// burst is how far ahead of its rate a user who has been idle may run.
 	burst = 100 * time.Millisecond
 
 	// maxCharge is the longest that one report from another process holds a user back.
@@ -38,7 +38,8 @@ type turn struct {
 }
 
 func (p *limiter) setRate(rate int64) {
-	if p.rate.Swap(rate) != rate {
+	old := p.rate.Swap(rate)
+	if old != rate {
 		p.free.Store(0) // bookings at the old rate are void
 	}
 }

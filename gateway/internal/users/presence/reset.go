@@ -24,7 +24,7 @@ func (q QuotaChange) Rows(a *Account, origin string, now time.Time) []store.Tota
 		return nil
 	}
 	rows := []store.Totals{*own}
-	if !q.Afresh || a.tracker.inFleet.Load() { // in a fleet the box that a backup came from may still write its row
+	if !q.Afresh || a.tracker.inFleet.Load() { // in a fleet the host that a backup came from may still write its row
 		return rows
 	}
 	// A restored row that is ahead of the clock would count again when the clock caught up.

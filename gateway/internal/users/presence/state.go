@@ -19,7 +19,7 @@ type State struct {
 	Addrs []netip.Addr // those elsewhere are known only for a user with an address limit
 
 	Total store.Traffic // ever
-	Box   store.Traffic // this box's part of Total, for metrics that are summed over edges
+	Edge  store.Traffic // this edge's part of Total, for metrics that are summed over edges
 	Used  int64         // bytes that count against the quota
 	Since time.Time     // when the quota last started afresh; zero if it never has
 
@@ -45,14 +45,14 @@ func (a *Account) State(now time.Time) (*store.User, State) {
 	}
 	for _, row := range a.totals {
 		if row.Mine && a.Owns(row.Tag, true) {
-			v.Box = v.Box.Plus(row.Traffic)
+			v.Edge = v.Edge.Plus(row.Traffic)
 		}
 	}
 	if lv := a.live; lv != nil {
 		v.LocalConns, v.Rate = lv.conns, lv.rate()
 		for _, b := range lv.counters {
 			t := b.unsaved()
-			v.Total, v.Box = v.Total.Plus(t), v.Box.Plus(t)
+			v.Total, v.Edge = v.Total.Plus(t), v.Edge.Plus(t)
 		}
 	}
 	return u, v

@@ -25,7 +25,7 @@ func TagOf(u *store.User) int64 {
 }
 
 // Owns reports whether usage or connections with the tag are those of the
-// account's present user. mine says that they are this box's.
+// account's present user. mine says that they are this host's.
 func (a *Account) Owns(tag int64, mine bool) bool {
 	u := a.user.Load()
 	switch shared := tag&SharedBit != 0; {

@@ -84,7 +84,7 @@ func (t *Tracker) Run(ctx context.Context) {
 
 // sweepBy makes sure that online users are looked at once the Unix second has come.
 func (t *Tracker) sweepBy(second int64) {
-	for next := t.nextSweep.Load(); second < next && !t.nextSweep.CompareAndSwap(next, second); {
-		next = t.nextSweep.Load()
+	for next := t.nextSweep.Load(); second < next; next = t.nextSweep.Load() {
+		t.nextSweep.CompareAndSwap(next, second)
 	}
 }

@@ -55,7 +55,7 @@ func publish(temp, path string) error {
 // Restore makes the backup the store at path, which nobody may have open. A
 // store that was there is kept under the name that is returned.
 //
-// Listed users that the new box's own sources will not list become the store's
+// File users that the new host's own sources will not list become the store's
 // own, so that their links go on working. keep names those that stay listed.
 func Restore(backup, path string, keep func(*User) bool) (kept string, err error) {
 	if err := Check(backup); err != nil {
@@ -107,11 +107,11 @@ func prepareCopy(backup, temp string, keep func(*User) bool) error {
 	if err := moveListed(temp, all.Users, keep); err != nil {
 		return err
 	}
-	// The box that the backup came from may still be billing under the old origin.
+	// The host that the backup came from may still be billing under the old origin.
 	return execute(temp, renewOrigin+"; DELETE FROM processes; DELETE FROM presence; DELETE FROM notes WHERE key = 'backup'; PRAGMA journal_mode = WAL")
 }
 
-// moveListed makes the listed users that keep rejects the own users of the store at path.
+// moveListed makes the file users that keep rejects the own users of the store at path.
 func moveListed(path string, users []User, keep func(*User) bool) (err error) {
 	own := map[string]*User{}
 	for i := range users {
@@ -129,7 +129,7 @@ func moveListed(path string, users []User, keep func(*User) bool) (err error) {
 	_, err = s.Write(func(tx *Tx) error {
 		for i := range users {
 			u := &users[i]
-			if u.Layer != Listed || u.Deleted || keep(u) {
+			if u.Layer != FromFile || u.Deleted || keep(u) {
 				continue
 			}
 			moved := User{User: u.User, Layer: Own, Restored: true}
@@ -138,7 +138,7 @@ func moveListed(path string, users []User, keep func(*User) bool) (err error) {
 			}
 			moved.Source = ""
 			tx.PutUser(&moved)
-			tx.exec("DELETE FROM users WHERE name = ? AND layer = ?", u.Name, int(Listed))
+			tx.exec("DELETE FROM users WHERE name = ? AND layer = ?", u.Name, int(FromFile))
 		}
 		return nil
 	})

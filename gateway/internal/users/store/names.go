@@ -24,9 +24,9 @@ func (s *Store) Name(name string) (users []User, totals []Totals, err error) {
 	return users, totals, s.explain(err)
 }
 
-// ListedNames returns the names that a source lists, adopted or not.
-func (s *Store) ListedNames() ([]string, error) {
-	return s.names("layer = ? AND (NOT deleted OR restored)", int(Listed))
+// FileNames returns the names that a source lists, adopted or not.
+func (s *Store) FileNames() ([]string, error) {
+	return s.names("layer = ? AND (NOT deleted OR restored)", int(FromFile))
 }
 
 // NamesWithSecret returns the names that have a record with the secret.
@@ -44,9 +44,9 @@ func (s *Store) names(condition string, arg any) (names []string, err error) {
 	return names, err
 }
 
-// ListedOnly returns a note of the store at path, and the listed users who come from none
+// FileOnly returns a note of the store at path, and the file users who come from none
 // of the sources and have no other record with their secret. It changes nothing.
-func ListedOnly(ctx context.Context, path string, sources []string, noteKey string) (users []*User, note string, err error) {
+func FileOnly(ctx context.Context, path string, sources []string, noteKey string) (users []*User, note string, err error) {
 	if _, err := os.Stat(path); err != nil {
 		return nil, "", err
 	}
@@ -63,7 +63,7 @@ func ListedOnly(ctx context.Context, path string, sources []string, noteKey stri
 	err = s.read(ctx, func(tx *sql.Tx) (err error) {
 		rows, err = query(ctx, tx, scanUser, "SELECT "+userColumns+` FROM users u
 			WHERE layer = ?1 AND NOT deleted AND source NOT IN (SELECT value FROM json_each(?2))
-			AND NOT EXISTS (SELECT 1 FROM users WHERE name = u.name AND layer != ?1 AND NOT deleted AND secret = u.secret)`, int(Listed), string(list))
+			AND NOT EXISTS (SELECT 1 FROM users WHERE name = u.name AND layer != ?1 AND NOT deleted AND secret = u.secret)`, int(FromFile), string(list))
 		return err
 	})
 	for i := range rows {

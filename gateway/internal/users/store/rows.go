@@ -12,10 +12,10 @@ type Layer uint8
 
 // The layers.
 const (
-	Listed Layer = iota // the last good reading of the config and the user files
-	Own                 // made on this box by the API or a command
-	Shared              // the fleet's
-	Layers              // how many there are
+	FromFile Layer = iota // the last good reading of the config and the user files
+	Own                   // made on this host by the API or a command
+	Shared                // the fleet's
+	Layers                // how many there are
 )
 
 // User is one layer's record of a name.
@@ -23,7 +23,7 @@ type User struct {
 	record.User
 	Layer    Layer
 	Deleted  bool   // a tombstone, so that the removal reaches other processes and edges
-	Restored bool   // Own: was Listed in a backup, and gives way for good to a file that lists the same user. A Listed tombstone: adopted.
+	Restored bool   // Own: was FromFile in a backup, and gives way for good to a file that lists the same user. A FromFile tombstone: adopted.
 	Version  int64  // in the Shared layer the higher version wins
 	Extra    string // a JSON object of what has no column, but for the note; see extra.go
 }
@@ -124,3 +124,6 @@ func unpackAddrs(b []byte) []netip.Addr {
 	}
 	return addrs
 }
+
+// Listed is the same as FromFile.
+const Listed = FromFile
