@@ -63,7 +63,7 @@ func (e *exam) checkBackends(ctx context.Context) []Finding {
 			}
 		}
 		for _, entry := range p.Backends {
-			b.Endpoint = upstream.Endpoint(entry.Endpoint)
+			b.Endpoint = entry.Endpoint
 			backends = append(backends, b)
 		}
 	}
