@@ -96,7 +96,7 @@ func withStoredUsers(listed []record.User, path string) ([]record.User, error) {
 		taken[u.Name] = true
 	}
 	for _, u := range all.Users {
-		if u.Layer != store.Listed && !u.Deleted && !taken[u.Name] {
+		if u.Layer != store.FromFile && !u.Deleted && !taken[u.Name] {
 			listed, taken[u.Name] = append(listed, u.User), true
 		}
 	}
