@@ -22,7 +22,7 @@ func Example() {
 
 	dir, err := os.MkdirTemp("", "mmgate")
 	check(err)
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	path, addr := filepath.Join(dir, "mmgate.toml"), freeAddr()
 	check(os.WriteFile(path, fmt.Appendf(nil, `
 		state_dir = "state"

@@ -45,7 +45,6 @@ func Open(cfg *config.Config, knownDC func(int16) bool, log *slog.Logger) (s *St
 	return s, nil
 }
 
-
 func (s *State) resolverOptions(cfg *config.Config) resolver.Options {
 	opts := cfg.Scan
 	opts.KnownDC = s.knownDC
