@@ -3,6 +3,7 @@ package users
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"mmgate/gateway/internal/mtproto"
@@ -125,4 +126,26 @@ func TestTheFeedHasExactlyTheUsersSecrets(t *testing.T) {
 	check(t, err)
 	commit()
 	agree(replaceAbove + 1)
+}
+
+func TestASecretIsFoundWhileItsUserIsEdited(t *testing.T) {
+	t.Parallel()
+	d := serve(t, Options{})
+	d.add("ann", nil)
+	secret := secretOf("ann")
+	var done atomic.Bool
+	var lookups sync.WaitGroup
+	defer lookups.Wait()
+	defer done.Store(true)
+	lookups.Go(func() {
+		for !done.Load() {
+			if d.BySecret(secret) == nil {
+				t.Error("a handshake would have found no user")
+				return
+			}
+		}
+	})
+	for i := range 300 {
+		d.edit("ann", func(u *record.User) { u.RateUp = int64(i + 1) })
+	}
 }
