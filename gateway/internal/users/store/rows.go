@@ -124,6 +124,3 @@ func unpackAddrs(b []byte) []netip.Addr {
 	}
 	return addrs
 }
-
-// Listed is the same as FromFile.
-const Listed = FromFile
