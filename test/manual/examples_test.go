@@ -12,6 +12,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"mmgate/gateway"
+	"mmgate/gateway/ops"
 	"mmgate/test/internal/lab"
 )
 
@@ -91,7 +92,7 @@ func TestBadExampleWouldBeNoticed(t *testing.T) {
 func TestNginxExampleImportsAsShown(t *testing.T) {
 	blocks := readPage(t, filepath.Join(lab.Root(t), "docs/from-nginx.md")).blocks
 	i := slices.IndexFunc(blocks, func(b block) bool { return b.language == "nginx" })
-	got, notes, err := gateway.ImportNginx(lab.WriteFile(t, t.TempDir(), "nginx.conf", blocks[i].text), "/var/lib/mmgate")
+	got, notes, err := ops.ImportNginx(lab.WriteFile(t, t.TempDir(), "nginx.conf", blocks[i].text), "/var/lib/mmgate")
 	lab.Check(t, err)
 	bare := regexp.MustCompile(`(?m)^#.*\n`).ReplaceAllString(string(got), "")
 	if strings.TrimSpace(bare) != strings.TrimSpace(blocks[i+1].text) || len(notes) > 0 {
