@@ -16,7 +16,7 @@ func (g *Gateway) newAdmin() *admin.Server {
 	server := admin.New(admin.Options{
 		Version: g.version, Log: g.log.Logger, Users: s.Users, Fleet: admin.FleetOf(s.Fleet),
 		Gateway: &admin.Gateway{
-			Tally: g.metrics, Pools: g.pools, Resolver: s.Resolver, Listeners: g.listenerMetrics, Accepting: g.accepting,
+			Metrics: g.metrics, Pools: g.pools, Resolver: s.Resolver, Listeners: g.listenerMetrics, Accepting: g.accepting,
 			Tag:         func() (api.TagStatus, string) { return admin.TagStatus(g.telegram.Links.Status()) },
 			FleetStatus: func() *api.FleetStatus { return admin.FleetStatus(s.Fleet.Current()) },
 			ClockAhead:  func() time.Duration { return admin.ClockAhead(&g.clientClock) },
@@ -41,7 +41,7 @@ func (g *Gateway) newAdmin() *admin.Server {
 func (g *Gateway) listenerMetrics() (all []admin.Listener) {
 	if snapshot := g.front.Snapshot(); snapshot != nil {
 		for _, l := range snapshot.Listeners {
-			all = append(all, admin.Listener{Addr: l.Name, Protocol: string(l.Protocol), Tally: l.Metrics})
+			all = append(all, admin.Listener{Addr: l.Name, Protocol: string(l.Protocol), Metrics: l.Metrics})
 		}
 	}
 	return all

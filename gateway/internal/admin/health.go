@@ -54,7 +54,7 @@ func (s *Server) getStatus(r *Request) (any, error) {
 		Tag: f.Tag, StoreOK: f.Store == nil, Fleet: f.Fleet, Address: f.Address, ClockAhead: int64(f.ClockAhead / time.Second),
 	}
 	for _, l := range s.opts.Gateway.Listeners() {
-		open := l.Tally.Totals().Open
+		open := l.Metrics.Totals().Open
 		status.Conns += open
 		status.Listeners = append(status.Listeners, api.ListenerStatus{Addr: l.Addr, Protocol: l.Protocol, Conns: open})
 	}

@@ -24,7 +24,7 @@ func (s *Server) live(busiest int) api.Live {
 		Backends: showBackends(g.Pools.Snapshot()), Busiest: []api.BusyUser{},
 	}
 	for _, l := range g.Listeners() {
-		totals := l.Tally.Totals()
+		totals := l.Metrics.Totals()
 		live.Conns += totals.Open
 		live.Up += totals.Up
 		live.Down += totals.Down

@@ -20,7 +20,7 @@ func (s *Server) newRegistry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		g.Tally.HandshakeSeconds, g.Tally.SecretsTried, collector{s},
+		g.Metrics.HandshakeSeconds, g.Metrics.SecretsTried, collector{s},
 	)
 	registry.MustRegister(g.Collectors...)
 	return registry
@@ -61,7 +61,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 }
 
 func (c collector) collectConnections(e emitter) {
-	t := c.opts.Gateway.Tally
+	t := c.opts.Gateway.Metrics
 	gauge := func(name, help string, n *atomic.Int64) { e.gauge(name, help, float64(n.Load())) }
 	gauge("connections", "Open TCP clients, in any state.", &t.Open)
 	gauge("waiting_connections", "Clients that have yet to finish a handshake.", &t.Waiting)
@@ -94,12 +94,12 @@ func (c collector) collectUsers(e emitter) {
 
 func (c collector) collectListeners(all emitter) {
 	for _, l := range c.opts.Gateway.Listeners() {
-		e, totals := all.with("listener", l.Addr).with("protocol", l.Protocol), l.Tally.Totals()
+		e, totals := all.with("listener", l.Addr).with("protocol", l.Protocol), l.Metrics.Totals()
 		e.counter("listener_accepted_total", "Connections or UDP flows accepted.", float64(totals.Accepted))
 		e.gauge("listener_connections", "Open connections or UDP flows.", float64(totals.Open))
 		e.bytes("listener_bytes_total", "Bytes from clients (up) and to them (down).", float64(totals.Up), float64(totals.Down))
 		for _, why := range reason.All() {
-			e.with("reason", why.String()).count("refused_total", "Clients that were refused, masked or cut.", &l.Tally.Refused[why])
+			e.with("reason", why.String()).count("refused_total", "Clients that were refused, masked or cut.", &l.Metrics.Refused[why])
 		}
 	}
 }

@@ -35,7 +35,7 @@ type Options struct {
 
 // Gateway is what only a running gateway has.
 type Gateway struct {
-	Tally       *metrics.Gateway
+	Metrics     *metrics.Gateway
 	Pools       *upstream.Set
 	Resolver    *resolver.Resolver
 	Listeners   func() []Listener
@@ -49,7 +49,7 @@ type Gateway struct {
 // Listener is one [[listen]] table's counters.
 type Listener struct {
 	Addr, Protocol string
-	Tally          *metrics.Listener
+	Metrics        *metrics.Listener
 }
 
 // Fleet answers for all edges.

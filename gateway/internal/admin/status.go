@@ -13,7 +13,7 @@ func (s *Server) systemInfo(*Request) (any, error) {
 	return map[string]any{
 		"version": s.opts.Version, "target_os": runtime.GOOS, "target_arch": runtime.GOARCH,
 		"process_started_at_epoch_secs": s.started.Unix(), "uptime_seconds": time.Since(s.started).Seconds(),
-		"config_reload_count": s.opts.Gateway.Tally.Reloads.Load(),
+		"config_reload_count": s.opts.Gateway.Metrics.Reloads.Load(),
 	}, nil
 }
 
@@ -33,11 +33,11 @@ func (s *Server) handshakes() (h handshakeCounts) {
 		if l.Protocol != "mtproto" {
 			continue
 		}
-		h.all += l.Tally.Totals().Accepted
+		h.all += l.Metrics.Totals().Accepted
 		for _, why := range []reason.Reason{reason.Stranger, reason.Mode, reason.Clock, reason.Replay, reason.BadHeader} {
-			h.bad += l.Tally.Refused[why].Load()
+			h.bad += l.Metrics.Refused[why].Load()
 		}
-		h.late += l.Tally.Refused[reason.Silent].Load() + l.Tally.Refused[reason.SlowHandshake].Load()
+		h.late += l.Metrics.Refused[reason.Silent].Load() + l.Metrics.Refused[reason.SlowHandshake].Load()
 	}
 	return h
 }
