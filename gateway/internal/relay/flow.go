@@ -45,6 +45,7 @@ type flow struct {
 	failed    bool // fd was reset: what it has queued can be read, but nothing written
 	blocked   bool // the receiver is full until its next edge
 	throttled bool // the meter said to wait for the timer
+	ending    bool // see Pipe.EndDownload
 }
 
 func (f *flow) init(s *Side, up bool) {
@@ -81,6 +82,9 @@ func (p *Pipe) pump(f, to *flow) bool {
 		if f.holding() {
 			p.flush(f, to)
 			continue
+		}
+		if f.ending && f.state == open {
+			f.state = ended
 		}
 		if !f.seen.Readable() || f.throttled || f.state != open {
 			break
