@@ -40,43 +40,43 @@ type Link struct {
 	stale bool // Idle was called
 }
 
-func (k *keeper) ended(l *Link, err error, clients int) {
-	k.pool.mu.Lock()
-	defer k.pool.mu.Unlock()
-	if k.links[l.Slot] == l {
-		k.links[l.Slot] = nil
+func (dp *dcPool) ended(l *Link, err error, clients int) {
+	dp.pool.mu.Lock()
+	defer dp.pool.mu.Unlock()
+	if dp.links[l.Slot] == l {
+		dp.links[l.Slot] = nil
 	}
 	if err != nil && clients > 0 {
-		k.pool.log.Warn("a middle proxy link died, and its clients will reconnect",
+		dp.pool.log.Warn("a middle proxy link died, and its clients will reconnect",
 			"dc", l.DC, "server", l.Server.String(), "clients", clients, "error", err)
 	}
 	if closed, ok := errors.AsType[IdleCloseError](err); ok && closed.Idle >= minIdleClose {
-		k.idleLimits.learn(l.Server, closed.Idle)
+		dp.idleLimits.learn(l.Server, closed.Idle)
 	} else if err != nil && time.Since(l.born) < minLinkAge {
-		k.suspects[l.Server], k.diedYoung = time.Now(), true
+		dp.failedAt[l.Server], dp.diedEarly = time.Now(), true
 	}
-	k.publish()
-	signal(k.wake)
+	dp.publish()
+	signal(dp.wake)
 }
 
-func (k *keeper) replace(l *Link) {
-	k.pool.mu.Lock()
-	defer k.pool.mu.Unlock()
+func (dp *dcPool) replace(l *Link) {
+	dp.pool.mu.Lock()
+	defer dp.pool.mu.Unlock()
 	l.stale = true
-	signal(k.wake)
+	signal(dp.wake)
 }
 
 // order spreads the slots over the servers, and puts those that failed lately last.
-func (k *keeper) order(slot int) []netip.AddrPort {
-	k.pool.mu.Lock()
-	defer k.pool.mu.Unlock()
+func (dp *dcPool) order(slot int) []netip.AddrPort {
+	dp.pool.mu.Lock()
+	defer dp.pool.mu.Unlock()
 	var groups [4][]netip.AddrPort // IPv4, IPv6, then the servers of each family that failed lately
-	for _, s := range k.servers {
+	for _, s := range dp.servers {
 		g := 0
 		if s.Addr().Is6() {
 			g++
 		}
-		if time.Since(k.suspects[s]) < failurePenalty {
+		if time.Since(dp.failedAt[s]) < failurePenalty {
 			g += 2
 		}
 		groups[g] = append(groups[g], s)
@@ -85,34 +85,34 @@ func (k *keeper) order(slot int) []netip.AddrPort {
 		turn := slot % max(len(g), 1)
 		groups[i] = slices.Concat(g[turn:], g[:turn])
 	}
-	prefer := k.pool.opts.Prefer
+	prefer := dp.pool.opts.Prefer
 	return slices.Concat(prefer.Order(slices.Concat(groups[:2]...)), prefer.Order(slices.Concat(groups[2:]...)))
 }
 
-func (k *keeper) open(d *dialer, slot int) error {
-	pool, order := k.pool, k.order(slot)
+func (dp *dcPool) open(d *dialer, slot int) error {
+	pool, order := dp.pool, dp.order(slot)
 	conn, server, err := telegram.Race(pool.ctx, order, d.dial)
 	if err != nil {
 		return err
 	}
-	l := &Link{Crypto: conn.Crypto, DC: k.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, born: time.Now()}
-	l.Ended = func(err error, clients int) { k.ended(l, err, clients) }
-	l.Idle = func() { k.replace(l) }
+	l := &Link{Crypto: conn.Crypto, DC: dp.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, born: time.Now()}
+	l.Ended = func(err error, clients int) { dp.ended(l, err, clients) }
+	l.Idle = func() { dp.replace(l) }
 	if l.FD, err = telegram.Detach(conn.TCPConn); err != nil {
 		return fmt.Errorf("take over the link to %v: %w", server, err)
 	}
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
-	for _, loser := range order[:slices.Index(order, server)] {
-		k.suspects[loser] = time.Now()
+	for _, failed := range order[:slices.Index(order, server)] {
+		dp.failedAt[failed] = time.Now()
 	}
-	l.MaxIdle = k.idleLimits.maxIdle(server)
+	l.MaxIdle = dp.idleLimits.maxIdle(server)
 	pool.carrier.Adopt(l)
-	if old := k.links[slot]; old != nil {
+	if old := dp.links[slot]; old != nil {
 		pool.carrier.Retire(old) // after Adopt, so that the slot is never without a link
 	}
-	k.links[slot], k.fault = l, errStarting
-	k.publish()
+	dp.links[slot], dp.fault = l, errStarting
+	dp.publish()
 	pool.report()
 	return nil
 }

@@ -20,9 +20,9 @@ const (
 	// MaxLinks is the most links to one DC that take new clients.
 	MaxLinks = 16
 
-	// Patience is how long after a start, or after the loss of a DC's last link,
+	// LinkWait is how long after a start, or after the loss of a DC's last link,
 	// clients wait for a link before they go direct.
-	Patience = 3 * time.Second
+	LinkWait = 3 * time.Second
 )
 
 // Options configures a Pool.
@@ -68,21 +68,21 @@ type Pool struct {
 	since    time.Time
 	sources  sources
 	feeds    [kinds]*feed
-	keepers  map[int]*keeper
+	dcPools  map[int]*dcPool
 	logged   Cause
 }
 
 // A view is what Find needs. It never changes.
 type view struct {
 	enabled   bool
-	keepers   map[int]*keeper
-	fallback  *keeper
+	dcPools   map[int]*dcPool
+	fallback  *dcPool
 	waitUntil time.Time // for the first list and secret
 }
 
 // NewPool returns a pool that does nothing until Configure.
 func NewPool(carrier Carrier, log *slog.Logger) *Pool {
-	p := &Pool{carrier: carrier, log: log, opts: new(Options), keepers: map[int]*keeper{}}
+	p := &Pool{carrier: carrier, log: log, opts: new(Options), dcPools: map[int]*dcPool{}}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	p.view.Store(new(view))
 	return p
@@ -109,8 +109,8 @@ func (p *Pool) restart() {
 	p.publish(wanted)
 	p.wanted.Store(wanted) // after the view, so that Find never pairs it with an older one
 	p.report()
-	for _, k := range p.keepers {
-		signal(k.wake)
+	for _, dp := range p.dcPools {
+		signal(dp.wake)
 	}
 }
 
@@ -122,26 +122,26 @@ func (p *Pool) Close() {
 	p.running.Wait()
 }
 
-// publish brings the keepers and the view in line with the sources.
+// publish brings the dcPools and the view in line with the sources.
 func (p *Pool) publish(wanted bool) {
 	list, fault := p.sources.merged(), p.sources.fault()
-	v := &view{enabled: p.opts.Enabled, keepers: map[int]*keeper{}}
+	v := &view{enabled: p.opts.Enabled, dcPools: map[int]*dcPool{}}
 	if wanted && fault == errStarting {
-		v.waitUntil = p.since.Add(Patience)
+		v.waitUntil = p.since.Add(LinkWait)
 	}
 	if !wanted || fault != nil {
 		list.Servers = nil
 	}
 	for dc := range list.Servers {
-		if p.keepers[dc] == nil {
-			p.keepers[dc] = p.startKeeper(dc)
+		if p.dcPools[dc] == nil {
+			p.dcPools[dc] = p.startDCPool(dc)
 		}
-		v.keepers[dc] = p.keepers[dc]
+		v.dcPools[dc] = p.dcPools[dc]
 	}
-	for dc, k := range p.keepers {
-		k.setServers(list.Servers[dc])
+	for dc, dp := range p.dcPools {
+		dp.setServers(list.Servers[dc])
 	}
-	v.fallback = v.keepers[list.Default]
+	v.fallback = v.dcPools[list.Default]
 	p.view.Store(v)
 }
 
@@ -149,7 +149,7 @@ func (p *Pool) publish(wanted bool) {
 type Route struct {
 	DC    int    // the listed DC that serves it
 	Slots uint32 // a bit for each Link.Slot that takes clients
-	Wait  bool   // there is no link, but one is expected within Patience
+	Wait  bool   // there is no link, but one is expected within LinkWait
 }
 
 // Find looks up a signed DC for a client that has a tag. Only the first call
@@ -159,18 +159,18 @@ func (p *Pool) Find(dc int) Route {
 		p.demand()
 	}
 	v := p.view.Load()
-	k := v.keepers[dc]
-	if k == nil && dc < 0 {
-		k = v.keepers[-dc]
+	dp := v.dcPools[dc]
+	if dp == nil && dc < 0 {
+		dp = v.dcPools[-dc]
 	}
-	if k == nil && !telegram.IsTest(dc) { // the default DC belongs to the production network
-		k = v.fallback
+	if dp == nil && !telegram.IsTest(dc) { // the default DC belongs to the production network
+		dp = v.fallback
 	}
-	if k == nil {
+	if dp == nil {
 		return Route{Wait: time.Now().Before(v.waitUntil)}
 	}
-	r := Route{DC: k.dc, Slots: k.slots.Load()}
-	r.Wait = r.Slots == 0 && time.Since(started) < time.Duration(k.waitUntil.Load())
+	r := Route{DC: dp.dc, Slots: dp.slots.Load()}
+	r.Wait = r.Slots == 0 && time.Since(started) < time.Duration(dp.waitUntil.Load())
 	return r
 }
 

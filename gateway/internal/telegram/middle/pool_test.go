@@ -29,11 +29,11 @@ func TestFindPicksTheListedDC(t *testing.T) {
 func TestLinksAreSpreadOverTheServers(t *testing.T) {
 	a, b := newServer(t, behaviour{}).addr, newServer(t, behaviour{}).addr
 	r := newRig(t, "")
-	k := &keeper{pool: r.Pool, servers: []netip.AddrPort{a, b}}
+	k := &dcPool{pool: r.Pool, servers: []netip.AddrPort{a, b}}
 	if k.order(0)[0] != a || k.order(1)[0] != b {
 		t.Errorf("slot 0 tries %v and slot 1 %v", k.order(0), k.order(1))
 	}
-	if k.suspects = (map[netip.AddrPort]time.Time{a: time.Now()}); !slices.Equal(k.order(0), []netip.AddrPort{b, a}) {
+	if k.failedAt = (map[netip.AddrPort]time.Time{a: time.Now()}); !slices.Equal(k.order(0), []netip.AddrPort{b, a}) {
 		t.Errorf("with %v suspect, slot 0 tries %v", a, k.order(0))
 	}
 }
@@ -161,7 +161,7 @@ func TestAnIdleLinkServesUntilItsReplacementIsUp(t *testing.T) {
 	eventually(t, "a dial fails", func() bool {
 		r.Pool.mu.Lock()
 		defer r.Pool.mu.Unlock()
-		return r.keepers[2].fault != errStarting
+		return r.dcPools[2].fault != errStarting
 	})
 	if got := r.Find(2); got.Slots != 0b11 || len(r.held(false)) > 0 {
 		t.Errorf("with no replacement, the route is %+v", got)

@@ -21,7 +21,7 @@ const (
 	NAT           Cause = "nat"
 )
 
-var cures = map[Cause]string{
+var fixes = map[Cause]string{
 	Starting:      "wait a few seconds for the links to come up",
 	NoList:        "let this host fetch the server list, or save it to a file and set telegram.middle_config",
 	Secret:        "let this host fetch the current proxy secret, or save it to a file and set telegram.middle_secret",
@@ -32,10 +32,10 @@ var cures = map[Cause]string{
 }
 
 // Causes lists every cause.
-func Causes() []Cause { return slices.Sorted(maps.Keys(cures)) }
+func Causes() []Cause { return slices.Sorted(maps.Keys(fixes)) }
 
 // Cure tells an operator what to do.
-func (c Cause) Cure() string { return cures[c] }
+func (c Cause) Cure() string { return fixes[c] }
 
 // A Fault is an error with its cause.
 type Fault struct {
@@ -89,12 +89,12 @@ func (p *Pool) status() Status {
 		return s
 	}
 	s.Fault = p.sources.fault()
-	listed := p.view.Load().keepers
+	listed := p.view.Load().dcPools
 	for _, dc := range slices.Sorted(maps.Keys(listed)) {
-		k := listed[dc]
-		d := DCStatus{DC: dc, Links: bits.OnesCount32(k.slots.Load())}
+		dp := listed[dc]
+		d := DCStatus{DC: dc, Links: bits.OnesCount32(dp.slots.Load())}
 		if d.Links == 0 {
-			d.Fault = k.fault
+			d.Fault = dp.fault
 			if s.Fault == nil || s.Fault.Cause == Starting {
 				s.Fault = d.Fault
 			}

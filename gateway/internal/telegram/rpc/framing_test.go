@@ -64,7 +64,7 @@ func TestRequestOnTheWire(t *testing.T) {
 		Tag: [16]byte{0: 0xaa, 15: 0xbb}, Framing: mtproto.Padded,
 	}
 	frame := append(o.AppendHead(nil, Prefix{Size: 28, QuickAck: true}), make([]byte, 28)...)
-	Vet(frame)
+	CheckRequest(frame)
 	(&Writer{seq: 5}).Number(frame)
 	want := strings.Join(strings.Fields(`
 		7c000000 05000000 eef1ce36 0a1002a0 0700000000000000
@@ -76,7 +76,7 @@ func TestRequestOnTheWire(t *testing.T) {
 	}
 }
 
-func TestVet(t *testing.T) {
+func TestCheckRequest(t *testing.T) {
 	const msgsAck = 0x62d6b459
 	for _, c := range []struct {
 		name         string
@@ -96,7 +96,7 @@ func TestVet(t *testing.T) {
 	} {
 		frame := le.AppendUint64(new(Origin).AppendHead(nil, Prefix{Size: c.size}), c.key)
 		frame = le.AppendUint32(le.AppendUint32(le.AppendUint64(frame, 0), c.length), c.call)
-		if got := Vet(frame); got != c.want {
+		if got := CheckRequest(frame); got != c.want {
 			t.Errorf("%s: forwarded is %v", c.name, got)
 		}
 	}

@@ -37,7 +37,8 @@ func ParseList(text string) (List, error) {
 			if len(words) == 0 {
 				start = line
 			}
-			if words = append(words, strings.Fields(part)...); !ended || len(words) == 0 {
+			words = append(words, strings.Fields(part)...)
+			if !ended || len(words) == 0 {
 				continue
 			}
 			if err := list.apply(words); err != nil {

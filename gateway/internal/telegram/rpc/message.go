@@ -79,7 +79,7 @@ type Origin struct {
 }
 
 // AppendHead appends the start of the frame that carries p. Once the packet's
-// first bytes follow it, Vet and Writer.Number complete it.
+// first bytes follow it, CheckRequest and Writer.Number complete it.
 func (o *Origin) AppendHead(b []byte, p Prefix) []byte {
 	flags := uint32(flagsAlways | flagTag | flagIntermediate)
 	if o.Framing == mtproto.Abridged {
@@ -120,11 +120,11 @@ const (
 	setClientDHParams = 0xf5045f1f
 )
 
-// Vet looks at the start of a Request's frame, up to MinPacket bytes into its
+// CheckRequest looks at the start of a Request's frame, up to MinPacket bytes into its
 // packet, and flags it if the packet names no auth key. False means that
-// Telegram's MTProxy would drop the packet. So do we, or one user could try
-// on a shared link what the servers never have to put up with.
-func Vet(frame []byte) bool {
+// Telegram's MTProxy would drop the packet. We drop it too, so that no user can
+// send on a shared link what the servers never get from the official proxy.
+func CheckRequest(frame []byte) bool {
 	packet, size := frame[RequestHead:], int64(le.Uint32(frame))-RequestHead-checksumLen
 	if le.Uint64(packet) != 0 {
 		return size >= minEncrypted

@@ -1,8 +1,8 @@
 // Package tagged carries clients over shared middle proxy links, on the event loops.
 //
-// A link lives on one loop, and so do its clients. Downwards nothing is held:
+// A link lives on one loop, and so do its clients. A download is not buffered by packet:
 // each read is decrypted in place and encrypted again straight into the
-// clients' queues. Upwards a packet is gathered whole before it joins the link,
+// clients' queues. An uploaded packet is gathered whole before it joins the link,
 // so that a client that stops halfway holds up nobody.
 //
 // The protocol has no flow control for a single client. So a full link stops us
@@ -41,24 +41,24 @@ type Carrier struct {
 	// Finder must be set before the first Carry.
 	Finder Finder
 
-	hosts    []*host
+	shards   []*shard
 	share    atomic.Int64 // chunks that each loop's clients may hold
 	lastConn atomic.Uint64
 	missed   atomic.Uint64
 
-	pingGap, pauseLimit time.Duration // tests change them
+	pingInterval, pauseLimit time.Duration // tests change them
 }
 
 // New returns a carrier for the loops, which are in the order of their indexes.
 func New(loops []*relay.Loop) *Carrier {
-	c := &Carrier{pingGap: pingGap, pauseLimit: pauseLimit}
+	c := &Carrier{pingInterval: pingInterval, pauseLimit: pauseLimit}
 	for _, l := range loops {
-		h := &host{
+		sh := &shard{
 			carrier: c, loop: l, links: map[*middle.Link]*link{}, open: map[int][]*link{},
-			convoy: convoy{loop: l, wait: convoyWait, memory: bulkMemory, trip: 1},
+			batcher: batcher{loop: l, wait: batchWait, timeout: bulkTimeout, batch: 1},
 		}
-		h.memory.host = h
-		c.hosts = append(c.hosts, h)
+		sh.memory.shard = sh
+		c.shards = append(c.shards, sh)
 	}
 	c.lastConn.Store(rand.Uint64() >> 1) // only has to differ from another process's
 	c.SetMemory(DefaultMemory, middle.MaxLinks)
@@ -67,7 +67,7 @@ func New(loops []*relay.Loop) *Carrier {
 
 // SetMemory shares out a number of bytes among the loops that have links.
 func (c *Carrier) SetMemory(total int64, links int) {
-	c.share.Store(max(total/int64(min(links, len(c.hosts))), minShare) / chunkLen)
+	c.share.Store(max(total/int64(min(links, len(c.shards))), minShare) / chunkLen)
 }
 
 // Stats is the carrier's present load.
@@ -80,25 +80,25 @@ type Stats struct {
 // Stats may be called from any goroutine.
 func (c *Carrier) Stats() (s Stats) {
 	s.Missed = c.missed.Load()
-	for _, h := range c.hosts {
-		s.Clients += int(h.clients.Load())
-		s.Held += h.memory.held.Load() * chunkLen
+	for _, sh := range c.shards {
+		s.Clients += int(sh.clients.Load())
+		s.Held += sh.memory.held.Load() * chunkLen
 	}
 	return s
 }
 
-func (c *Carrier) hostOf(slot int) *host { return c.hosts[slot%len(c.hosts)] }
+func (c *Carrier) shardOf(slot int) *shard { return c.shards[slot%len(c.shards)] }
 
 // Adopt implements middle.Carrier.
 func (c *Carrier) Adopt(l *middle.Link) {
-	h := c.hostOf(l.Slot)
-	h.loop.Post(func() { h.adopt(l) })
+	sh := c.shardOf(l.Slot)
+	sh.loop.Post(func() { sh.adopt(l) })
 }
 
 // Retire implements middle.Carrier.
 func (c *Carrier) Retire(l *middle.Link) {
-	h := c.hostOf(l.Slot)
-	h.loop.Post(func() { h.retire(l) })
+	sh := c.shardOf(l.Slot)
+	sh.loop.Post(func() { sh.retire(l) })
 }
 
 // An Owner hears on the loop that called Carry what became of its client. Exactly
@@ -142,15 +142,15 @@ func (c *Carrier) Carry(loop *relay.Loop, p *Plan) *Client {
 		c.missed.Add(1)
 		return nil
 	}
-	h := c.hosts[loop.Index()]
+	sh := c.shards[loop.Index()]
 	cl := &Client{
-		home: h, host: h, owner: p.Owner, meter: p.Meter, idle: p.Idle, active: loop.Now(),
+		home: sh, shard: sh, owner: p.Owner, meter: p.Meter, idle: p.Idle, active: loop.Now(),
 		socket: socket{fd: p.FD}, dc: p.Session.DC, up: p.Session.Up, down: p.Session.Down,
 		tls: p.TLS, records: p.Records, early: slices.Clone(p.Early),
 		origin: rpc.Origin{Conn: c.lastConn.Add(1), Client: p.Remote, Proxy: p.Local, Tag: p.Tag, Framing: p.Session.Framing},
 	}
 	cl.sendq.Init(p.FD, false, p.KeepAlive)
-	cl.at.Store(h)
+	cl.at.Store(sh)
 	cl.notice(p.Seen)
 	loop.Rebind(p.FD, cl)
 	cl.place(route)

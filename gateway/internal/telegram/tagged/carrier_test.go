@@ -47,7 +47,7 @@ func TestPacketsOfEverySizeNearAChunksEnd(t *testing.T) {
 
 func TestNoPacketIsLeftBelowALowWaterMark(t *testing.T) {
 	r := newRig(t)
-	r.tcp, r.pingGap = true, time.Hour // a ping would read the link
+	r.tcp, r.pingInterval = true, time.Hour // a ping would read the link
 	s := r.server(0)
 	u := r.user()
 	for _, size := range []int{64, 300 << 10, 64, bulkRead, minAwait, 64, rpc.MaxPacket, 64} {
@@ -88,7 +88,7 @@ func TestAWaitingClientGetsALinkOnAnotherLoop(t *testing.T) {
 	}
 }
 
-func TestACutCannotBeLostInAMove(t *testing.T) {
+func TestACutCannotBeLostBetweenLoops(t *testing.T) {
 	r := newRig(t)
 	r.server(1)
 	for range 200 {
@@ -111,7 +111,7 @@ func TestAWaitingClientGoesDirectFromItsOwnLoop(t *testing.T) {
 
 func TestASilentLinkIsPingedAndThenGivenUp(t *testing.T) {
 	r := newRig(t)
-	r.pingGap = 200 * time.Millisecond
+	r.pingInterval = 200 * time.Millisecond
 	s := r.server(0)
 	if err := receive(t, s.ended); err == nil {
 		t.Error("the link ended without an error")
@@ -174,7 +174,7 @@ func TestAFullLinkHoldsItsClientsBack(t *testing.T) {
 	}
 }
 
-func TestWhenMemoryRunsOutTheOldestHoarderGoes(t *testing.T) {
+func TestWhenMemoryRunsOutTheOldestHolderGoes(t *testing.T) {
 	r := newRig(t)
 	r.SetMemory(0, 1)
 	s, packet := r.server(0), noise(900<<10)
@@ -246,7 +246,7 @@ func TestRelayingDoesNotAllocate(t *testing.T) {
 		s.send(reply)
 		u.expect(packet)
 	}); n != 0 {
-		t.Errorf("a round trip allocates %v times", n)
+		t.Errorf("a round batch allocates %v times", n)
 	}
 }
 

@@ -21,28 +21,28 @@ const (
 	drainLimit = 30 * time.Second      // for which a client may read nothing of what came before its end
 )
 
-// state:
+// state is where a client is in its life:
 //
-//	waiting <-> moving            no byte is touched, so the client can still go direct
+//	waiting <-> migrating         no byte is touched, so the client can still go direct
 //	   \-> carried -> draining    draining: off the link, and sending what is queued
-//	any but moving -> gone
+//	any but migrating -> gone
 type state uint8
 
 const (
 	waiting state = iota
-	moving
+	migrating
 	carried
 	draining
 	gone
 )
 
-// A Client is one connection in the Carrier's hands. It belongs to the loop of
-// its host, which is its home unless that has no link to its DC.
+// A Client is one connection in the Carrier's hands. It belongs to the loop of its shard.
+// That is the loop that accepted it (home), unless that loop has no link to its DC.
 type Client struct {
 	socket
-	home, host *host
-	at         atomic.Pointer[host] // host, for Cut
-	cut        atomic.Uint32        // the reason that Cut was given
+	home, shard *shard
+	at          atomic.Pointer[shard] // shard, for Cut
+	cut         atomic.Uint32         // the reason that Cut was given
 
 	owner  Owner
 	meter  relay.BillingMeter
@@ -68,13 +68,13 @@ type Client struct {
 	upThrottled bool   // until the timer
 	need, skip  int32  // bytes of the present packet still to forward, and then to drop
 	packet      queue  // the frame being gathered
-	trip        uint64 // see convoy.trip
+	batch       uint64 // see batcher.batch
 
 	down          ctr.Stream
 	out           queue
 	sendq         relay.SendQueue // what has gone from out to the kernel
 	padding       uint8           // owed after the answer in progress
-	dirty         bool            // listed in host.dirty
+	dirty         bool            // listed in shard.dirty
 	downThrottled bool
 
 	holding
@@ -86,9 +86,9 @@ type Client struct {
 // it, but only a call from the home loop cannot cross with Owner.Direct.
 func (c *Client) Cut(why reason.Reason) {
 	c.cut.Store(uint32(why) + 1)
-	h := c.at.Load()
-	h.loop.Post(func() {
-		if c.at.Load() == h && c.state != moving { // otherwise arrive will see it
+	sh := c.at.Load()
+	sh.loop.Post(func() {
+		if c.at.Load() == sh && c.state != migrating { // otherwise arrive will see it
 			c.end(why)
 		}
 	})
@@ -97,9 +97,9 @@ func (c *Client) Cut(why reason.Reason) {
 // WithSocket runs f with the client's socket, on the loop that owns it. It does
 // nothing if the client has ended or is between loops. Any goroutine may call it.
 func (c *Client) WithSocket(f func(fd int)) {
-	h := c.at.Load()
-	h.loop.Post(func() {
-		if c.at.Load() == h && c.state != moving && c.state != gone {
+	sh := c.at.Load()
+	sh.loop.Post(func() {
+		if c.at.Load() == sh && c.state != migrating && c.state != gone {
 			f(c.fd)
 		}
 	})
@@ -107,8 +107,8 @@ func (c *Client) WithSocket(f func(fd int)) {
 
 // place finds a waiting client a link, on this loop or another.
 func (c *Client) place(route middle.Route) {
-	h := c.host
-	if l := h.pick(route.DC); l != nil && route.Slots != 0 {
+	sh := c.shard
+	if l := sh.pick(route.DC); l != nil && route.Slots != 0 {
 		c.attach(l)
 		return
 	}
@@ -120,39 +120,39 @@ func (c *Client) place(route middle.Route) {
 	for range c.origin.Conn % uint64(bits.OnesCount32(slots)) {
 		slots &= slots - 1
 	}
-	c.move(h.carrier.hostOf(bits.TrailingZeros32(slots)))
+	c.migrate(sh.carrier.shardOf(bits.TrailingZeros32(slots)))
 }
 
 // retry is the next step of a waiting client.
 func (c *Client) retry() {
-	route := c.host.carrier.Finder.Find(int(c.dc))
+	route := c.shard.carrier.Finder.Find(int(c.dc))
 	switch cut := c.cut.Load(); {
 	case cut != 0:
 		c.end(reason.Reason(cut - 1))
-	case route.Slots != 0 || route.Wait && c.host.loop.Now()-c.active < middle.Patience:
+	case route.Slots != 0 || route.Wait && c.shard.loop.Now()-c.active < middle.LinkWait:
 		c.place(route)
-	case c.host != c.home:
-		c.move(c.home)
+	case c.shard != c.home:
+		c.migrate(c.home)
 	default:
 		c.state = gone
-		c.host.carrier.missed.Add(1)
+		c.shard.carrier.missed.Add(1)
 		c.owner.Direct()
 	}
 }
 
-// move hands the client to another loop. Posts run in order, so a link that is
+// migrate hands the client to another loop. Posts run in order, so a link that is
 // on its way there arrives first.
-func (c *Client) move(to *host) {
-	c.host.loop.Cancel(&c.timer)
-	c.host.loop.Unwatch(c.fd)
-	c.host, c.state = to, moving
+func (c *Client) migrate(to *shard) {
+	c.shard.loop.Cancel(&c.timer)
+	c.shard.loop.Unwatch(c.fd)
+	c.shard, c.state = to, migrating
 	c.at.Store(to)
 	to.loop.PostFor(c, c.arrive)
 }
 
 func (c *Client) arrive() {
 	c.state = waiting
-	if c.host.loop.Watch(c.fd, c) != nil {
+	if err := c.shard.loop.Watch(c.fd, c); err != nil {
 		c.end(reason.TooManyConns)
 		return
 	}
@@ -160,18 +160,18 @@ func (c *Client) arrive() {
 }
 
 func (c *Client) attach(l *link) {
-	h := c.host
-	c.link, c.state, c.active = l, carried, h.loop.Now()
+	sh := c.shard
+	c.link, c.state, c.active = l, carried, sh.loop.Now()
 	l.clients[c.origin.Conn] = c
-	h.clients.Add(1)
+	sh.clients.Add(1)
 	if a := c.origin.Proxy.Addr().Unmap(); l.NAT || a.IsPrivate() || !a.IsGlobalUnicast() {
 		c.origin.Proxy = netip.AddrPortFrom(l.Public, c.origin.Proxy.Port())
 	}
 	if c.idle > 0 {
 		c.wake(c.idle)
 	}
-	h.loop.Again(c.fd)
-	if h == c.home {
+	sh.loop.Again(c.fd)
+	if sh == c.home {
 		c.owner.Placed()
 	} else {
 		c.home.loop.Post(c.owner.Placed)
@@ -183,12 +183,12 @@ func (c *Client) detach() {
 	switch l := c.link; {
 	case l.closed || len(l.clients) > 0:
 	case l.retired:
-		c.host.loop.Again(l.fd)
+		c.shard.loop.Again(l.fd)
 	default:
 		l.becameIdle()
 	}
 	c.link = nil
-	c.host.clients.Add(-1)
+	c.shard.clients.Add(-1)
 	c.packet.free()
 }
 
@@ -221,22 +221,28 @@ func (c *Client) settle() {
 		c.end(c.why)
 	default:
 		if due := c.sendq.Due(); due != 0 {
-			c.wake(due - c.host.loop.Now())
+			c.wake(due - c.shard.loop.Now())
 		}
-		c.host.memory.account(c)
-		c.host.memory.enforce()
+		if retry := c.sendq.Retry(); retry != 0 && c.full {
+			c.wake(retry)
+		}
+		c.shard.memory.account(c)
+		c.shard.memory.enforce()
 	}
 }
 
 // drained reports whether the last answer has left the kernel too, and has been billed.
 func (c *Client) drained() bool {
-	return c.state == draining && c.out.len == 0 && c.sendq.Bill(c.meter, 0)
+	if c.state != draining || c.out.len > 0 {
+		return false
+	}
+	return c.sendq.Bill(c.meter, 0)
 }
 
-// sayGoodbye tells the server that the client is gone.
-func (c *Client) sayGoodbye() {
-	if c.trip == c.host.convoy.trip {
-		c.host.convoy.depart() // its last packets come first
+// sendClose tells the server that the client is gone.
+func (c *Client) sendClose() {
+	if c.batch == c.shard.batcher.batch {
+		c.shard.batcher.flush() // its last packets come first
 	}
 	if c.known {
 		c.link.control(rpc.CloseConn, c.origin.Conn)
@@ -246,14 +252,14 @@ func (c *Client) sayGoodbye() {
 // drain takes the client off its link, and ends it once its queue is sent.
 func (c *Client) drain(why reason.Reason) {
 	c.detach()
-	c.state, c.why, c.active, c.idle = draining, why, c.host.loop.Now(), drainLimit
+	c.state, c.why, c.active, c.idle = draining, why, c.shard.loop.Now(), drainLimit
 	c.wake(drainLimit)
-	c.host.loop.Again(c.fd)
+	c.shard.loop.Again(c.fd)
 }
 
 // wake makes sure that Expire runs within the given time.
 func (c *Client) wake(within time.Duration) {
-	loop := c.host.loop
+	loop := c.shard.loop
 	if at := loop.Now() + within; !c.timer.Scheduled() || at < c.wakeAt {
 		c.wakeAt = at
 		loop.Schedule(&c.timer, within, c)
@@ -266,7 +272,7 @@ func (c *Client) Expire() {
 		c.retry()
 		return
 	}
-	now := c.host.loop.Now()
+	now := c.shard.loop.Now()
 	if c.upThrottled || c.downThrottled {
 		c.upThrottled, c.downThrottled, c.active = false, false, now
 		c.sendq.Bill(c.meter, 0) // the meter may be waiting for those bytes, at the end of a quota
@@ -274,6 +280,9 @@ func (c *Client) Expire() {
 	if lost := c.sendq.Check(c.meter, 0, now); lost {
 		c.end(reason.PeerLost)
 		return
+	}
+	if c.sendq.Retry() != 0 {
+		c.full = false
 	}
 	if c.lowWater > 0 { // a slow upload may be below the mark
 		c.seen |= unix.EPOLLIN
@@ -291,31 +300,31 @@ func (c *Client) Expire() {
 }
 
 // Abort implements relay.Handler.
-func (c *Client) Abort() { c.end(abortReason(c.host.loop)) }
+func (c *Client) Abort() { c.end(abortReason(c.shard.loop)) }
 
 // end closes the socket. Only a client that has had all it was sent, and was not cut, sees a clean end.
 func (c *Client) end(why reason.Reason) {
 	if c.state == gone {
 		return
 	}
-	h, orderly := c.host, why == reason.None && c.drained()
+	sh, drained := c.shard, c.drained()
 	c.sendq.Bill(c.meter, 0)
 	c.state = gone
 	if c.link != nil {
-		c.sayGoodbye()
+		c.sendClose()
 		c.detach()
 	}
 	c.out.free()
-	h.memory.account(c)
-	h.memory.resumeIfRoom()
-	h.loop.Cancel(&c.timer)
-	if orderly {
+	sh.memory.account(c)
+	sh.memory.resumeIfRoom()
+	sh.loop.Cancel(&c.timer)
+	if drained && why == reason.None {
 		c.discardInput()
-		h.loop.Close(c.fd)
+		sh.loop.Close(c.fd)
 	} else {
-		h.loop.Reset(c.fd)
+		sh.loop.Reset(c.fd)
 	}
-	if h == c.home {
+	if sh == c.home {
 		c.owner.Done(why)
 	} else {
 		c.home.loop.Post(func() { c.owner.Done(why) })

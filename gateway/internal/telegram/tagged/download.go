@@ -57,10 +57,10 @@ func (c *Client) write(b []byte) {
 		c.out.grow(header + n)
 		b = b[n:]
 	}
-	if h := c.host; !c.dirty {
-		c.dirty, h.dirty = true, append(h.dirty, c)
-		if len(h.dirty) == maxDirty {
-			h.flushDirty()
+	if sh := c.shard; !c.dirty {
+		c.dirty, sh.dirty = true, append(sh.dirty, c)
+		if len(sh.dirty) == maxDirty {
+			sh.flushDirty()
 		}
 	}
 }
@@ -73,16 +73,17 @@ func (c *Client) flush() {
 			break
 		}
 		n, full, errno := c.out.send(c.fd, limit)
-		c.sendq.Add(c.meter, n, c.host.loop.Now())
-		c.moved(n)
+		c.sendq.Add(c.meter, n, c.shard.loop.Now())
+		c.markActive(n)
 		c.took(n)
-		if c.full = full; errno != 0 {
+		c.full = full
+		if errno != 0 {
 			c.end(c.why)
 			return
 		}
 	}
 	if c.heldBack && !c.backlogged() {
 		c.heldBack = false
-		c.host.loop.Again(c.fd)
+		c.shard.loop.Again(c.fd)
 	}
 }

@@ -16,10 +16,10 @@ import (
 // queues on its link. The link is full, so its loop need not run.
 func uploaded(t *testing.T, framing mtproto.Framing, plain []byte, piece int) (frames []byte, err error) {
 	loop := new(relay.Loop)
-	h := &host{loop: loop, convoy: convoy{loop: loop, trip: 1}}
-	h.memory.host = h
-	l := &link{Link: new(middle.Link), host: h, socket: socket{full: true}}
-	c := &Client{host: h, link: l, origin: rpc.Origin{Framing: framing}}
+	sh := &shard{loop: loop, batcher: batcher{loop: loop, batch: 1}}
+	sh.memory.shard = sh
+	l := &link{Link: new(middle.Link), shard: sh, socket: socket{full: true}}
+	c := &Client{shard: sh, link: l, origin: rpc.Origin{Framing: framing}}
 	wire := make([]byte, len(plain))
 	new(ctr.Stream).XOR(wire, plain)
 	for part := range slices.Chunk(wire, piece) {

@@ -15,31 +15,31 @@ import (
 )
 
 const (
-	// A link is pinged after a gap of silence, and is dead after three.
-	pingGap    = 10 * time.Second
-	silentGaps = 3
+	// A link is pinged after one interval of silence, and is dead after three.
+	pingInterval    = 10 * time.Second
+	silentIntervals = 3
 
-	// After a read of this size more is likely on its way, and gets a moment to
-	// pile up: few large reads and sends cost less than many small ones.
-	bulkRead = 32 << 10
-	pileUp   = time.Millisecond
+	// After a read of this size more is likely on its way, so the next read
+	// is delayed: a few large reads and sends cost less than many small ones.
+	bulkRead      = 32 << 10
+	coalesceDelay = time.Millisecond
 )
 
 // A link is a middle.Link on its loop.
 type link struct {
 	*middle.Link
 	socket
-	berth
-	host    *host
-	clients map[uint64]*Client
-	stalled []*Client     // waiting for congestion to end, or the convoy to leave
-	timer   relay.Timer   // for pings
-	pile    relay.Timer   // for pileUp
-	idle    relay.Timer   // for MaxIdle
-	heard   time.Duration // the last sign of life
-	used    time.Duration // when the last client left, or the link came
-	retired bool
-	closed  bool
+	linkBatch
+	shard    *shard
+	clients  map[uint64]*Client
+	stalled  []*Client     // waiting for congestion to end, or the batch to be flushed
+	timer    relay.Timer   // for pings
+	coalesce relay.Timer   // for coalesceDelay
+	idle     relay.Timer   // for MaxIdle
+	heard    time.Duration // the last sign of life
+	used     time.Duration // when the last client left, or the link came
+	retired  bool
+	closed   bool
 
 	reader rpc.Reader
 	// What the last read left over: unreadPlain decrypted bytes, then part of a block.
@@ -57,7 +57,7 @@ type link struct {
 // that one call carries the packets of all clients.
 func (l *link) Ready(_ int, ev relay.Events) {
 	if l.full && ev.Writable() {
-		l.heard = l.host.loop.Now() // the server has taken bytes
+		l.heard = l.shard.loop.Now() // the server has taken bytes
 	}
 	l.notice(ev)
 	if l.mayRead() {
@@ -71,19 +71,19 @@ func (l *link) Ready(_ int, ev relay.Events) {
 	case l.retired && len(l.clients) == 0 && l.out.len == 0:
 		l.end(nil, reason.None)
 	case l.mayRead() || l.out.len > 0 && !l.full:
-		l.host.loop.Again(l.fd)
+		l.shard.loop.Again(l.fd)
 	}
 }
 
-func (l *link) mayRead() bool { return l.readable() && !l.host.memory.paused }
+func (l *link) mayRead() bool { return l.readable() && !l.shard.memory.paused }
 
 func (l *link) read() {
-	buf := l.host.buffer()
+	buf := l.shard.buffer()
 	copy(buf, l.unread[:l.unreadLen])
 	n, ended, errno := l.recv(buf[l.unreadLen:])
 	switch {
 	case ended && len(l.clients) == 0:
-		l.end(middle.IdleCloseError{Idle: l.host.loop.Now() - l.used}, reason.LinkLost)
+		l.end(middle.IdleCloseError{Idle: l.shard.loop.Now() - l.used}, reason.LinkLost)
 		return
 	case errno != 0:
 		l.end(fmt.Errorf("read: %w", errno), reason.LinkLost)
@@ -95,7 +95,7 @@ func (l *link) read() {
 		l.awaitAfter(0)
 		return
 	}
-	l.heard = l.host.loop.Now()
+	l.heard = l.shard.loop.Now()
 	buf = buf[:l.unreadLen+n]
 	plain := l.unreadPlain + l.Receive.Decrypt(buf[l.unreadPlain:])
 	used, err := l.dispatch(buf[:plain])
@@ -105,33 +105,33 @@ func (l *link) read() {
 		l.unreadLen, l.unreadPlain = copy(l.unread[:], buf[used:]), plain-used
 		l.awaitAfter(n)
 	}
-	l.host.flushDirty()
+	l.shard.flushDirty()
 }
 
 // awaitAfter says when to wake for the read that follows one of n bytes.
 func (l *link) awaitAfter(n int) {
 	if n < bulkRead {
-		l.host.loop.Cancel(&l.pile)
+		l.shard.loop.Cancel(&l.coalesce)
 		l.await(min(l.reader.Awaited()-l.unreadLen, linkRead))
 		return
 	}
-	l.host.loop.Schedule(&l.pile, pileUp, pileTimer{l})
+	l.shard.loop.Schedule(&l.coalesce, coalesceDelay, coalesceTimer{l})
 	l.await(linkRead)
 }
 
-// pileTimer ends a link's wait for more bytes.
-type pileTimer struct{ *link }
+// coalesceTimer ends a link's wait for more bytes.
+type coalesceTimer struct{ *link }
 
-func (l pileTimer) Expire() {
+func (l coalesceTimer) Expire() {
 	l.seen |= unix.EPOLLIN
-	l.host.loop.Again(l.fd)
+	l.shard.loop.Again(l.fd)
 }
 
 // becameIdle starts the wait after which a link without clients is replaced.
 func (l *link) becameIdle() {
-	l.used = l.host.loop.Now()
+	l.used = l.shard.loop.Now()
 	if l.MaxIdle > 0 {
-		l.host.loop.Schedule(&l.idle, l.MaxIdle, idleTimer{l})
+		l.shard.loop.Schedule(&l.idle, l.MaxIdle, idleTimer{l})
 	}
 }
 
@@ -173,9 +173,9 @@ func (l *link) dispatch(b []byte) (used int, err error) {
 
 // Expire implements relay.Expirer.
 func (l *link) Expire() {
-	loop, gap := l.host.loop, l.host.carrier.pingGap
-	if l.host.memory.paused {
-		l.heard = loop.Now() // the silence is ours
+	loop, interval := l.shard.loop, l.shard.carrier.pingInterval
+	if l.shard.memory.paused {
+		l.heard = loop.Now() // we are not reading, so silence says nothing about the server
 	} else {
 		l.read() // bytes below the low-water mark are a sign of life too
 	}
@@ -183,19 +183,19 @@ func (l *link) Expire() {
 		return
 	}
 	silence := loop.Now() - l.heard
-	if silence >= silentGaps*gap {
-		l.end(fmt.Errorf("no answer for %v", silentGaps*gap), reason.LinkLost)
+	if silence >= silentIntervals*interval {
+		l.end(fmt.Errorf("no answer for %v", silentIntervals*interval), reason.LinkLost)
 		return
 	}
-	if silence >= gap {
+	if silence >= interval {
 		l.reply(rpc.Ping, uint64(loop.Now()))
 	}
-	loop.Schedule(&l.timer, gap-silence%gap, l)
+	loop.Schedule(&l.timer, interval-silence%interval, l)
 	loop.Again(l.fd)
 }
 
 // Abort implements relay.Handler.
-func (l *link) Abort() { l.end(nil, abortReason(l.host.loop)) }
+func (l *link) Abort() { l.end(nil, abortReason(l.shard.loop)) }
 
 func abortReason(loop *relay.Loop) reason.Reason {
 	if loop.Stopping() {
@@ -210,15 +210,15 @@ func (l *link) end(err error, why reason.Reason) {
 		return
 	}
 	l.closed = true
-	h := l.host
-	h.loop.Cancel(&l.timer)
-	h.loop.Cancel(&l.pile)
-	h.loop.Cancel(&l.idle)
-	h.loop.Close(l.fd)
-	h.unlist(l)
-	h.convoy.drop(l)
-	h.plain = remove(h.plain, l)
-	delete(h.links, l.Link)
+	sh := l.shard
+	sh.loop.Cancel(&l.timer)
+	sh.loop.Cancel(&l.coalesce)
+	sh.loop.Cancel(&l.idle)
+	sh.loop.Close(l.fd)
+	sh.closeToNewClients(l)
+	sh.batcher.drop(l)
+	sh.plain = remove(sh.plain, l)
+	delete(sh.links, l.Link)
 	l.out.free()
 	l.Ended(err, len(l.clients))
 	for _, c := range l.clients {

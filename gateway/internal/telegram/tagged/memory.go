@@ -31,7 +31,7 @@ const (
 
 // memory counts the chunks that one loop holds for its clients, and keeps them within its share.
 type memory struct {
-	host             *host
+	shard            *shard
 	held             atomic.Int64 // packets and answers, for Stats
 	packets, answers int64
 	holders          []*Client
@@ -50,7 +50,7 @@ type holding struct {
 	progressed       time.Duration
 }
 
-func (m *memory) share() int64 { return m.host.carrier.share.Load() }
+func (m *memory) share() int64 { return m.shard.carrier.share.Load() }
 func (m *memory) short() bool  { return m.answers > m.share()/4 }
 func (m *memory) limit() int64 { return m.share() * 3 / 4 }
 
@@ -70,8 +70,9 @@ func (m *memory) allowance() int32 {
 
 // took notes that n bytes of the client's answers were sent.
 func (c *Client) took(n int) {
-	if c.taken += int32(n); n > 0 && c.taken >= c.out.len/progressPart {
-		c.taken, c.progressed = 0, c.host.loop.Now()
+	c.taken += int32(n)
+	if n > 0 && c.taken >= c.out.len/progressPart {
+		c.taken, c.progressed = 0, c.shard.loop.Now()
 	}
 }
 
@@ -82,7 +83,7 @@ func (m *memory) account(c *Client) {
 		return
 	}
 	if c.packets+c.answers == 0 {
-		c.index, c.taken, c.progressed = int32(len(m.holders)), 0, m.host.loop.Now()
+		c.index, c.taken, c.progressed = int32(len(m.holders)), 0, m.shard.loop.Now()
 		m.holders = append(m.holders, c)
 	} else if packets+answers == 0 {
 		last := len(m.holders) - 1
@@ -103,19 +104,19 @@ func (m *memory) enforce() {
 	}
 	if !m.paused && m.answers > m.limit() {
 		m.paused = true
-		m.host.loop.Schedule(&m.timer, m.host.carrier.pauseLimit, m)
+		m.shard.loop.Schedule(&m.timer, m.shard.carrier.pauseLimit, m)
 	}
-	if now := m.host.loop.Now(); m.answers > m.share()/2 && now >= m.nextCheck {
+	if now := m.shard.loop.Now(); m.answers > m.share()/2 && now >= m.nextCheck {
 		m.nextCheck = now + time.Second
-		m.cutStuck(max(stuckAfter, m.host.carrier.pauseLimit), m.share()/2)
+		m.cutStuck(max(stuckAfter, m.shard.carrier.pauseLimit), m.share()/2)
 	}
 	m.resumeIfRoom()
 }
 
 // Expire implements relay.Expirer: the links have been paused for pauseLimit.
 func (m *memory) Expire() {
-	m.host.loop.Schedule(&m.timer, m.host.carrier.pauseLimit, m)
-	m.cutStuck(m.host.carrier.pauseLimit, m.resumeAt())
+	m.shard.loop.Schedule(&m.timer, m.shard.carrier.pauseLimit, m)
+	m.cutStuck(m.shard.carrier.pauseLimit, m.resumeAt())
 	m.resumeIfRoom()
 }
 
@@ -124,9 +125,9 @@ func (m *memory) resumeIfRoom() {
 		return
 	}
 	m.paused = false
-	m.host.loop.Cancel(&m.timer)
-	for _, l := range m.host.links {
-		m.host.loop.Again(l.fd)
+	m.shard.loop.Cancel(&m.timer)
+	for _, l := range m.shard.links {
+		m.shard.loop.Again(l.fd)
 	}
 }
 
@@ -146,7 +147,7 @@ func (m *memory) cutStuck(stuck time.Duration, target int64) {
 func (m *memory) worst(stuck time.Duration, chunks func(*Client) int32) (worst *Client) {
 	var most float64
 	for _, c := range m.holders {
-		age := m.host.loop.Now() - c.progressed
+		age := m.shard.loop.Now() - c.progressed
 		if cost := float64(chunks(c)) * float64(age+1); age >= stuck && cost > most {
 			worst, most = c, cost
 		}

@@ -26,7 +26,7 @@ func (s *server) serve(count int, conns ...uint64) {
 }
 
 func (r *rig) memory(read func(*memory) bool) (ok bool) {
-	r.hosts[0].loop.Do(func() { ok = read(&r.hosts[0].memory) })
+	r.shards[0].loop.Do(func() { ok = read(&r.shards[0].memory) })
 	return ok
 }
 
@@ -80,7 +80,7 @@ func TestAStuckClientDoesNotSlowTheOthersForGood(t *testing.T) {
 		s.send(answer(conn, noise(part)))
 	}
 	r.eventually("the others are slowed", func() bool { return r.memory(func(m *memory) bool { return m.answers > m.share()*9/16 }) })
-	stuck.home.Do(func() { stuck.client.progressed, stuck.client.host.memory.nextCheck = -stuckAfter, 0 })
+	stuck.home.Do(func() { stuck.client.progressed, stuck.client.shard.memory.nextCheck = -stuckAfter, 0 })
 	other.send(noise(64))
 	stuck.wantDone(reason.Memory)
 }

@@ -123,7 +123,7 @@ func (q *queue) drop(n int) {
 func (q *queue) free() { q.drop(int(q.len)) }
 
 // send writes up to limit bytes to a socket in one call, and drops what it took.
-// full means that the socket took less than it was offered, and owes us an edge.
+// full means that the socket took less than it was offered, and epoll will report when it has room.
 func (q *queue) send(fd, limit int) (n int, full bool, errno unix.Errno) {
 	var parts [chunksPerSend]unix.Iovec
 	count, offered := 0, 0

@@ -189,7 +189,7 @@ func (u *user) Direct() {
 
 // user brings a client to loop 0.
 func (r *rig) user(change ...func(*Plan)) *user {
-	u := &user{t: r.t, done: make(chan reason.Reason, 1), direct: make(chan struct{}), home: r.hosts[0].loop}
+	u := &user{t: r.t, done: make(chan reason.Reason, 1), direct: make(chan struct{}), home: r.shards[0].loop}
 	u.fd, u.File = r.pair()
 	plan := Plan{
 		FD: u.fd, Session: mtproto.Session{DC: 2, Framing: mtproto.Intermediate}, Owner: u,

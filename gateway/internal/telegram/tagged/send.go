@@ -11,8 +11,8 @@ import (
 // While a link has this many chunks (1 MiB) unsent, its clients are not read.
 const congestedChunks = 64
 
-// reply is control for answers, which a server that does not read could
-// otherwise make us queue without end.
+// reply queues a control message that the server asked for. It is dropped when the queue is long,
+// because a server that does not read could otherwise make the queue grow without end.
 func (l *link) reply(t rpc.Type, id uint64) {
 	if l.out.chunks < 4*congestedChunks {
 		l.control(t, id)
@@ -21,7 +21,7 @@ func (l *link) reply(t rpc.Type, id uint64) {
 
 func (l *link) control(t rpc.Type, id uint64) {
 	l.willQueue()
-	l.out.write(l.writer.AppendControl(l.host.frame[:0], t, id))
+	l.out.write(l.writer.AppendControl(l.shard.frame[:0], t, id))
 }
 
 // request finishes the frame that a client has gathered, and takes it.
@@ -30,25 +30,25 @@ func (l *link) request(frame *queue) {
 	l.seal(frame, frame.sum(l.Checksum, 0))
 }
 
-// unpark is request for a frame whose checksum is known, but for its start.
-func (l *link) unpark(p *parkedFrame) {
+// requestPending is request for a frame whose checksum is known, but for its start.
+func (l *link) requestPending(p *pendingFrame) {
 	start := p.head.bytes[:rpc.NumberEnd]
 	l.writer.Number(start)
 	l.seal(&p.queue, l.Checksum.Join(l.Checksum.Update(0, start), p.rest, int(p.len)-len(start)))
 }
 
 func (l *link) seal(frame *queue, sum uint32) {
-	frame.write(rpc.Trailer(l.host.frame[:0], sum, int(frame.len)))
+	frame.write(rpc.Trailer(l.shard.frame[:0], sum, int(frame.len)))
 	l.willQueue()
 	l.out.take(frame)
 }
 
 func (l *link) willQueue() {
 	if l.plainLen() == 0 {
-		l.host.plain = append(l.host.plain, l)
+		l.shard.plain = append(l.shard.plain, l)
 	}
 	if !l.full {
-		l.host.loop.Again(l.fd)
+		l.shard.loop.Again(l.fd)
 	}
 }
 
@@ -61,14 +61,14 @@ func (l *link) job() cbc.Job {
 	return cbc.Job{Stream: l.Send, Data: l.cursor.seek(&l.out, l.encrypted)}
 }
 
-// flush sends once, and encrypts only when it has to: until then, the bytes may
-// ride along with another link's.
+// flush sends once, and encrypts only when it has to. Until then the bytes may
+// be encrypted together with another link's, which is cheaper.
 func (l *link) flush() {
 	if l.full || l.out.len == 0 {
 		return
 	}
 	if l.encrypted < chunkLen {
-		l.host.encrypt(l)
+		l.shard.encrypt(l)
 	}
 	n, full, errno := l.out.send(l.fd, l.encrypted)
 	if errno != 0 {
@@ -80,8 +80,9 @@ func (l *link) flush() {
 		return
 	}
 	for _, c := range l.stalled {
-		if c.stalled = false; c.link == l {
-			l.host.loop.Again(c.fd)
+		c.stalled = false
+		if c.link == l {
+			l.shard.loop.Again(c.fd)
 		}
 	}
 	clear(l.stalled)

@@ -11,7 +11,7 @@ const (
 	// asked to gather before it wakes us.
 	clientRead = 256 << 10
 	linkRead   = 1 << 20
-	// minAwait is the least for which sleeping on saves more than the call costs.
+	// minAwait is the smallest low-water mark that saves more in wake-ups than setting it costs.
 	minAwait = 8 << 10
 )
 
@@ -48,8 +48,11 @@ func (s *socket) await(n int) {
 	if n < minAwait {
 		want = 0
 	}
-	if want == s.lowWater || unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, int(want)+1) != nil {
+	if want == s.lowWater {
 		return
+	}
+	if err := unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, int(want)+1); err != nil {
+		return // the old mark stays, and the next read tries again
 	}
 	s.lowWater = want // since Linux 4.18, bytes that already meet a lower mark raise an edge
 }

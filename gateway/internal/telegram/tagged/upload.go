@@ -19,13 +19,13 @@ func (c *Client) mayRead() bool {
 	return c.state == carried && !c.upThrottled && !c.backlogged() && !c.linkBusy()
 }
 
-func (c *Client) backlogged() bool { return c.out.chunks >= c.host.memory.allowance() }
+func (c *Client) backlogged() bool { return c.out.chunks >= c.shard.memory.allowance() }
 
-func (c *Client) linkBusy() bool { return c.link.congested() || c.host.convoy.holds(c) }
+func (c *Client) linkBusy() bool { return c.link.congested() || c.shard.batcher.holds(c) }
 
 // read reads once, and queues on the link each packet that this completes.
 func (c *Client) read() {
-	loop := c.host.loop
+	loop := c.shard.loop
 	if !c.readable() && c.early == nil {
 		return
 	}
@@ -37,7 +37,8 @@ func (c *Client) read() {
 		return
 	}
 	if early := c.early; early != nil {
-		if c.early = nil; c.parse(early) != nil {
+		c.early = nil
+		if err := c.parse(early); err != nil {
 			c.end(reason.BadProtocol)
 			return
 		}
@@ -52,9 +53,9 @@ func (c *Client) read() {
 	if want == 0 {
 		return
 	}
-	buf := c.host.buffer()[:want]
+	buf := c.shard.buffer()[:want]
 	n, ended, errno := c.recv(buf)
-	c.moved(n)
+	c.markActive(n)
 	if c.meter != nil {
 		c.meter.Spend(true, n)
 	}
@@ -62,11 +63,13 @@ func (c *Client) read() {
 	case errno != 0:
 		c.end(reason.None)
 	case ended:
-		c.sayGoodbye()
+		c.sendClose()
 		c.drain(reason.None)
-	case c.decode(buf[:n]) != nil:
-		c.end(reason.BadProtocol)
 	default:
+		if err := c.decode(buf[:n]); err != nil {
+			c.end(reason.BadProtocol)
+			return
+		}
 		c.await(min(int(c.need), clientRead))
 		if c.readable() {
 			loop.Again(c.fd)
@@ -78,10 +81,10 @@ func (c *Client) read() {
 // with a gap between, since each small request can bring an answer of 1 MiB.
 func (c *Client) readSize() int {
 	const lookAhead = 16 // reaches the next length, and never the end of a packet
-	if !c.host.memory.slows(c) {
+	if !c.shard.memory.slows(c) {
 		return clientRead
 	}
-	if wait := c.nextRead - c.host.loop.Now(); wait > 0 {
+	if wait := c.nextRead - c.shard.loop.Now(); wait > 0 {
 		c.wake(wait)
 		return 0
 	}
@@ -101,9 +104,9 @@ func (c *Client) allow(up bool, want int, throttled *bool) int {
 	return n
 }
 
-func (c *Client) moved(n int) {
+func (c *Client) markActive(n int) {
 	if n > 0 {
-		c.active = c.host.loop.Now()
+		c.active = c.shard.loop.Now()
 	}
 }
 
@@ -177,17 +180,18 @@ func (c *Client) parsePrefix(b []byte) (int, error) {
 
 // gathered counts n more bytes of the packet, and passes it on once it is whole.
 func (c *Client) gathered(n int) {
-	if c.need -= int32(n); c.need > 0 {
+	c.need -= int32(n)
+	if c.need > 0 {
 		return
 	}
-	c.nextRead = c.host.loop.Now() + requestGap
-	if rpc.Vet(c.packet.head.bytes[:]) {
+	c.nextRead = c.shard.loop.Now() + requestGap
+	if valid := rpc.CheckRequest(c.packet.head.bytes[:]); valid {
 		c.known = true
-		c.host.convoy.submit(c)
+		c.shard.batcher.submit(c)
 	} else {
 		c.packet.free()
 	}
-	c.host.memory.account(c)
+	c.shard.memory.account(c)
 }
 
 // discardInput empties the socket: closing one with unread bytes sends a reset,

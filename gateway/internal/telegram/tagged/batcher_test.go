@@ -10,7 +10,7 @@ import (
 )
 
 // A pair is two links of one loop that have both had an upload. Each has one
-// client so far, and the second link's first part of a file is parked.
+// client so far, and the second link's first part of a file is pending.
 type pair struct {
 	*rig
 	servers [2]*server
@@ -20,7 +20,7 @@ type pair struct {
 
 func newPair(t *testing.T, wait time.Duration) *pair {
 	p := &pair{rig: newRig(t), part: noise(128 << 10)}
-	p.hosts[0].loop.Do(func() { p.hosts[0].convoy.wait, p.hosts[0].convoy.memory = wait, time.Hour })
+	p.shards[0].loop.Do(func() { p.shards[0].batcher.wait, p.shards[0].batcher.timeout = wait, time.Hour })
 	for i := range p.users {
 		p.servers[i] = p.server(2 * i)
 		p.users[i] = p.user()
@@ -38,21 +38,21 @@ func (p *pair) want(i int, packet []byte) {
 	}
 }
 
-func (p *pair) waitParked() {
-	p.eventually("the packet is parked", func() (parked bool) {
-		p.hosts[0].loop.Do(func() { parked = p.users[1].client.link.parkedChunks > 0 })
-		return parked
+func (p *pair) waitPending() {
+	p.eventually("the packet is pending", func() (pending bool) {
+		p.shards[0].loop.Do(func() { pending = p.users[1].client.link.pendingChunks > 0 })
+		return pending
 	})
 }
 
-func TestAParkedUploadLeavesInTime(t *testing.T) {
-	p := newPair(t, convoyWait)
+func TestAPendingUploadLeavesInTime(t *testing.T) {
+	p := newPair(t, batchWait)
 	p.want(1, p.part)
 }
 
-func TestOnlyOtherClientsPassAParkedUpload(t *testing.T) {
+func TestOnlyOtherClientsPassAPendingUpload(t *testing.T) {
 	p := newPair(t, time.Hour)
-	p.waitParked()
+	p.waitPending()
 	for range p.servers { // a new client for each link
 		p.user().send(noise(64))
 	}
@@ -71,9 +71,9 @@ func TestAClientsLastUploadComesBeforeItsClose(t *testing.T) {
 	}
 }
 
-func TestTheConvoyLeavesWhenEveryLinkIsRipe(t *testing.T) {
+func TestABatchIsSentWhenEveryLinkHasEnough(t *testing.T) {
 	p := newPair(t, time.Hour)
-	parts := ripeChunks / (len(p.part)/chunkLen + 1)
+	parts := enoughChunks / (len(p.part)/chunkLen + 1)
 	for i, u := range p.users {
 		for range parts + 1 - i {
 			u.send(p.part)
@@ -85,9 +85,9 @@ func TestTheConvoyLeavesWhenEveryLinkIsRipe(t *testing.T) {
 	}
 }
 
-func TestALinkMayDieWithParkedUploads(t *testing.T) {
+func TestALinkMayDieWithPendingUploads(t *testing.T) {
 	p := newPair(t, time.Hour)
-	p.waitParked()
+	p.waitPending()
 	p.servers[1].Close()
 	p.users[1].wantDone(reason.LinkLost)
 	p.users[0].send(p.part)

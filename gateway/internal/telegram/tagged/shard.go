@@ -14,19 +14,19 @@ import (
 // maxDirty bounds the chunks that one read of many small answers takes at once.
 const maxDirty = 64
 
-// A host is one loop's part of the Carrier. Only that loop touches it, except
+// A shard is one loop's part of the Carrier. Only that loop touches it, except
 // for the counters.
-type host struct {
+type shard struct {
 	carrier *Carrier
 	loop    *relay.Loop
 	clients atomic.Int64
 
-	links  map[*middle.Link]*link
-	open   map[int][]*link // by DC, those that take new clients
-	plain  []*link         // with bytes still to encrypt
-	dirty  []*Client       // written to by the read in progress
-	memory memory
-	convoy convoy
+	links   map[*middle.Link]*link
+	open    map[int][]*link // by DC, those that take new clients
+	plain   []*link         // with bytes still to encrypt
+	dirty   []*Client       // written to by the read in progress
+	memory  memory
+	batcher batcher
 
 	frame [rpc.RequestHead]byte // room to build headers and trailers without allocating
 	input []byte
@@ -34,36 +34,37 @@ type host struct {
 
 // buffer returns the room for one read. It is not the loop's scratch buffer,
 // which an Owner may use when one client ends halfway through a link's read.
-func (h *host) buffer() []byte {
-	if h.input == nil {
-		h.input = make([]byte, linkRead)
+func (sh *shard) buffer() []byte {
+	if sh.input == nil {
+		sh.input = make([]byte, linkRead)
 	}
-	return h.input
+	return sh.input
 }
 
-func (h *host) adopt(m *middle.Link) {
-	l := &link{Link: m, host: h, socket: socket{fd: m.FD}, clients: map[uint64]*Client{}, heard: h.loop.Now()}
+func (sh *shard) adopt(m *middle.Link) {
+	l := &link{Link: m, shard: sh, socket: socket{fd: m.FD}, clients: map[uint64]*Client{}, heard: sh.loop.Now()}
 	l.reader.Checksum, l.writer.Checksum = m.Checksum, m.Checksum
-	h.links[m], h.open[m.DC] = l, append(h.open[m.DC], l)
-	if err := h.loop.Watch(l.fd, l); err != nil {
+	sh.links[m], sh.open[m.DC] = l, append(sh.open[m.DC], l)
+	if err := sh.loop.Watch(l.fd, l); err != nil {
 		l.end(err, reason.LinkLost)
 		return
 	}
-	h.loop.Schedule(&l.timer, h.carrier.pingGap, l)
+	sh.loop.Schedule(&l.timer, sh.carrier.pingInterval, l)
 	l.becameIdle()
 }
 
-func (h *host) retire(m *middle.Link) {
-	if l := h.links[m]; l != nil {
+func (sh *shard) retire(m *middle.Link) {
+	if l := sh.links[m]; l != nil {
 		l.retired = true
-		h.unlist(l)
-		h.loop.Again(l.fd)
+		sh.closeToNewClients(l)
+		sh.loop.Again(l.fd)
 	}
 }
 
-func (h *host) unlist(l *link) {
-	if h.open[l.DC] = remove(h.open[l.DC], l); len(h.open[l.DC]) == 0 {
-		delete(h.open, l.DC)
+func (sh *shard) closeToNewClients(l *link) {
+	sh.open[l.DC] = remove(sh.open[l.DC], l)
+	if len(sh.open[l.DC]) == 0 {
+		delete(sh.open, l.DC)
 	}
 }
 
@@ -72,8 +73,8 @@ func remove(links []*link, l *link) []*link {
 }
 
 // pick returns the DC's link with the fewest clients, or nil.
-func (h *host) pick(dc int) (best *link) {
-	for _, l := range h.open[dc] {
+func (sh *shard) pick(dc int) (best *link) {
+	for _, l := range sh.open[dc] {
 		if best == nil || len(l.clients) < len(best.clients) {
 			best = l
 		}
@@ -82,14 +83,14 @@ func (h *host) pick(dc int) (best *link) {
 }
 
 // encrypt encrypts all that l has queued. A CBC chain leaves the AES units idle
-// most of the time, so other links' bytes ride along at almost no cost.
-func (h *host) encrypt(l *link) {
+// most of the time, so other links' bytes are encrypted with it at almost no cost.
+func (sh *shard) encrypt(l *link) {
 	var jobs [cbc.Lanes]cbc.Job
 	var links [cbc.Lanes]*link
 	for l.plainLen() > 0 {
 		links[0], jobs[0] = l, l.job()
 		n := 1
-		for _, other := range h.plain {
+		for _, other := range sh.plain {
 			if other != l && n < len(jobs) && other.plainLen() > 0 {
 				links[n], jobs[n] = other, other.job()
 				n++
@@ -101,17 +102,18 @@ func (h *host) encrypt(l *link) {
 			lane.encrypted += before - len(jobs[0].Data)
 		}
 	}
-	h.plain = slices.DeleteFunc(h.plain, func(l *link) bool { return l.plainLen() == 0 })
+	sh.plain = slices.DeleteFunc(sh.plain, func(l *link) bool { return l.plainLen() == 0 })
 }
 
 // flushDirty sends to each client what one read brought for it, in one call.
-func (h *host) flushDirty() {
-	for _, c := range h.dirty {
-		if c.dirty = false; c.state == carried {
+func (sh *shard) flushDirty() {
+	for _, c := range sh.dirty {
+		c.dirty = false
+		if c.state == carried {
 			c.flush()
 			c.settle()
 		}
 	}
-	clear(h.dirty)
-	h.dirty = h.dirty[:0]
+	clear(sh.dirty)
+	sh.dirty = sh.dirty[:0]
 }

@@ -1,0 +1,175 @@
+package middle
+
+import (
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	firstRedial = 100 * time.Millisecond
+	lastRedial  = 10 * time.Second
+)
+
+// A dcPool holds one DC's links up.
+type dcPool struct {
+	pool      *Pool
+	dc        int
+	wake      chan struct{}
+	slots     atomic.Uint32
+	waitUntil atomic.Int64 // since started
+
+	// guarded by pool.mu
+	servers    []netip.AddrPort // none: the DC is not wanted
+	failedAt   map[netip.AddrPort]time.Time
+	idleLimits idleLimits
+	links      [MaxLinks]*Link // those that take new clients; only the Carrier keeps a retired one
+	fault      *Fault          // why there is no link, if there is none
+	diedEarly  bool
+}
+
+func (p *Pool) startDCPool(dc int) *dcPool {
+	dp := &dcPool{pool: p, dc: dc, wake: make(chan struct{}, 1), failedAt: map[netip.AddrPort]time.Time{}, idleLimits: idleLimits{}}
+	p.running.Go(dp.run)
+	return dp
+}
+
+func (dp *dcPool) setServers(servers []netip.AddrPort) {
+	if slices.Equal(servers, dp.servers) {
+		return
+	}
+	if dp.servers == nil {
+		dp.expectLink()
+	}
+	dp.servers = servers
+	maps.DeleteFunc(dp.failedAt, func(s netip.AddrPort, _ time.Time) bool { return !slices.Contains(servers, s) })
+	maps.DeleteFunc(dp.idleLimits, func(s netip.AddrPort, _ idleLimit) bool { return !slices.Contains(servers, s) })
+	signal(dp.wake)
+}
+
+func (dp *dcPool) expectLink() {
+	dp.fault = errStarting
+	dp.waitUntil.Store(int64(time.Since(started) + LinkWait))
+}
+
+// publish shows Find which slots take clients.
+func (dp *dcPool) publish() {
+	var slots uint32
+	for i, l := range dp.links {
+		if l != nil {
+			slots |= 1 << i
+		}
+	}
+	if slots == 0 && dp.slots.Load() != 0 {
+		dp.expectLink()
+	}
+	dp.slots.Store(slots)
+}
+
+func (dp *dcPool) run() {
+	ctx := dp.pool.ctx
+	var pause time.Duration // before the next dial; 0 while all is well
+	for ctx.Err() == nil {
+		plan, needed := dp.plan()
+		if !needed {
+			return
+		}
+		if plan.diedEarly {
+			pause = backoff(pause)
+			sleep(ctx, pause, nil)
+			continue
+		}
+		if len(plan.slots) == 0 {
+			quiet := time.Now()
+			sleep(ctx, time.Hour, dp.wake)
+			if time.Since(quiet) > minLinkAge {
+				pause = 0
+			}
+			continue
+		}
+		if plan.failing {
+			plan.slots = plan.slots[:1]
+		}
+		if !dp.fill(plan) {
+			pause = backoff(pause)
+			sleep(ctx, pause, dp.wake)
+		}
+	}
+}
+
+func backoff(pause time.Duration) time.Duration {
+	return min(max(pause*3/2+rand.N(pause/2+1), firstRedial), lastRedial) // jitter
+}
+
+// A plan is one round of dialling.
+type plan struct {
+	slots     []int
+	dialer    *dialer
+	failing   bool
+	diedEarly bool
+}
+
+// plan retires links that are not wanted and says which slots to fill. False
+// means that the dcPool has left the pool.
+func (dp *dcPool) plan() (p plan, needed bool) {
+	pool := dp.pool
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	p.slots = dp.prune()
+	if dp.servers == nil {
+		delete(pool.dcPools, dp.dc)
+		return p, false
+	}
+	p.dialer = pool.sources.dialer(pool.opts)
+	p.failing = dp.fault != errStarting
+	p.diedEarly, dp.diedEarly = dp.diedEarly, false
+	return p, true
+}
+
+// prune retires the links that are not wanted, and returns the slots to dial: those that are
+// empty, and those whose link has been idle for too long.
+func (dp *dcPool) prune() (slots []int) {
+	for slot, l := range dp.links {
+		wanted := dp.servers != nil && slot < dp.pool.opts.Links
+		if l != nil && (!wanted || !slices.Contains(dp.servers, l.Server)) {
+			dp.pool.carrier.Retire(l)
+			dp.links[slot], l = nil, nil
+		}
+		if wanted && (l == nil || l.stale) {
+			slots = append(slots, slot)
+		}
+	}
+	dp.publish()
+	return slots
+}
+
+// fill dials the plan's slots side by side, and reports whether all came up.
+func (dp *dcPool) fill(p plan) bool {
+	var wg sync.WaitGroup
+	errs := make([]error, len(p.slots))
+	for i, slot := range p.slots {
+		wg.Go(func() { errs[i] = dp.open(p.dialer, slot) })
+	}
+	wg.Wait()
+	i := slices.IndexFunc(errs, func(err error) bool { return err != nil })
+	if i < 0 || dp.pool.ctx.Err() != nil {
+		return true
+	}
+	dp.pool.mu.Lock()
+	defer dp.pool.mu.Unlock()
+	dp.fault = faultOf(errs[i])
+	if dp.slots.Load() == 0 {
+		dp.waitUntil.Store(0)
+		dp.pool.report()
+		for _, f := range dp.pool.feeds {
+			if f != nil {
+				signal(f.recheck)
+			}
+		}
+	}
+	return false
+}
