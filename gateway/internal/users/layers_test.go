@@ -20,7 +20,7 @@ func recordFiles(paths ...string) files.Sources {
 	return files.Sources{Files: paths, Load: os.ReadFile, Parse: func(_ context.Context, _ string, b []byte) (files.File, error) {
 		var rows []recordRow
 		err := json.Unmarshal(b, &rows)
-		var f File
+		var f files.File
 		for _, r := range rows {
 			f.Users = append(f.Users, record.User{Name: r.Name, Secret: r.Secret, Expires: r.Expires, Quota: r.Quota, MaxConns: r.MaxConns})
 		}

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -85,17 +86,19 @@ func (m *machine) must(err error) {
 }
 
 // sources reads the model's file as it is now.
-func (m *machine) sources() Sources {
+func (m *machine) sources() files.Sources {
 	var users []record.User
 	for _, name := range listedNames {
 		if u := m.model[name].listed; u != nil {
 			users = append(users, *u)
 		}
 	}
-	return Sources{
+	return files.Sources{
 		Files: []string{"config.py"},
 		Load:  func(string) ([]byte, error) { return nil, nil },
-		Parse: func(context.Context, string, []byte) (File, error) { return File{Users: slices.Clone(users)}, nil },
+		Parse: func(context.Context, string, []byte) (files.File, error) {
+			return files.File{Users: slices.Clone(users)}, nil
+		},
 	}
 }
 
