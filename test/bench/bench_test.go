@@ -57,10 +57,13 @@ type settings struct {
 	window             time.Duration
 	wrap               []string // put before mmgate, such as a profiler
 	proxyCPU           int
+	mostClients        int // 0 for as many as a workload asks for
 }
 
+func (s *settings) scaled(clients int) int { return min(clients, cmp.Or(s.mostClients, clients)) }
+
 func suites() []suite {
-	return []suite{streamSuite(), udpSuite(), telegramSuite(), crowdSuite(), scanSuite(), jobSuite(), usersSuite(), stressSuite()}
+	return []suite{telegramSuite(), rekeySuite(), tagSuite(), gatherSuite(), streamSuite(), udpSuite(), crowdSuite(), scanSuite(), jobSuite(), usersSuite(), stressSuite()}
 }
 
 func BenchmarkCompare(b *testing.B) {
@@ -89,7 +92,7 @@ func BenchmarkCompare(b *testing.B) {
 	}
 	dir := filepath.Join(lab.Root(b), "dist/bench")
 	fmt.Print(summary(tables))
-	fmt.Println("\nwrote", lab.WriteFile(b, dir, "results.md", text+summary(tables)), "and", lab.WriteFile(b, dir, "results.svg", chart(tables)))
+	fmt.Println("\nwrote", lab.WriteFile(b, dir, "results.md", text), "and", lab.WriteFile(b, dir, "results.svg", chart(tables)))
 }
 
 func readSettings(t testing.TB) *settings {
@@ -104,7 +107,7 @@ func readSettings(t testing.TB) *settings {
 	check("WORKLOADS", err)
 	s.against, err = regexp.Compile(os.Getenv("AGAINST"))
 	check("AGAINST", err)
-	s.rounds, err = strconv.Atoi(cmp.Or(os.Getenv("ROUNDS"), "5"))
+	s.rounds, err = strconv.Atoi(cmp.Or(os.Getenv("ROUNDS"), "3"))
 	check("ROUNDS", err)
 	s.window, err = time.ParseDuration(cmp.Or(os.Getenv("WINDOW"), "500ms"))
 	check("WINDOW", err)
@@ -207,11 +210,11 @@ func (s *settings) runWorkload(t testing.TB, table *table, w workload, measure f
 // TestWorkloadsRun keeps the benchmark in working order. It judges no figure.
 func TestWorkloadsRun(t *testing.T) {
 	s := &settings{
-		workloads: regexp.MustCompile(`^(stream|udp|telegram)/(download|upload|ping|round-trip|connection)$`),
+		workloads: regexp.MustCompile(`/(media|parts|chat|exchange|bulk|bulk-8|slow-8|upload|round-trip|connection)$`),
 		against:   regexp.MustCompile(`no proxy|go-mmproxy|nginx|haproxy`),
-		rounds:    1, window: 20 * time.Millisecond, proxyCPU: allowedCPUs(t)[0],
+		rounds:    1, window: 10 * time.Millisecond, proxyCPU: allowedCPUs(t)[0], mostClients: 2,
 	}
-	for _, suite := range []suite{streamSuite(), udpSuite(), telegramSuite()} {
+	for _, suite := range []suite{telegramSuite(), rekeySuite(), tagSuite(), streamSuite(), udpSuite()} {
 		table := s.runSuite(t, suite)
 		if len(table.results) == 0 || len(table.notes) > 0 {
 			t.Errorf("the %s suite is not whole:\n%s", suite.name, table.markdown())

@@ -24,15 +24,11 @@ func jobSuite() suite {
 				fmt.Sprintf("USERS = {'gate': %q}\n", rekey), mmgateFront(fmt.Sprintf("rekey = %q", rekey)))},
 		},
 		workloads: []workload{
-			{name: "connection", run: jobConnections, rounds: 3, rows: []row{
+			{name: "connection", run: jobConnections, rounds: 1, rows: []row{
 				{"FakeTLS connection, front's CPU µs", against(before)},
 				{"FakeTLS connection, workers' CPU µs", against(before)},
 				{"FakeTLS connection, all CPU µs", against(before)},
 				{"FakeTLS connections a second", against(before)},
-			}},
-			{name: "download", run: jobDownload, rounds: 3, rows: []row{
-				{"Download, front's CPU ms per GB", against(before)},
-				{"Download, workers' CPU ms per GB", against(before)},
 			}},
 		},
 	}
@@ -71,7 +67,7 @@ func nginxFront(p *proxy, edge *lab.Host) {
 
 func mmgateFront(pool string) telegramProxy {
 	return func(p *proxy, edge *lab.Host) {
-		p.startGateway(edge, fmt.Sprintf("to = \"workers\"\n[pool.workers]\nbackends = [%s]\n%s", eachWorker("%q, "), pool))
+		p.startGateway(edge, "", fmt.Sprintf("to = \"workers\"\n[pool.workers]\nbackends = [%s]\n%s", eachWorker("%q, "), pool))
 	}
 }
 
@@ -80,10 +76,4 @@ func jobConnections(p *proxy) ([]float64, error) {
 		return repeat(8, 4*p.window, func(int) error { return p.visit(p.newcomer(mt.TLS)) })
 	})
 	return []float64{1e6 * c.cpu, 1e6 * c.workersCPU, 1e6 * (c.cpu + c.workersCPU), 1 / c.wall}, err
-}
-
-func jobDownload(p *proxy) ([]float64, error) {
-	c, err := p.held(8, func(s session) error { return s.Download(pieceSize) })
-	const msPerGB = 1e3 * 1e9 / pieceSize
-	return []float64{c.cpu * msPerGB, c.workersCPU * msPerGB}, err
 }

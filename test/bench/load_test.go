@@ -13,7 +13,6 @@ import (
 
 const (
 	messageSize = 200
-	pieceSize   = 2 << 20 // of a download or an upload
 	clientNet   = "10.0.0.0/8"
 )
 
@@ -72,19 +71,6 @@ func repeat(width int, span time.Duration, step func(lane int) error) (float64, 
 		return nil
 	})
 	return float64(steps.Load()), err
-}
-
-// A cost is in seconds for one unit of work.
-type cost struct{ cpu, workersCPU, wall float64 }
-
-// measure runs work, which returns how many units it did.
-func (p *proxy) measure(work func() (float64, error)) (cost, error) {
-	p.settle()
-	cpu, workersCPU, began := p.cpu(), p.workersCPU(), time.Now()
-	units, err := work()
-	wall := time.Since(began).Seconds()
-	p.settle()
-	return cost{(p.cpu() - cpu) / units, (p.workersCPU() - workersCPU) / units, wall / units}, err
 }
 
 // steady measures one step of a load that runs for a window, after a warm-up.
@@ -152,26 +138,6 @@ func (p *proxy) held(width int, step func(session) error) (cost, error) {
 	return p.steady(width, func(lane int) error { return step(all[lane]) })
 }
 
-// The workloads below give the proxy's CPU and the rate that the clients saw.
-
-func bulk(move func(session, int) error) func(*proxy) ([]float64, error) {
-	return func(p *proxy) ([]float64, error) {
-		c, err := p.held(8, func(s session) error { return move(s, pieceSize) })
-		return perGigabyte(c, pieceSize), err
-	}
-}
-
-// perGigabyte gives ms per GB and Gbit/s, for steps of this size.
-func perGigabyte(c cost, size int) []float64 {
-	gigabytes := float64(size) / 1e9
-	return []float64{1e3 * c.cpu / gigabytes, 8 * gigabytes / c.wall}
-}
-
-// perStep gives µs and steps a second.
-func perStep(c cost, err error) ([]float64, error) {
-	return []float64{1e6 * c.cpu, 1 / c.wall}, err
-}
-
 func roundTrips(p *proxy) ([]float64, error) {
 	return perStep(p.held(50, func(s session) error { return s.Echo(messageSize) }))
 }
@@ -198,13 +164,13 @@ func returningUsers(p *proxy) ([]float64, error) {
 	return perStep(p.steady(8, func(int) error { return p.visit(p.known[int(turn.Add(1))%len(p.known)]) }))
 }
 
-// burst gives µs for each of 2,000 connections that start at once, and ms for all.
+// burst gives µs for each of 2,000 connections that start at once.
 func burst(p *proxy) ([]float64, error) {
 	const count = 2000
 	c, err := p.measure(func() (float64, error) {
 		return count, together(count, func(int) error { return p.visit(p.newcomer(mt.TLS)) })
 	})
-	return []float64{1e6 * c.cpu, 1e3 * c.wall * count}, err
+	return perStep(c, err)
 }
 
 // idle gives the KB and descriptors that each of count sessions adds.

@@ -7,19 +7,18 @@ import (
 	"io"
 	"net"
 	"sync"
-	"time"
 
 	"mmgate/test/internal/mt"
 )
 
 // The protocol of the plain TCP workloads. A request is one of these bytes and
-// a 32-bit size.
+// a 32-bit size or id.
 const (
-	askEcho     = 'e' // so many bytes follow, which come back
-	askDownload = 'd' // so many bytes of mt.Pattern come back
-	askUpload   = 'u' // so many bytes of mt.Pattern follow, and one byte comes back
-	askStream   = 's' // all that follows comes back
-	askPeer     = 'p' // a line with the backend's peer comes back
+	askEcho    = 'e' // so many bytes follow, which come back
+	askPart    = 'd' // a part of the download with this id comes back, and only such requests follow
+	askEndless = 's' // bytes come back without end
+	askUpload  = 'u' // so many bytes of mt.Pattern follow, and one byte comes back
+	askPeer    = 'p' // a line with the backend's peer comes back
 
 	requestSize = 5
 	claimedPort = 5000 // outside the host's own range
@@ -70,15 +69,20 @@ func answer(conn net.Conn, kind byte, size int, early []byte) (err error) {
 			}
 		}
 		_, err = conn.Write(early)
-	case askDownload:
-		_, err = conn.Write(mt.Pattern(size))
+	case askPart:
+		send := func(part []byte) error {
+			_, err := conn.Write(part)
+			return err
+		}
+		for request := make([]byte, requestSize); err == nil; _, err = io.ReadFull(body, request) {
+			answerPart(conn, uint32(size), send)
+		}
+	case askEndless:
+		err = writeEndless(conn)
 	case askUpload:
 		if err = expectPattern(body, size); err == nil {
 			_, err = conn.Write(mt.Pattern(1))
 		}
-	case askStream:
-		// The wrappers keep the copy in this process, as with an ordinary server.
-		_, err = io.CopyBuffer(struct{ io.Writer }{conn}, struct{ io.Reader }{body}, make([]byte, 64<<10))
 	case askPeer:
 		_, err = fmt.Fprintln(conn, conn.RemoteAddr())
 	}
@@ -105,12 +109,9 @@ func (c *streamClient) Echo(size int) error {
 	return expect(c, mt.Pattern(size), c.buffer)
 }
 
-func (c *streamClient) Download(size int) error {
-	if err := c.ask(askDownload, size); err != nil {
-		return err
-	}
-	return expectPattern(c, size)
-}
+func (c *streamClient) askPart(download uint32) error { return c.ask(askPart, int(download)) }
+func (c *streamClient) readPart(size int) error       { return expectPattern(c, size) }
+func (c *streamClient) askEndless() (net.Conn, error) { return c.Conn, c.ask(askEndless, 0) }
 
 func (c *streamClient) Upload(size int) error {
 	if err := c.ask(askUpload, size); err != nil {
@@ -120,57 +121,4 @@ func (c *streamClient) Upload(size int) error {
 		return err
 	}
 	return expectPattern(c, 1)
-}
-
-// pings is go-mmproxy's own benchmark: 50 connections stream "PING\r\n" to an
-// echo server without waiting for it. The figures count one direction.
-func pings(p *proxy) ([]float64, error) {
-	batch := bytes.Repeat([]byte("PING\r\n"), 10_000)
-	all, err := p.open(50, messageSize)
-	defer all.close()
-	if err != nil {
-		return nil, err
-	}
-	c, err := p.measure(func() (float64, error) {
-		batches, end := make([]float64, len(all)), time.Now().Add(p.window)
-		err := together(len(all), func(i int) (err error) {
-			batches[i], err = all[i].(*streamClient).flood(batch, end)
-			return err
-		})
-		return sum(batches), err
-	})
-	return perGigabyte(c, len(batch)), err
-}
-
-// flood sends batches until end, and returns how many came back.
-func (c *streamClient) flood(batch []byte, end time.Time) (batches float64, err error) {
-	if err := c.ask(askStream, 0); err != nil {
-		return 0, err
-	}
-	sent := make(chan error, 8) // so many batches are under way
-	go func() {
-		defer close(sent)
-		for first := true; first || time.Now().Before(end); first = false {
-			_, err := c.Write(batch)
-			sent <- err
-		}
-	}()
-	buffer := make([]byte, len(batch))
-	for failure := range sent {
-		if err == nil {
-			err = failure
-		}
-		if err == nil {
-			err = expect(c, batch, buffer)
-			batches++
-		}
-	}
-	return batches, err
-}
-
-func sum(values []float64) (total float64) {
-	for _, v := range values {
-		total += v
-	}
-	return total
 }

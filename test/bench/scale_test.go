@@ -22,16 +22,12 @@ func usersSuite() suite {
 		name: "users", title: "mmgate as the users grow",
 		workloads: []workload{
 			{name: "memory", run: resident, rounds: 1, rows: []row{{"Resident memory, MB", growth().atMost(1)}}},
-			{name: "returning", run: returningUsers, rows: []row{{"FakeTLS, returning address, CPU µs", worstOverFirst().atMost(1.5)}}},
+			{name: "returning", run: returningUsers, rows: cpuRows("FakeTLS, returning address", "µs", worstOverFirst().atMost(1.5))},
 			{name: "scan", run: fullScans, rounds: 3, rows: []row{{"A stranger's hello, tried against all, CPU µs", growth().atMost(1)}}},
 		},
 	}
 	for _, users := range tableSizes {
-		name := number(float64(users)) + " users"
-		if users == 1 {
-			name = "1 user"
-		}
-		s.contenders = append(s.contenders, contender{name: name, start: telegram(users, mmgateAlone)})
+		s.contenders = append(s.contenders, contender{name: count(users, "user"), start: telegram(users, mmgateAlone)})
 	}
 	return s
 }

@@ -3,11 +3,13 @@ package bench
 import (
 	"fmt"
 	"math"
+	"net"
 	"os"
 	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -70,6 +72,7 @@ type proxy struct {
 	host    *lab.Host      // the clients'
 	dial    func(caller) (session, error)
 
+	written   atomic.Int64 // by the backends
 	users     int
 	addresses addressBook
 	known     []caller // have connected before, from these addresses
@@ -86,9 +89,21 @@ type caller struct {
 // A session is a client's connection to a backend that checks what it gets.
 type session interface {
 	Echo(size int) error
-	Download(size int) error
-	Upload(size int) error
 	Close() error
+}
+
+// A downloader is a session over TCP.
+type downloader interface {
+	Upload(size int) error
+	askPart(download uint32) error
+	readPart(size int) error
+	// askEndless starts a download without end, and returns the socket that it arrives on.
+	askEndless() (net.Conn, error)
+}
+
+// listen opens a backend's port.
+func (p *proxy) listen(h *lab.Host, addr string) net.Listener {
+	return pacedListener{h.Listen(addr), &p.written}
 }
 
 // cpu is the proxy's own user and system time.
@@ -165,6 +180,6 @@ func (s *settings) describe() string {
 	}
 	var system unix.Utsname
 	_ = unix.Uname(&system) // it fails only on a bad pointer
-	return fmt.Sprintf("%s, Linux %s, %s. Each cell is the median of up to %d rounds of %v, ± half their range.\n",
-		model, unix.ByteSliceToString(system.Release[:]), runtime.Version(), s.rounds, s.window)
+	return fmt.Sprintf("%s, Linux %s, %s. Each cell is the median of up to %d rounds, ± half their range.\n",
+		model, unix.ByteSliceToString(system.Release[:]), runtime.Version(), s.rounds)
 }

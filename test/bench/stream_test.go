@@ -8,6 +8,7 @@ import (
 
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/testbed"
 )
 
 const (
@@ -17,36 +18,39 @@ const (
 
 var proxyAddr = lab.Addr("127.0.0.1", proxyPort)
 
-func streamSuite() suite {
-	bulkRows := func(what string, g goal) []row {
-		return []row{{what + ", CPU ms per GB", g}, {what + ", Gbit/s", against(noProxy)}}
+func streamContenders() []contender {
+	return []contender{
+		{name: noProxy, role: floor, start: stream(nil)},
+		{name: "go-mmproxy", role: peer, start: stream(goMMProxy("tcp"))},
+		{name: "nginx", role: peer, start: stream(nginxStream)},
+		{name: "haproxy", role: peer, start: stream(haproxyStream)},
+		{name: "mmgate", start: stream(mmgateFlags("tcp"))},
 	}
+}
+
+func gatherSuite() suite {
 	return suite{
-		name: "stream", title: "TCP: PROXY header in, transparent dial out",
-		contenders: []contender{
-			{name: noProxy, role: floor, start: stream(nil)},
-			{name: "go-mmproxy", role: peer, start: stream(goMMProxy("tcp"))},
-			{name: "nginx", role: peer, start: stream(nginxStream)},
-			{name: "haproxy", role: peer, start: stream(haproxyStream)},
-			{name: "mmgate", start: stream(mmgateFlags("tcp"))},
-		},
-		workloads: []workload{
-			{name: "download", run: bulk(session.Download), rows: bulkRows("Download", bestPeer().atMost(1))},
-			{name: "upload", run: bulk(session.Upload), rows: bulkRows("Upload", bestPeer().atMost(1))},
-			{name: "ping", run: pings, rows: bulkRows("PING stream", bestPeer())},
-			{name: "round-trip", run: roundTrips, rows: []row{
-				{"Round trip, CPU µs", bestPeer().atMost(1)}, {"Round trips a second", against(noProxy)},
-			}},
-			{name: "connection", run: newcomers(0), rows: []row{
-				{"Connection, CPU µs", bestPeer().atMost(1)}, {"Connections a second", against(noProxy)},
-			}},
-			{name: "burst", run: burst, rows: []row{
-				{"Burst of 2,000 connections, CPU µs each", bestPeer()}, {"Burst of 2,000 connections, ms for all", bestPeer()},
-			}},
-			{name: "idle", run: idle(1500, 16<<10), fresh: true, rounds: 3, without: []string{noProxy}, rows: []row{
+		name: "gather", title: "TCP media",
+		contenders: append(streamContenders(), contender{name: "mmgate with gather", start: stream(mmgateGathering)}),
+		workloads:  append(pacedWorkloads(), exchangeWorkload(bestPeer().atMost(1))),
+	}
+}
+
+func streamSuite() suite {
+	return suite{
+		name: "stream", title: "TCP",
+		contenders: streamContenders(),
+		workloads: slices.Concat([]workload{
+			chatWorkload(),
+			exchangeWorkload(bestPeer().atMost(1)),
+			{name: "connection", run: newcomers(0), rows: cpuRows("Connection", "µs", bestPeer().atMost(0.9))},
+			{name: "burst", run: burst, rows: cpuRows("Burst", "µs a connection", bestPeer())},
+		}, tcpBulkWorkloads(), []workload{
+			uploadWorkload(bestPeer().atMost(1)),
+			{name: "idle", run: idle(1500, 16<<10), fresh: true, rounds: 1, without: []string{noProxy}, rows: []row{
 				{"Idle connection, KB", bestPeer().atMost(0.5)}, {"Idle connection, descriptors", itself().atMost(2)},
 			}},
-		},
+		}),
 	}
 }
 
@@ -57,7 +61,7 @@ type front func(*stage, *lab.Host) *lab.Process
 func stream(start front) func(*stage) *proxy {
 	return func(s *stage) *proxy {
 		p := &proxy{stage: s, host: tune(lab.NewHost(s))}
-		fake.Serve(s, p.host.Listen(backendAddr), serveStream)
+		fake.Serve(s, p.listen(p.host, backendAddr), serveStream)
 		addr := backendAddr
 		if start != nil {
 			p.process, addr = start(s, p.host), proxyAddr
@@ -113,6 +117,28 @@ func mmgateFlags(protocol string) front {
 		s.stopWrapped(p)
 		return p
 	}
+}
+
+// mmgateGathering does the job of mmgateFlags from a config file, since gather has no flag.
+func mmgateGathering(s *stage, h *lab.Host) *lab.Process {
+	g := testbed.On(s, h, h, "").Gateway
+	g.Configure(fmt.Sprintf(`
+		[[listen]]
+		addr = %q
+		protocol = "tcp"
+		proxy_protocol = ["127.0.0.1/32"]
+		gather = true
+		to = "backend"
+		%s`, proxyAddr, testbed.Pool("backend", `health = "off"`, backendAddr)))
+	return s.startPinned(g)
+}
+
+func (s *stage) startPinned(g *lab.Gateway) *lab.Process {
+	g.Binary = cmp.Or(s.binary, g.Binary)
+	g.Wrap = slices.Concat(s.pinnedCommand(), s.wrap)
+	p := g.Start().Process
+	s.stopWrapped(p)
+	return p
 }
 
 // stopWrapped lets a profiler write its output before the stage is cleared.

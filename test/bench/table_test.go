@@ -111,23 +111,12 @@ func (r *result) reached() float64 {
 	return r.goal.reach(r.columns, r.medians())
 }
 
-// The verdicts on a target.
-const (
-	held      = "held"
-	missed    = "missed"
-	notJudged = "not judged"
-)
-
-func (r *result) verdict() string {
-	switch reached := r.reached(); {
-	case !r.goal.limited:
-		return ""
-	case math.IsNaN(reached):
-		return notJudged
-	case reached == r.goal.limit, (reached > r.goal.limit) == r.goal.minimum:
-		return held
+// offTarget reports whether the row has a target, a figure to judge, and one on the wrong side.
+func (r *result) offTarget() bool {
+	if r.goal.minimum {
+		return r.reached() < r.goal.limit
 	}
-	return missed
+	return r.goal.limited && r.reached() > r.goal.limit
 }
 
 func (r *result) cells() []string {
@@ -144,7 +133,6 @@ func (r *result) cells() []string {
 		if r.goal.of != "" {
 			target += "×"
 		}
-		target += ": " + strings.Replace(r.verdict(), missed, "**"+missed+"**", 1)
 	}
 	return append(cells, ratio, target)
 }
@@ -191,34 +179,48 @@ func (t *table) markdown() string {
 	return text.String()
 }
 
+// summary lists the rows that are off their targets.
 func summary(tables []*table) string {
-	count := map[string]int{}
+	judged, off := 0, []string{}
 	for _, t := range tables {
 		for _, r := range t.results {
-			count[r.verdict()]++
+			if r.goal.limited && !math.IsNaN(r.reached()) {
+				judged++
+			}
+			if r.offTarget() {
+				off = append(off, fmt.Sprintf("  %s: %s: %s, for a target of %g\n", t.title, r.label, number(r.reached()), r.goal.limit))
+			}
 		}
 	}
-	return fmt.Sprintf("\nTargets: %d %s, %d %s, %d %s.\n", count[held], held, count[missed], missed, count[notJudged], notJudged)
+	return fmt.Sprintf("\nOff target: %d of %d\n%s", len(off), judged, strings.Join(off, ""))
 }
 
-func TestVerdicts(t *testing.T) {
+// count gives "1 user" or "2,500 users".
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return number(float64(n)) + " " + noun + "s"
+}
+
+func TestCellsAndTargets(t *testing.T) {
 	columns := []contender{{name: noProxy, role: floor}, {name: "a", role: peer}, {name: "b", role: peer}, {name: "mmgate"}}
 	for want, r := range map[string]result{
-		"|1|–|2,000 ±25%|1,000|0.5× best peer|≤ 0.5×: held": {
+		"|1|–|2,000 ±25%|1,000|0.5× best peer|≤ 0.5×|false": {
 			row: row{goal: bestPeer().atMost(0.5)}, samples: [][]float64{{1}, nil, {2500, 1500, 2000}, {1000}}},
-		"|–|10|30|15 ±33%|1.5× best peer|≤ 1×: **missed**": {
+		"|–|10|30|15 ±33%|1.5× best peer|≤ 1×|true": {
 			row: row{goal: bestPeer().atMost(1)}, samples: [][]float64{nil, {10}, {30}, {10, 20}}},
-		"|1|–|–|3||≤ 1×: not judged": {
+		"|1|–|–|3||≤ 1×|false": {
 			row: row{goal: bestPeer().atMost(1)}, samples: [][]float64{{1}, nil, nil, {3}}},
-		"|–|–|–|0||≤ 0: **missed**": {
+		"|–|–|–|0||≤ 0|true": {
 			row: row{goal: itself().atMost(0)}, samples: [][]float64{nil, nil, nil, {0, 0, 5}}},
-		"|–|–|–|11||≥ 12: **missed**": {
+		"|–|–|–|11||≥ 12|true": {
 			row: row{goal: itself().atLeast(12)}, samples: [][]float64{nil, nil, nil, {11}}},
-		"|8|1|1|6|0.75× no proxy|": {
+		"|8|1|1|6|0.75× no proxy||false": {
 			row: row{goal: against(noProxy)}, samples: [][]float64{{8}, {1}, {1}, {6}}},
 	} {
 		r.columns = columns
-		if got := strings.Join(r.cells(), "|"); got != want {
+		if got := fmt.Sprint(strings.Join(r.cells(), "|"), "|", r.offTarget()); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}

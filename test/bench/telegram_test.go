@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -34,27 +35,41 @@ func telegramContenders(users int) []contender {
 }
 
 func telegramSuite() suite {
-	paced := []string{mtg} // it delays its records on purpose
+	// mtg delays its records on purpose, so it stays out of all transfers.
 	return suite{
-		name: "telegram", title: "FakeTLS to a DC, one user",
+		name: "telegram", title: "FakeTLS to a DC",
 		contenders: telegramContenders(1),
-		workloads: []workload{
-			{name: "download", run: bulk(session.Download), without: paced, rows: []row{
-				{"Download, CPU ms per GB", bestPeer().atMost(0.7)}, {"Download, Gbit/s", itself()},
-			}},
-			{name: "upload", run: bulk(session.Upload), without: paced, rows: []row{
-				{"Upload, CPU ms per GB", bestPeer().atMost(0.7)}, {"Upload, Gbit/s", itself()},
-			}},
-			{name: "round-trip", run: roundTrips, rows: []row{{"Round trip, CPU µs", bestPeer().atMost(1)}}},
-			{name: "connection", run: returningUsers, rows: []row{{"Connection, CPU µs", bestPeer().atMost(1)}}},
-			{name: "burst", run: burst, rounds: 3, without: []string{"mtprotoproxy"}, rows: []row{ // its backlog is 100
-				{"Burst of 2,000 connections, CPU µs each", bestPeer()}, {"Burst of 2,000 connections, ms for all", bestPeer()},
-			}},
-			{name: "idle", run: idle(1500, 16<<10), fresh: true, rounds: 3, rows: []row{
+		workloads: append(pacedWorkloads(mtg),
+			chatWorkload(),
+			exchangeWorkload(bestPeer()),
+			workload{name: "connection", run: returningUsers, rows: cpuRows("Connection", "µs", bestPeer().atMost(0.8))},
+			bulkWorkload("bulk", "Bulk", 8, bestPeer().atMost(0.5), mtg),
+			uploadWorkload(bestPeer().atMost(0.7), mtg),
+			workload{name: "idle", run: idle(1500, 16<<10), fresh: true, rounds: 1, rows: []row{
 				{"Idle connection, KB", bestPeer().atMost(0.25)}, {"Idle connection, descriptors", itself().atMost(2)},
 			}},
-		},
+		),
 	}
+}
+
+// rekeySuite counts the gateway alone, in front of a fake worker. No peer does that job, so the
+// comparison is with the fastest one's path to a DC.
+func rekeySuite() suite {
+	return suite{
+		name: "rekey", title: "FakeTLS, rekeyed for a worker",
+		contenders: []contender{
+			{name: zig, role: peer, path: "MTPROTO_ZIG", start: telegram(1, zigAlone)},
+			{name: "mmgate", start: telegram(1, mmgateRekeying)},
+		},
+		workloads: pacedWorkloads(),
+	}
+}
+
+func mmgateRekeying(p *proxy, edge *lab.Host) {
+	secret := mt.Secret("rekey")
+	fake.Serve(p, p.listen(edge, backendAddr), serveTelegram(secret))
+	p.startGateway(edge, "", "to = \"workers\"\n"+
+		testbed.Pool("workers", fmt.Sprintf("rekey = %q\nhealth = \"off\"\nsource = \"gateway\"", secret), backendAddr))
 }
 
 func crowdSuite() suite {
@@ -62,9 +77,9 @@ func crowdSuite() suite {
 		name: "crowd", title: "A connection to a DC, with 2,500 users",
 		contenders: slices.DeleteFunc(telegramContenders(manyUsers), func(c contender) bool { return c.name == mtg }), // one user only
 		workloads: []workload{
-			{name: "new", run: newcomers(mt.TLS), rows: []row{{"FakeTLS, new address, CPU µs", bestPeer().atMost(0.25)}}},
-			{name: "returning", run: returningUsers, rows: []row{{"FakeTLS, returning address, CPU µs", bestPeer().atMost(0.08)}}},
-			{name: "dd", run: newcomers(mt.Secure), without: []string{zig}, rows: []row{{"dd, new address, CPU µs", bestPeer().atMost(1.0 / 250)}}},
+			{name: "new", run: newcomers(mt.TLS), rows: cpuRows("FakeTLS, new address", "µs", bestPeer().atMost(0.2))},
+			{name: "returning", run: returningUsers, rows: cpuRows("FakeTLS, returning address", "µs", bestPeer().atMost(0.08))},
+			{name: "dd", run: newcomers(mt.Secure), without: []string{zig}, rows: cpuRows("dd, new address", "µs", bestPeer().atMost(1.0/250))},
 		},
 	}
 }
@@ -81,8 +96,8 @@ func (s *stage) telegramBetween(client, edge *lab.Host, addr string, users int, 
 	client.Own(clientNet)
 	// The peers have the DCs' addresses built in, so the fake takes those.
 	edge.Own("149.154.160.0/20", "95.161.76.100")
-	fake.NewDC(s, edge.Listen("0.0.0.0:443"))
 	p := &proxy{stage: s, host: client, users: users}
+	fake.Serve(s, p.listen(edge, "0.0.0.0:443"), serveTelegram())
 	p.dial = func(c caller) (session, error) {
 		conn, err := client.TryDial("tcp", c.from, addr)
 		if err != nil {
@@ -94,7 +109,8 @@ func (s *stage) telegramBetween(client, edge *lab.Host, addr string, users int, 
 		if err != nil {
 			conn.Close()
 		}
-		return opened, err
+		opened.LongPadding = true
+		return telegramClient{opened}, err
 	}
 	start(p, edge)
 	p.awaitIdle(100*time.Millisecond, 3*time.Minute) // storing the users is not a client's cost
@@ -114,11 +130,11 @@ func pythonUsers(first, end int) string {
 	return "USERS = {\n" + userLines("\"u%d\": %q,\n", first, end) + "}\n"
 }
 
-func mmgateAlone(p *proxy, edge *lab.Host) { p.startGateway(edge, `to = "telegram"`) }
+func mmgateAlone(p *proxy, edge *lab.Host) { p.startGateway(edge, "", `to = "telegram"`) }
 
-// startGateway runs mmgate with the rest of its listener's settings, and any
-// further tables. Strangers go to maskAddr.
-func (p *proxy) startGateway(edge *lab.Host, destination string) {
+// startGateway runs mmgate with more lines for [telegram], and with the rest of its listener's settings
+// and any further tables. Strangers go to maskAddr.
+func (p *proxy) startGateway(edge *lab.Host, telegram, destination string) {
 	const usersInFile = 100_000
 	g := testbed.On(p, edge, edge, "").Gateway
 	var files []string
@@ -128,19 +144,15 @@ func (p *proxy) startGateway(edge *lab.Host, destination string) {
 	}
 	g.Configure(fmt.Sprintf(`
 		users.files = [%s]
-		telegram = { prefer = "ipv4", middle_config = "none.conf" }
 		mtproto = { modes = ["tls", "secure"], domain = %q, mask = %q }
+		[telegram]
+		prefer = "ipv4"
+		%s
 		[[listen]]
 		addr = "0.0.0.0:%d"
-		%s`, strings.Join(files, ", "), mt.Domain, maskAddr, proxyPort, destination))
+		%s`, strings.Join(files, ", "), mt.Domain, maskAddr, cmp.Or(telegram, `middle_config = "none.conf"`), proxyPort, destination))
 	fake.Serve(p, edge.Listen(maskAddr), serveMinimalMask)
-	if p.binary != "" {
-		g.UseEarlier()
-		g.Binary = p.binary
-	}
-	g.Wrap = slices.Concat(p.pinnedCommand(), p.wrap)
-	p.gateway, p.process = g, g.Start().Process
-	p.stopWrapped(p.process)
+	p.gateway, p.process = g, p.startPinned(g)
 }
 
 func mtprotoproxyAlone(p *proxy, edge *lab.Host) {
@@ -175,12 +187,16 @@ enabled = false
 	p.process = p.serve(edge, "tcp", proxyPort, os.Getenv("MTG"), "run", config)
 }
 
-func zigAlone(p *proxy, edge *lab.Host) {
+func zigAlone(p *proxy, edge *lab.Host) { p.startZig(edge, false, "") }
+
+// startZig takes more lines for [server].
+func (p *proxy) startZig(edge *lab.Host, viaMiddle bool, server string) {
 	config := lab.WriteFile(p, lab.Dir(p), "config.toml", fmt.Sprintf(`
 [general]
-use_middle_proxy = false
+use_middle_proxy = %t
 force_media_middle_proxy = false
 [server]
+%s
 port = %d
 bind_address = "127.0.0.1"
 public_ip = "127.0.0.1"
@@ -194,6 +210,6 @@ mask = false
 desync = false
 fast_mode = true
 [access.users]
-%s`, proxyPort, mt.Domain, userLines("u%d = %q\n", 0, p.users)))
+%s`, viaMiddle, server, proxyPort, mt.Domain, userLines("u%d = %q\n", 0, p.users)))
 	p.process = p.serve(edge, "tcp", proxyPort, os.Getenv("MTPROTO_ZIG"), config)
 }

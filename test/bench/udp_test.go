@@ -2,7 +2,6 @@ package bench
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"net"
 
@@ -22,9 +21,7 @@ func udpSuite() suite {
 			{name: "mmgate", start: datagrams(mmgateFlags("udp"))},
 		},
 		workloads: []workload{
-			{name: "round-trip", run: roundTrips, rows: []row{
-				{"Round trip of two datagrams, CPU µs", bestPeer().atMost(1)}, {"Round trips a second", against(noProxy)},
-			}},
+			{name: "round-trip", run: roundTrips, rows: cpuRows("Round trip", "µs", bestPeer().atMost(1))},
 			{name: "idle", run: idle(5000, messageSize), fresh: true, rounds: 3, without: []string{noProxy}, rows: []row{
 				{"Idle flow, KB", itself().atMost(1)}, {"Idle flow, descriptors", itself()},
 			}},
@@ -79,6 +76,3 @@ func (c *datagramClient) Echo(size int) error {
 	}
 	return err
 }
-
-func (*datagramClient) Download(int) error { return errors.ErrUnsupported }
-func (*datagramClient) Upload(int) error   { return errors.ErrUnsupported }

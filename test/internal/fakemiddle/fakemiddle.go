@@ -32,6 +32,9 @@ type Options struct {
 	CRC32   bool          // turn down CRC32C
 
 	CloseIdle time.Duration // close a link that has had no client for this long, pings or not
+
+	// Answer, if set, takes the place of mt.Answer. It gets the link's socket, and may keep send for later.
+	Answer func(link net.Conn, packet []byte, send func([]byte) error) error
 }
 
 // A Visit is one client, as its first request describes it.

@@ -110,6 +110,9 @@ func (s *Server) request(l *link, m []byte) error {
 			return err
 		}
 	}
+	if answer := locked(s, func() Options { return s.opts }).Answer; answer != nil {
+		return answer(l.conn, m[packetAt:], func(packet []byte) error { return l.answer(v.conn, packet) })
+	}
 	var sendErr error
 	err = mt.Answer(m[packetAt:], func(packet []byte) error {
 		sendErr = l.answer(v.conn, packet)

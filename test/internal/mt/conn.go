@@ -24,6 +24,9 @@ type Conn struct {
 	Hello   []byte   // the other side's FakeTLS flight
 	Acks    []uint32 // quick acks that Recv has passed over
 
+	// LongPadding makes Expect take up to 15 bytes of padding, as the apps do. Some proxies add that many.
+	LongPadding bool
+
 	// Bytes on the wire, with the handshake and record headers, and bytes of
 	// the stream alone, with its framing.
 	WireSent, WireReceived, StreamSent, StreamReceived atomic.Int64

@@ -57,13 +57,17 @@ func (c *Conn) Echo(size int) error {
 	if err := c.Send(Pattern(whole(size))); err != nil {
 		return err
 	}
-	return c.expect(whole(size))
+	return c.Expect(whole(size))
 }
 
-func (c *Conn) expect(size int) error {
+// Expect reads a packet, and checks that it is size bytes of Pattern.
+func (c *Conn) Expect(size int) error {
 	packet, err := c.Recv()
 	if err != nil {
 		return err
+	}
+	if c.LongPadding && len(packet) > size && len(packet) < size+16 {
+		packet = packet[:size]
 	}
 	return checkPattern(packet, size)
 }
@@ -76,7 +80,7 @@ func (c *Conn) AskDownload(size int) error {
 // ReadDownload reads and checks what AskDownload asked for.
 func (c *Conn) ReadDownload(size int) error {
 	for left := whole(size); left > 0; left -= chunk {
-		if err := c.expect(max(16, min(left, chunk))); err != nil {
+		if err := c.Expect(max(16, min(left, chunk))); err != nil {
 			return fmt.Errorf("after %d bytes of the download: %w", whole(size)-left, err)
 		}
 	}
