@@ -107,7 +107,7 @@ func checkAccess(l *Listener, t *table) {
 }
 
 func checkUDP(l *Listener, t *table) {
-	for _, key := range []string{"sni", "rate_up", "rate_down", "first_byte_timeout", "handshake_timeout", "keepalive"} {
+	for _, key := range []string{"sni", "rate_up", "rate_down", "first_byte_timeout", "handshake_timeout", "keepalive", "gather", "congestion_control"} {
 		if t.has(key) {
 			t.peek(key).fail("does not apply to a UDP listener; remove it")
 		}

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -39,6 +40,9 @@ type Listener struct {
 	IdleTimeout      time.Duration // 0: none; never 0 for UDP
 	Keepalive        time.Duration // 0: off
 	AccessLog        string        // "" none, "stdout", "stderr", or an absolute path
+
+	Gather            bool   // read streaming flows in batches
+	CongestionControl string // of clients' sockets; "": the host's default
 
 	Transparent bool // accept TPROXY traffic
 	// AllowedDestinations, when not empty, makes the listener dial the PROXY
@@ -85,7 +89,25 @@ func readListener(t *table) Listener {
 		return t.doc.path(s)
 	}))
 	read(t.get("transparent"), &l.Transparent, boolean)
+	if l.Protocol == ProtocolMTProto {
+		l.Gather, l.CongestionControl = true, "bbr"
+	}
+	read(t.get("gather"), &l.Gather, boolean)
+	read(t.get("congestion_control"), &l.CongestionControl, text(parseCongestionControl))
 	return l
+}
+
+// congestionControlName is at most TCP_CA_NAME_MAX long, less the final zero.
+var congestionControlName = regexp.MustCompile(`^[a-z0-9_]{1,15}$`)
+
+func parseCongestionControl(name string) (string, error) {
+	switch {
+	case name == "system":
+		return "", nil
+	case !congestionControlName.MatchString(name):
+		return "", fmt.Errorf(`%s is not the name of a congestion control; write it like "bbr" or "cubic", or "system" for the host's default`, quote(name))
+	}
+	return name, nil
 }
 
 func (l *Listener) readAccess(t *table) {

@@ -74,6 +74,7 @@ func TestDefaults(t *testing.T) {
 	want.Listeners = []Listener{{
 		Addr: ListenAddr{Port: 443}, Protocol: ProtocolMTProto, To: ToTelegram,
 		FirstByteTimeout: 2 * time.Minute, HandshakeTimeout: 10 * time.Second, Keepalive: time.Minute,
+		Gather: true, CongestionControl: "bbr",
 	}}
 	want.MTProto.Domain, want.MTProto.PublicPort = "example.org", 443
 	want.MTProto.Mask = Endpoint{Host: "example.org", Port: 443}
@@ -100,6 +101,7 @@ func TestStreamKeysArriveParsed(t *testing.T) {
 	same(t, "top", []any{cfg.StateDir, cfg.Routing, cfg.Mark, cfg.Loops, cfg.DrainTimeout, cfg.UpgradeTimeout, cfg.Log},
 		[]any{dir + "/state", RoutingOff, uint32(16), 3, time.Duration(0), 48 * time.Hour, Log{slog.LevelWarn, logs.JSON}})
 	same(t, "listener", cfg.Listeners[1], Listener{
+		Gather: true, CongestionControl: "cubic",
 		Addr: ListenAddr{netip.IPv6Unspecified(), 8443}, Protocol: ProtocolTCP, To: "web",
 		ProxyProtocol: prefixes("10.0.0.0/8"),
 		SNI:           map[string]string{"*.example.org": "web", "xn--e1afmkfd.example": "web"},

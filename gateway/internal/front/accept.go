@@ -63,6 +63,10 @@ func (a *acceptor) serve(l *Listener) {
 	if err := a.setOptions(); err != nil {
 		a.srv.Log.Warn("a listener's keepalive or transparent setting could not be applied", "listener", l.Name, "error", err)
 	}
+	err := transparent.SetCongestionControl(a.fd, l.CongestionControl)
+	if err != nil && a.loop.Index() == 0 { // the other loops would say the same
+		a.srv.Log.Warn("a listener uses the host's default congestion control", "listener", l.Name, "error", err)
+	}
 	if first {
 		a.Expire()
 	}

@@ -21,6 +21,8 @@ func (c *conn) startRelay() stage {
 		Client: relay.Side{FD: u.reader.fd, Seen: u.reader.seen},
 		Server: relay.Side{FD: u.dialer.fd, Seen: u.dialer.seen},
 		Meter:  &c.meter, Idle: l.IdleTimeout, KeepAlive: l.Keepalive, Owner: c,
+		// On an MTProto listener, the mask site and the pools of server names keep their own timing.
+		Gather: l.Gather && (l.Protocol == config.ProtocolTCP || c.lease.Account() != nil),
 	}
 	if u.site != nil {
 		c.limitMasked(&plan)

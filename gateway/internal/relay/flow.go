@@ -35,6 +35,7 @@ type flow struct {
 	held    *Buffer     // read, and not yet written
 	spliced *kernelPipe // likewise; never both
 	out     SendQueue   // of the socket that it writes to
+	stream  StreamDetector
 
 	fd        int32
 	seen      Events // on fd, and not yet used up by reads
@@ -192,6 +193,9 @@ func (f *flow) sent(to *flow, n, of int, errno unix.Errno) {
 func (p *Pipe) moved(f, to *flow, n int) {
 	if n > 0 {
 		p.active = p.loop.now
+		if p.gather {
+			p.adjustGathering(f, to, n)
+		}
 	}
 	f.out.Add(p.meter, n, p.loop.now)
 	if f.out.bulk {

@@ -34,6 +34,7 @@ type Options struct {
 
 const (
 	eventsPerWait = 256
+	streamEvents  = unix.EPOLLIN | unix.EPOLLPRI | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET
 
 	// A goroutine that stays off the scheduler for 10 ms is preempted by a signal or loses its P,
 	// and the runtime's monitor then polls every 20 µs for a while. Yielding first is cheaper.
@@ -47,6 +48,9 @@ type slot struct {
 	handler Handler
 	serial  int32 // tells this descriptor from an earlier one of the same number, in events already fetched
 	again   bool
+
+	gatherRounds uint8 // left until gathering stops; see Gather
+	listed       bool  // in gatherer.fds
 }
 
 // Loop is one epoll instance and everything that it owns.
@@ -58,6 +62,7 @@ type Loop struct {
 	spare     []int32
 	timers    timerHeap
 	inbox     inbox
+	gatherer  gatherer
 	now       time.Duration
 	lastEvent time.Duration
 	turn      uint64
@@ -80,6 +85,7 @@ func NewLoop(opts Options) (*Loop, error) {
 		return nil, fmt.Errorf("create an epoll instance: %w", err)
 	}
 	l := &Loop{opts: opts, epoll: epoll, now: time.Since(epoch), done: make(chan struct{}), scratch: make([]byte, scratchLen)}
+	l.gatherer.loop = l
 	if err := l.inbox.open(l); err != nil {
 		closeFD(epoll)
 		return nil, err
@@ -100,9 +106,7 @@ func (l *Loop) Turn() uint64 { return l.turn }
 func (l *Loop) Scratch() []byte { return l.scratch }
 
 // Watch gives fd to the loop, edge-triggered for reading and writing. On failure the caller still closes it.
-func (l *Loop) Watch(fd int, h Handler) error {
-	return l.watch(fd, h, unix.EPOLLIN|unix.EPOLLPRI|unix.EPOLLOUT|unix.EPOLLRDHUP|unix.EPOLLET)
-}
+func (l *Loop) Watch(fd int, h Handler) error { return l.watch(fd, h, streamEvents) }
 
 // WatchLevel is Watch for listeners and datagram sockets: h is called for as long as there is something to read.
 func (l *Loop) WatchLevel(fd int, h Handler) error { return l.watch(fd, h, unix.EPOLLIN) }
@@ -143,7 +147,8 @@ func (l *Loop) Reset(fd int) {
 
 func (l *Loop) forget(fd int) {
 	if fd < len(l.slots) {
-		l.slots[fd].handler, l.slots[fd].again = nil, false
+		s := &l.slots[fd]
+		s.handler, s.again, s.gatherRounds = nil, false, 0
 	}
 }
 

@@ -39,6 +39,7 @@ type Plan struct {
 	Meter          BillingMeter  // nil: no limit
 	Idle           time.Duration // zero: for ever
 	KeepAlive      time.Duration // see SendQueue.Init
+	Gather         bool          // a direction that streams may wait about 5 ms; see Loop.Gather
 	Owner          Owner
 }
 
@@ -61,11 +62,12 @@ type Pipe struct {
 	active   time.Duration // when bytes last moved
 	giveUp   time.Duration // once a socket has failed: when lingering ends
 	armed    bool          // see arm
+	gather   bool
 }
 
 // Start takes both descriptors and backlogs. The owner may hear of the end before Start returns.
 func (p *Pipe) Start(l *Loop, plan *Plan) {
-	*p = Pipe{loop: l, owner: plan.Owner, meter: plan.Meter, idle: plan.Idle, active: l.now}
+	*p = Pipe{loop: l, owner: plan.Owner, meter: plan.Meter, idle: plan.Idle, active: l.now, gather: plan.Gather}
 	if p.meter == nil {
 		p.meter = unmetered{}
 	}

@@ -45,8 +45,17 @@ func sendFIN(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd),
 func closeFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
 
 func epollAdd(epoll, fd int, events uint32, serial int32) unix.Errno {
+	return epollControl(epoll, unix.EPOLL_CTL_ADD, fd, events, serial)
+}
+
+// epollModify cannot fail for a watched descriptor. Whichever of events hold now are reported again.
+func epollModify(epoll, fd int, events uint32, serial int32) {
+	_ = epollControl(epoll, unix.EPOLL_CTL_MOD, fd, events, serial)
+}
+
+func epollControl(epoll int, op uintptr, fd int, events uint32, serial int32) unix.Errno {
 	e := unix.EpollEvent{Events: events, Fd: int32(fd), Pad: serial}
-	_, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(epoll), unix.EPOLL_CTL_ADD, uintptr(fd), uintptr(unsafe.Pointer(&e)), 0, 0)
+	_, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_CTL, uintptr(epoll), op, uintptr(fd), uintptr(unsafe.Pointer(&e)), 0, 0)
 	return errno
 }
 
