@@ -80,7 +80,7 @@ const (
 func mostOpen(target string, loops int) int {
 	switch {
 	case target == "pipe":
-		return 4 * loops // each loop keeps two spare pipes
+		return 4 * max(loops, 1) // each loop keeps two spare pipes, and a few may be inherited
 	case strings.HasPrefix(target, "anon_inode:"):
 		return loops
 	case target == netlinkSocket:
