@@ -76,7 +76,7 @@ func TagStatus(s middle.Status) (status api.TagStatus, fix string) {
 	if len(status.DCs) == len(s.DCs) {
 		status.DCs = nil
 	}
-	return status, s.Fault.Cause.Cure()
+	return status, s.Fault.Cause.Fix()
 }
 
 // ClockAhead returns 0 unless clients agree that this host's clock is wrong.

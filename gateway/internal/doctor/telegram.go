@@ -142,5 +142,5 @@ func groupFinding(dcs []middle.DCReport) Finding {
 }
 
 func faultFinding(fault *middle.Fault) Finding {
-	return Failure.say("the ad tag is off: %s", oneLine(fault)).withFix("%s", fault.Cause.Cure())
+	return Failure.say("the ad tag is off: %s", oneLine(fault)).withFix("%s", fault.Cause.Fix())
 }

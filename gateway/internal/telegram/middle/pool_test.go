@@ -71,7 +71,7 @@ func TestEachFaultIsNamedAndPasses(t *testing.T) {
 			}
 			s.behaviour.Store(new(behaviour))
 			r.waitLinks(2, s.addr)
-			if log := r.logText(); !strings.Contains(log, "reason="+string(c.cause)) || !strings.Contains(log, c.cause.Cure()) ||
+			if log := r.logText(); !strings.Contains(log, "reason="+string(c.cause)) || !strings.Contains(log, c.cause.Fix()) ||
 				strings.Count(log, "the ad tag is off") != 1 || strings.Count(log, "the ad tag is on") != 1 {
 				t.Error(log)
 			}

@@ -34,8 +34,8 @@ var fixes = map[Cause]string{
 // Causes lists every cause.
 func Causes() []Cause { return slices.Sorted(maps.Keys(fixes)) }
 
-// Cure tells an operator what to do.
-func (c Cause) Cure() string { return fixes[c] }
+// Fix tells an operator what to do.
+func (c Cause) Fix() string { return fixes[c] }
 
 // A Fault is an error with its cause.
 type Fault struct {
@@ -122,7 +122,7 @@ func (p *Pool) report() {
 		p.log.Info("the ad tag is on", "dcs", len(s.DCs))
 		return
 	}
-	args := []any{"reason", string(state), "error", s.Fault.Error(), "cure", state.Cure()}
+	args := []any{"reason", string(state), "error", s.Fault.Error(), "cure", state.Fix()}
 	var off []int
 	for _, d := range s.DCs {
 		if d.Fault != nil && d.Fault.Cause == state {

@@ -246,7 +246,7 @@ func TestRelayingDoesNotAllocate(t *testing.T) {
 		s.send(reply)
 		u.expect(packet)
 	}); n != 0 {
-		t.Errorf("a round batch allocates %v times", n)
+		t.Errorf("a round trip allocates %v times", n)
 	}
 }
 
