@@ -30,10 +30,14 @@ const (
 // A chain is one direction of a link.
 type chain struct {
 	kernel kernel
-	mode   cipher.BlockMode // the portable kernel's whole state
-	keys   [240]byte
-	iv     [BlockLen]byte
+	mode   cipher.BlockMode // for the portable kernel
+	keys   [240]byte        // for the others
+	key    [32]byte
+	iv     [BlockLen]byte // the last block of ciphertext
 }
+
+// KeyIV returns the values from which a new Encrypter or Decrypter continues the stream.
+func (c *chain) KeyIV() (key [32]byte, iv [BlockLen]byte) { return c.key, c.iv }
 
 // An Encrypter is the sending side of a CBC stream.
 type Encrypter struct{ chain }
@@ -52,7 +56,7 @@ func NewDecrypter(key [32]byte, iv [BlockLen]byte) *Decrypter {
 }
 
 func newChain(k kernel, key [32]byte, iv [BlockLen]byte, decrypt bool) chain {
-	c := chain{kernel: k, iv: iv}
+	c := chain{kernel: k, key: key, iv: iv}
 	if k != portable {
 		c.schedule(&key, decrypt)
 		return c
@@ -72,6 +76,7 @@ func (d *Decrypter) Decrypt(b []byte) int {
 	switch {
 	case len(b) == 0:
 	case d.kernel == portable:
+		copy(d.iv[:], b[len(b)-BlockLen:])
 		d.mode.CryptBlocks(b, b)
 	default:
 		d.decrypt(b)
@@ -103,6 +108,7 @@ func EncryptAll(jobs []Job) {
 	case jobs[0].Stream.kernel == portable:
 		for _, j := range jobs {
 			j.Stream.mode.CryptBlocks(j.Data[:n], j.Data[:n])
+			copy(j.Stream.iv[:], j.Data[n-BlockLen:n])
 		}
 	default:
 		encrypt(jobs, n)

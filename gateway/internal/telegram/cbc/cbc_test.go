@@ -60,6 +60,25 @@ func TestEncryptAllMatchesStandardLibrary(t *testing.T) {
 	}
 }
 
+func TestAStreamContinuesFromItsKeyAndIVUnderAnyKernel(t *testing.T) {
+	const cut = 19 * BlockLen
+	for k := portable; k <= supported; k++ {
+		key, iv, plain, sealed := sample(rand.NewChaCha8([32]byte{3}), 40)
+		b := bytes.Clone(plain)
+		e, d := Encrypter{newChain(k, key, iv, false)}, Decrypter{newChain(k, key, iv, true)}
+		e.Encrypt(b[:cut])
+		NewEncrypter(e.KeyIV()).Encrypt(b[cut:])
+		if !bytes.Equal(b, sealed) {
+			t.Fatalf("encryption does not continue after %s", kernelNames[k])
+		}
+		d.Decrypt(b[:cut])
+		NewDecrypter(d.KeyIV()).Decrypt(b[cut:])
+		if !bytes.Equal(b, plain) {
+			t.Fatalf("decryption does not continue after %s", kernelNames[k])
+		}
+	}
+}
+
 func BenchmarkDecrypt(b *testing.B) {
 	for k := portable; k <= supported; k++ {
 		b.Run(kernelNames[k], func(b *testing.B) {

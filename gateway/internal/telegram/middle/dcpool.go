@@ -15,7 +15,7 @@ const (
 	lastRedial  = 10 * time.Second
 )
 
-// A dcPool holds one DC's links up.
+// A dcPool dials and replaces one DC's links.
 type dcPool struct {
 	pool      *Pool
 	dc        int
@@ -94,7 +94,7 @@ func (dp *dcPool) run() {
 		if plan.failing {
 			plan.slots = plan.slots[:1]
 		}
-		if !dp.fill(plan) {
+		if ok := dp.fill(plan); !ok {
 			pause = backoff(pause)
 			sleep(ctx, pause, dp.wake)
 		}

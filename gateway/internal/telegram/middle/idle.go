@@ -12,7 +12,7 @@ import (
 // opened together would all go together. So an idle link is replaced before that.
 const (
 	defaultMaxIdle = time.Minute
-	// A server that closes a link sooner than minIdleClose is failing, not tidying up.
+	// A server that closes a link sooner than minIdleClose counts as failing.
 	minIdleClose = time.Second
 	// idleMemory is how long a server's shorter limit is assumed to hold.
 	idleMemory = 10 * time.Minute

@@ -17,7 +17,7 @@ const (
 	failurePenalty = 10 * time.Minute
 )
 
-// A Link is an open connection to a middle proxy, ready for frame 0.
+// A Link is an open connection to a middle proxy. One that the pool has dialled is ready for frame 0.
 type Link struct {
 	Crypto
 	FD     int
@@ -36,19 +36,33 @@ type Link struct {
 	Idle    func()
 	MaxIdle time.Duration
 
-	born  time.Time
-	stale bool // Idle was called
+	// guarded by Pool.mu
+	dcPool    *dcPool // nil for an inherited link that has no slot
+	born      time.Time
+	stale     bool // Idle was called
+	inherited bool
 }
 
-func (dp *dcPool) ended(l *Link, err error, clients int) {
-	dp.pool.mu.Lock()
-	defer dp.pool.mu.Unlock()
+// track makes l report to the pool.
+func (p *Pool) track(l *Link) {
+	l.Ended = func(err error, clients int) { p.ended(l, err, clients) }
+	l.Idle = func() { p.replace(l) }
+}
+
+func (p *Pool) ended(l *Link, err error, clients int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil && clients > 0 {
+		p.log.Warn("a middle proxy link died, and its clients will reconnect",
+			"dc", l.DC, "server", l.Server.String(), "clients", clients, "error", err)
+	}
+	dp := l.dcPool
+	if dp == nil {
+		p.inherited = slices.DeleteFunc(p.inherited, func(other *Link) bool { return other == l })
+		return
+	}
 	if dp.links[l.Slot] == l {
 		dp.links[l.Slot] = nil
-	}
-	if err != nil && clients > 0 {
-		dp.pool.log.Warn("a middle proxy link died, and its clients will reconnect",
-			"dc", l.DC, "server", l.Server.String(), "clients", clients, "error", err)
 	}
 	if closed, ok := errors.AsType[IdleCloseError](err); ok && closed.Idle >= minIdleClose {
 		dp.idleLimits.learn(l.Server, closed.Idle)
@@ -59,11 +73,13 @@ func (dp *dcPool) ended(l *Link, err error, clients int) {
 	signal(dp.wake)
 }
 
-func (dp *dcPool) replace(l *Link) {
-	dp.pool.mu.Lock()
-	defer dp.pool.mu.Unlock()
+func (p *Pool) replace(l *Link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	l.stale = true
-	signal(dp.wake)
+	if l.dcPool != nil {
+		signal(l.dcPool.wake)
+	}
 }
 
 // order spreads the slots over the servers, and puts those that failed lately last.
@@ -96,8 +112,7 @@ func (dp *dcPool) open(d *dialer, slot int) error {
 		return err
 	}
 	l := &Link{Crypto: conn.Crypto, DC: dp.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, born: time.Now()}
-	l.Ended = func(err error, clients int) { dp.ended(l, err, clients) }
-	l.Idle = func() { dp.replace(l) }
+	pool.track(l)
 	if l.FD, err = telegram.Detach(conn.TCPConn); err != nil {
 		return fmt.Errorf("take over the link to %v: %w", server, err)
 	}
@@ -108,11 +123,20 @@ func (dp *dcPool) open(d *dialer, slot int) error {
 	}
 	l.MaxIdle = dp.idleLimits.maxIdle(server)
 	pool.carrier.Adopt(l)
-	if old := dp.links[slot]; old != nil {
-		pool.carrier.Retire(old) // after Adopt, so that the slot is never without a link
+	if old := dp.links[slot]; old != nil && !old.stale { // an inherited link took the slot during the dial
+		pool.carrier.Retire(l)
+		return nil
 	}
-	dp.links[slot], dp.fault = l, errStarting
-	dp.publish()
+	dp.install(l)
 	pool.report()
 	return nil
+}
+
+// install gives l its slot. The Carrier has l already, so the slot is never without a link.
+func (dp *dcPool) install(l *Link) {
+	if old := dp.links[l.Slot]; old != nil {
+		dp.pool.carrier.Retire(old)
+	}
+	l.dcPool, dp.links[l.Slot], dp.fault = dp, l, errStarting
+	dp.publish()
 }

@@ -70,6 +70,8 @@ type Pool struct {
 	feeds    [kinds]*feed
 	dcPools  map[int]*dcPool
 	logged   Cause
+
+	inherited []*Link // waiting for the first list and secret
 }
 
 // A view is what Find needs. It never changes.
@@ -143,6 +145,7 @@ func (p *Pool) publish(wanted bool) {
 	}
 	v.fallback = v.dcPools[list.Default]
 	p.view.Store(v)
+	p.placeInherited(wanted)
 }
 
 // A Route says how a client can be carried to its DC right now.

@@ -34,7 +34,10 @@ const (
 func DefaultLinks(loops int) int { return min(max(loops, 8), middle.MaxLinks) }
 
 // A Finder says where the links to a DC are. It is a *middle.Pool.
-type Finder interface{ Find(dc int) middle.Route }
+type Finder interface {
+	Find(dc int) middle.Route
+	Inherit(l *middle.Link, retired bool)
+}
 
 // A Carrier is the tagged data path on all loops. It implements middle.Carrier.
 type Carrier struct {

@@ -25,7 +25,7 @@ const (
 //
 //	waiting <-> migrating         no byte is touched, so the client can still go direct
 //	   \-> carried -> draining    draining: off the link, and sending what is queued
-//	any but migrating -> gone
+//	any but migrating -> gone     closed, or sent to another process
 type state uint8
 
 const (
@@ -93,6 +93,20 @@ func (c *Client) Cut(why reason.Reason) {
 		}
 	})
 }
+
+// Finish closes a client that is on a link cleanly, once it has read the answers that have come for
+// it. Any goroutine may call it.
+func (c *Client) Finish() {
+	c.WithSocket(func(int) {
+		if c.state == carried {
+			c.sendClose()
+			c.drain(reason.None)
+		}
+	})
+}
+
+// Owner returns the client's owner. That belongs to the client's home loop, which may not be the socket's.
+func (c *Client) Owner() Owner { return c.owner }
 
 // WithSocket runs f with the client's socket, on the loop that owns it. It does
 // nothing if the client has ended or is between loops. Any goroutine may call it.
@@ -244,7 +258,11 @@ func (c *Client) sendClose() {
 	if c.batch == c.shard.batcher.batch {
 		c.shard.batcher.flush() // its last packets come first
 	}
-	if c.known {
+	switch {
+	case !c.known:
+	case c.link.incoming != nil:
+		c.link.incoming.add(upload{Conn: c.origin.Conn})
+	default:
 		c.link.control(rpc.CloseConn, c.origin.Conn)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/telegram/rpc"
 )
 
@@ -16,10 +17,14 @@ const (
 	maxOutChunks = 1024
 )
 
-// deliver queues an Ack or a run of an Answer. frame is what the reader used up
+// deliver acts on a CloseExt, an Ack or a run of an Answer. frame is what the reader used up
 // for it, and the prefix and padding are written there, around the data, so that
 // all three are encrypted in one call and share a record.
 func (c *Client) deliver(m *rpc.Message, frame []byte) {
+	if m.Type == rpc.CloseExt {
+		c.drain(reason.None)
+		return
+	}
 	framing := c.origin.Framing
 	if m.Type == rpc.Ack {
 		rpc.PutAck((*[rpc.MaxPrefix]byte)(frame), framing, m.Token)

@@ -41,6 +41,10 @@ type link struct {
 	retired  bool
 	closed   bool
 
+	// While an upgrade moves the link's clients, one of these is set. See sender.go.
+	outgoing *outgoing
+	incoming *incoming
+
 	reader rpc.Reader
 	// What the last read left over: unreadPlain decrypted bytes, then part of a block.
 	unread      [rpc.MaxUnread + cbc.BlockLen]byte
@@ -68,21 +72,25 @@ func (l *link) Ready(_ int, ev relay.Events) {
 	}
 	switch {
 	case l.closed:
-	case l.retired && len(l.clients) == 0 && l.out.len == 0:
+	case l.retired && l.unused() && l.out.len == 0:
 		l.end(nil, reason.None)
 	case l.mayRead() || l.out.len > 0 && !l.full:
 		l.shard.loop.Again(l.fd)
 	}
 }
 
-func (l *link) mayRead() bool { return l.readable() && !l.shard.memory.paused }
+func (l *link) unused() bool  { return len(l.clients) == 0 && l.outgoing == nil }
+func (l *link) mayRead() bool { return l.readable() && !l.paused() }
+
+// paused reports whether there is no room for more answers.
+func (l *link) paused() bool { return l.shard.memory.paused || l.outgoing != nil && l.outgoing.full() }
 
 func (l *link) read() {
 	buf := l.shard.buffer()
 	copy(buf, l.unread[:l.unreadLen])
 	n, ended, errno := l.recv(buf[l.unreadLen:])
 	switch {
-	case ended && len(l.clients) == 0:
+	case ended && l.unused():
 		l.end(middle.IdleCloseError{Idle: l.shard.loop.Now() - l.used}, reason.LinkLost)
 		return
 	case errno != 0:
@@ -139,7 +147,7 @@ func (l *link) becameIdle() {
 type idleTimer struct{ *link }
 
 func (l idleTimer) Expire() {
-	if len(l.clients) == 0 && !l.retired {
+	if l.unused() && !l.retired {
 		l.Idle()
 	}
 }
@@ -154,15 +162,14 @@ func (l *link) dispatch(b []byte) (used int, err error) {
 		frame := b[used : used+n]
 		used += n
 		switch m.Type {
-		case rpc.Answer, rpc.Ack:
-			if c := l.clients[m.ID]; c != nil {
+		case rpc.Answer, rpc.Ack, rpc.CloseExt:
+			switch c := l.clients[m.ID]; {
+			case c != nil:
 				c.deliver(&m, frame)
-			} else if m.First {
+			case l.outgoing != nil && l.outgoing.has(m.ID):
+				l.outgoing.forward(m)
+			case m.First && m.Type != rpc.CloseExt:
 				l.reply(rpc.CloseConn, m.ID)
-			}
-		case rpc.CloseExt:
-			if c := l.clients[m.ID]; c != nil {
-				c.drain(reason.None)
 			}
 		case rpc.Ping:
 			l.reply(rpc.Pong, m.ID)
@@ -174,7 +181,7 @@ func (l *link) dispatch(b []byte) (used int, err error) {
 // Expire implements relay.Expirer.
 func (l *link) Expire() {
 	loop, interval := l.shard.loop, l.shard.carrier.pingInterval
-	if l.shard.memory.paused {
+	if l.paused() {
 		l.heard = loop.Now() // we are not reading, so silence says nothing about the server
 	} else {
 		l.read() // bytes below the low-water mark are a sign of life too
@@ -209,18 +216,27 @@ func (l *link) end(err error, why reason.Reason) {
 	if l.closed {
 		return
 	}
+	l.leaveShard()
+	l.shard.loop.Close(l.fd)
+	l.Ended(err, len(l.clients))
+	l.drainClients(why)
+}
+
+// leaveShard frees all that the link has on its loop, except its socket and its clients.
+func (l *link) leaveShard() {
 	l.closed = true
 	sh := l.shard
 	sh.loop.Cancel(&l.timer)
 	sh.loop.Cancel(&l.coalesce)
 	sh.loop.Cancel(&l.idle)
-	sh.loop.Close(l.fd)
 	sh.closeToNewClients(l)
 	sh.batcher.drop(l)
 	sh.plain = remove(sh.plain, l)
 	delete(sh.links, l.Link)
 	l.out.free()
-	l.Ended(err, len(l.clients))
+}
+
+func (l *link) drainClients(why reason.Reason) {
 	for _, c := range l.clients {
 		c.drain(why)
 	}

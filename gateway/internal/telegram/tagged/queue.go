@@ -122,6 +122,16 @@ func (q *queue) drop(n int) {
 
 func (q *queue) free() { q.drop(int(q.len)) }
 
+// drain empties the queue into a new slice.
+func (q *queue) drain() []byte {
+	b := make([]byte, 0, q.len)
+	for c := q.head; c != nil; c = c.next {
+		b = append(b, c.bytes[c.start:c.end]...)
+	}
+	q.free()
+	return b
+}
+
 // send writes up to limit bytes to a socket in one call, and drops what it took.
 // full means that the socket took less than it was offered, and epoll will report when it has room.
 func (q *queue) send(fd, limit int) (n int, full bool, errno unix.Errno) {

@@ -53,6 +53,8 @@ func newRig(t testing.TB) *rig {
 
 func (r *rig) Find(int) middle.Route { return *r.route.Load() }
 
+func (r *rig) Inherit(l *middle.Link, _ bool) { l.Ended = func(error, int) {} }
+
 func check(t testing.TB, err error) {
 	if err != nil {
 		t.Helper()

@@ -52,8 +52,14 @@ func (l *link) willQueue() {
 	}
 }
 
-func (l *link) plainLen() int   { return int(l.out.len) - l.encrypted }
-func (l *link) congested() bool { return l.out.chunks >= congestedChunks }
+func (l *link) plainLen() int { return int(l.out.len) - l.encrypted }
+
+func (l *link) congested() bool {
+	if l.incoming != nil {
+		return l.incoming.size >= congestedChunks*chunkLen
+	}
+	return l.out.chunks >= congestedChunks
+}
 
 // job returns the next plain bytes. It walks the queue only from where it last
 // looked, which must be forgotten once a send has freed chunks.
@@ -76,6 +82,10 @@ func (l *link) flush() {
 		return
 	}
 	l.encrypted, l.full, l.cursor = l.encrypted-n, full, cursor{}
+	l.resumeStalled()
+}
+
+func (l *link) resumeStalled() {
 	if l.congested() {
 		return
 	}

@@ -41,15 +41,25 @@ func (sh *shard) buffer() []byte {
 	return sh.input
 }
 
-func (sh *shard) adopt(m *middle.Link) {
-	l := &link{Link: m, shard: sh, socket: socket{fd: m.FD}, clients: map[uint64]*Client{}, heard: sh.loop.Now()}
-	l.reader.Checksum, l.writer.Checksum = m.Checksum, m.Checksum
-	sh.links[m], sh.open[m.DC] = l, append(sh.open[m.DC], l)
+func (sh *shard) newLink(m *middle.Link) *link {
+	return &link{Link: m, shard: sh, clients: map[uint64]*Client{}, heard: sh.loop.Now()}
+}
+
+func (sh *shard) adopt(m *middle.Link) { sh.start(sh.newLink(m)) }
+
+// start serves a link whose socket has just come to this loop.
+func (sh *shard) start(l *link) {
+	l.fd, l.reader.Checksum, l.writer.Checksum = l.FD, l.Checksum, l.Checksum
+	sh.links[l.Link] = l
+	if !l.retired {
+		sh.open[l.DC] = append(sh.open[l.DC], l)
+	}
 	if err := sh.loop.Watch(l.fd, l); err != nil {
 		l.end(err, reason.LinkLost)
 		return
 	}
-	sh.loop.Schedule(&l.timer, sh.carrier.pingInterval, l)
+	interval := sh.carrier.pingInterval
+	sh.loop.Schedule(&l.timer, interval-(sh.loop.Now()-l.heard)%interval, l)
 	l.becameIdle()
 }
 

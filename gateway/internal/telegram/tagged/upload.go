@@ -185,11 +185,15 @@ func (c *Client) gathered(n int) {
 		return
 	}
 	c.nextRead = c.shard.loop.Now() + requestGap
-	if valid := rpc.CheckRequest(c.packet.head.bytes[:]); valid {
+	switch valid := rpc.CheckRequest(c.packet.head.bytes[:]); {
+	case !valid:
+		c.packet.free()
+	case c.link.incoming != nil:
+		c.known = true
+		c.link.incoming.add(upload{Conn: c.origin.Conn, Frame: c.packet.drain()})
+	default:
 		c.known = true
 		c.shard.batcher.submit(c)
-	} else {
-		c.packet.free()
 	}
 	c.shard.memory.account(c)
 }
