@@ -36,8 +36,10 @@ type rig struct {
 	route atomic.Pointer[middle.Route]
 }
 
-func newRig(t testing.TB) *rig {
-	loops := make([]*relay.Loop, 2)
+func newRig(t testing.TB) *rig { return newRigOf(t, 2) }
+
+func newRigOf(t testing.TB, count int) *rig {
+	loops := make([]*relay.Loop, count)
 	for i := range loops {
 		l, err := relay.NewLoop(relay.Options{Index: i})
 		check(t, err)
@@ -53,7 +55,12 @@ func newRig(t testing.TB) *rig {
 
 func (r *rig) Find(int) middle.Route { return *r.route.Load() }
 
-func (r *rig) Inherit(l *middle.Link, _ bool) { l.Ended = func(error, int) {} }
+func (r *rig) Inherit(l *middle.Link, retired bool) {
+	l.Ended = func(error, int) {}
+	if !retired {
+		r.route.Store(&middle.Route{DC: l.DC, Slots: 1 << l.Slot})
+	}
+}
 
 func check(t testing.TB, err error) {
 	if err != nil {
@@ -113,6 +120,7 @@ type server struct {
 	ended   chan error
 	crypto  middle.Crypto
 	writer  rpc.Writer
+	seq     uint32 // of the next frame to come
 	in, out []byte
 }
 
@@ -138,6 +146,10 @@ func (s *server) recv() []byte {
 	if rpc.CRC32.Update(0, s.in[:n-4]) != le.Uint32(s.in[n-4:]) {
 		s.t.Fatal("wrong checksum")
 	}
+	if got := le.Uint32(s.in[4:]); got != s.seq {
+		s.t.Fatalf("got frame %d, want %d", got, s.seq)
+	}
+	s.seq++
 	return s.in[8 : n-4]
 }
 
@@ -179,6 +191,8 @@ type user struct {
 	direct   chan struct{}
 	home     *relay.Loop
 	fd       int
+	meter    relay.BillingMeter // for the process that it moves to
+	refused  bool               // by that process
 }
 
 func (u *user) Placed()                { u.placed.Add(1) }

@@ -39,15 +39,16 @@ type Batch struct {
 type Sender struct {
 	carrier *Carrier
 	link    *link // the one that has sent some of its clients ahead
+	limit   int   // clients in a batch; tests lower it
 }
 
 // NewSender returns a Sender. The Carrier goes on serving whatever has not been sent.
-func (c *Carrier) NewSender() *Sender { return &Sender{carrier: c} }
+func (c *Carrier) NewSender() *Sender { return &Sender{carrier: c, limit: batchClients} }
 
 // Next returns the next batch, or nil if there is nothing to move at present. A client that still waits
 // for a link is left alone. Call Done or Fail before the next call, and make that call at once.
 func (s *Sender) Next() *Batch {
-	var b draft
+	b := draft{limit: s.limit}
 	if l := s.link; l != nil {
 		l.shard.loop.Do(func() { s.takeFrom(l, &b) })
 	}
@@ -88,11 +89,12 @@ func (s *Sender) Fail() {
 type draft struct {
 	Batch
 	saved   savedBatch
+	limit   int
 	size    int
 	started bool
 }
 
-func (b *draft) full() bool { return len(b.Owners) == batchClients || b.size >= batchBytes }
+func (b *draft) full() bool { return len(b.Owners) == b.limit || b.size >= batchBytes }
 
 func (b *draft) add(c *Client) {
 	b.started = true

@@ -58,8 +58,7 @@ func (sh *shard) start(l *link) {
 		l.end(err, reason.LinkLost)
 		return
 	}
-	interval := sh.carrier.pingInterval
-	sh.loop.Schedule(&l.timer, interval-(sh.loop.Now()-l.heard)%interval, l)
+	sh.loop.Schedule(&l.timer, 0, l) // Expire works out when a ping is due
 	l.becameIdle()
 }
 
