@@ -114,14 +114,19 @@ func TestUpgradesBetweenReleasesLoseNothing(t *testing.T) {
 		install(binary)
 		b.Cmd("upgrade")
 	}
-	dave := b.Connect(testbed.Direct, "dave")
+	dave, kept := b.Connect(testbed.Direct, "dave"), b.Connect(testbed.Direct, "ann")
+	conns["ann"] = append(conns["ann"], kept)
 
 	upgrade(current)
+	lab.Check(t, kept.Download(4<<20)) // the first release now takes its quota in grants
 	b.Cmd("user", "set", "ann", "--note", "paid in cash")
 	b.Cmd("user", "adopt")
 	b.Cmd("user", "rm", "dave")
 	testbed.WantCut(t, dave) // by the first process
 	upgrade(previous)
+	if strings.Contains(b.Log(), "does not answer") {
+		t.Error("the first release waited for this one at its start")
+	}
 	b.Cmd("user", "set", "ann", "--extend", "1d")
 	upgrade(current)
 

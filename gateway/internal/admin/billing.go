@@ -63,17 +63,12 @@ func (s *Server) writeBilling(w io.Writer) error {
 
 // billedUsers gives this host's share alone, so that the series add up over a fleet.
 func (s *Server) billedUsers() (all []billed) {
-	settings := s.settings.Load()
-	if !settings.Metrics.PerUser {
+	if !s.settings.Load().Metrics.PerUser {
 		return nil
 	}
 	for v := range s.opts.Users.All() {
-		conns := v.Conns // with those that an upgrade left in an older process
-		if settings.Edge != "" {
-			conns = v.LocalConns
-		}
-		if conns > 0 || v.Edge != (store.Traffic{}) {
-			all = append(all, billed{labelEscaper.Replace(v.Name), int64(conns), v.Edge})
+		if v.LocalConns > 0 || v.Edge != (store.Traffic{}) {
+			all = append(all, billed{labelEscaper.Replace(v.Name), int64(v.LocalConns), v.Edge})
 		}
 	}
 	return all

@@ -115,8 +115,9 @@ func (p *gossip) hear(a *answer) {
 		if json.Unmarshal([]byte(text), &b) != nil {
 			continue
 		}
-		// This host's other processes are counted through the store.
-		if b.Member == p.member || p.dir.Store().Alive(processOf(b.Member)) {
+		// The other process of an upgrade speaks of connections that move here. Its last
+		// announcements may arrive after it has ended, and would count each of them twice.
+		if b.Member == p.member || p.dir.Replica().Met(processOf(b.Member)) {
 			continue
 		}
 		p.whole = p.whole || b.Asks

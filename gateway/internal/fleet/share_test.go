@@ -140,12 +140,14 @@ func TestTwoProcessesOfOneBoxCountOnce(t *testing.T) {
 	c.Spend(true, 100)
 	next.move("ann", 10)
 	other.connect("ann", 1, reason.None)
-	for _, e := range []*edge{old, next, other} {
+	moved := next.resume(c)
+	c.Release()
+	for _, e := range []*edge{next, other} {
 		e.awaitBytes("ann", 110)
 		e.awaitConns("ann", 3)
 	}
-	if edges, err := other.Edges(t.Context()); err != nil || len(edges) != 2 || c.why() != reason.None {
-		t.Errorf("the edges are %+v, %v; cut for %v", edges, err, c.why())
+	if edges, err := other.Edges(t.Context()); err != nil || len(edges) != 2 || moved.why() != reason.None {
+		t.Errorf("the edges are %+v, %v; cut for %v", edges, err, moved.why())
 	}
 }
 

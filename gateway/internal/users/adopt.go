@@ -103,7 +103,7 @@ func (p *plan) takeOver(a *account) error {
 // changed, so that a bot which still writes the file is obeyed.
 func (d *Directory) passOnEdits(ctx context.Context) error {
 	d.db.mu.Lock()
-	due := len(d.fileLayer.edits) > 0 && d.siblings.self.Serving && !d.siblings.following
+	due := len(d.fileLayer.edits) > 0 && d.processes.self.Serving && !d.processes.following
 	d.db.mu.Unlock()
 	if !due {
 		return nil

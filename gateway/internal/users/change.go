@@ -181,8 +181,8 @@ func (d *Directory) viewAfter(name string, err error) (View, error) {
 	return d.View(name)
 }
 
-// Kick cuts a user's connections in every process and at every edge, and changes nothing
-// else. It returns how many were open. After ErrStore or ErrFleet, those here were still cut.
+// Kick cuts a user's connections at every edge, and changes nothing else.
+// It returns how many were open. After ErrFleet, those here were still cut.
 func (d *Directory) Kick(ctx context.Context, name string) (conns int, err error) {
 	a := d.ByName(name)
 	if a == nil {
@@ -190,13 +190,6 @@ func (d *Directory) Kick(ctx context.Context, name string) (conns int, err error
 	}
 	k, conns := a.Kick()
 	defer k.Close()
-
-	d.db.mu.Lock()
-	err = d.siblings.writeMessages()
-	d.db.mu.Unlock()
-	if err != nil {
-		return conns, refuse(ErrStore, "the connections in this process were cut, but the older process on this box could not be told: %w", err)
-	}
 
 	d.editor.changing.Lock()
 	fleet := d.editor.fleet
@@ -207,7 +200,7 @@ func (d *Directory) Kick(ctx context.Context, name string) (conns int, err error
 		}
 	}
 	if left := k.Wait(ctx); left > 0 {
-		return conns, refuse(ErrFleet, "%d of the connections may still be open, since an older process or another edge has not answered; "+
+		return conns, refuse(ErrFleet, "%d of the connections may still be open, since another edge has not answered; "+
 			"it may be down, or run a release that cannot kick. Disabling the user for a few seconds cuts them in any release", left)
 	}
 	return conns, nil

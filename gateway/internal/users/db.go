@@ -18,7 +18,6 @@ type db struct {
 	table *table
 
 	onChanges func(*store.Changes) // brings them into memory, under mu
-	onHealth  func()               // follows each use of the store, under mu
 
 	mu               sync.Mutex
 	cursor           int64 // the store's revision that memory has reached
@@ -121,7 +120,6 @@ func (s *db) reportStore(err error) {
 	case err == nil && was != nil:
 		s.log.Info("the store works again")
 	}
-	s.onHealth()
 }
 
 // follow applies what other processes have written.

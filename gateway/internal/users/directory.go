@@ -9,7 +9,7 @@
 //	fileLayer  the users of the config and the user files
 //	flusher    usage on its way to the store
 //	Replica    what a fleet drives
-//	siblings   the other processes on the store, during an upgrade
+//	processes  the gateways on the store, of which an upgrade has two
 //
 // Event loops call only BySecret and package presence, which never wait for the store.
 //
@@ -40,8 +40,8 @@ type Options struct {
 	Secrets SecretFeed // may be nil
 	Log     *slog.Logger
 
-	// Offline is for a command on a stopped host: it admits nobody, so other
-	// processes need not share limits with it.
+	// Offline is for a command on a stopped host: it admits nobody, and is not
+	// listed among the store's processes.
 	Offline bool
 
 	// Partial, with Offline, lets users be read as they are needed. See LoadAll.
@@ -75,7 +75,7 @@ type Directory struct {
 	fileLayer *fileLayer
 	watcher   *files.Watcher
 	flusher   *flusher
-	siblings  *siblings
+	processes *processes
 	replica   *Replica
 
 	stop context.CancelFunc
@@ -93,15 +93,12 @@ func newDirectory(s *store.Store, opts Options) *Directory {
 	d.table = &table{env: e, byName: map[string]*account{}}
 	d.db = &db{env: e, table: d.table, cursor: store.Everything, onChanges: d.applyChanges}
 	d.editor = &editor{env: e, db: d.db, table: d.table}
-	d.siblings = &siblings{env: e, db: d.db, table: d.table, limits: e.tracker.Siblings()}
-	d.fileLayer = &fileLayer{env: e, db: d.db, table: d.table, siblings: d.siblings}
+	d.processes = &processes{env: e, db: d.db}
+	d.fileLayer = &fileLayer{env: e, db: d.db, table: d.table, processes: d.processes}
 	d.watcher = files.NewWatcher(d.fileLayer, e.log, e.offline)
-	d.flusher = &flusher{env: e, db: d.db, table: d.table, siblings: d.siblings}
-	d.replica = &Replica{env: e, db: d.db, table: d.table, editor: d.editor, siblings: d.siblings}
-
-	d.db.onHealth = d.siblings.updateGranting
-	d.siblings.onResume = d.watcher.Invalidate
-	d.siblings.limits.BeforeReport = d.flusher.flushUrgent
+	d.flusher = &flusher{env: e, db: d.db, table: d.table}
+	d.replica = &Replica{env: e, db: d.db, table: d.table, editor: d.editor, processes: d.processes}
+	d.processes.onResume = d.watcher.Invalidate
 	return d
 }
 
@@ -155,7 +152,7 @@ func (d *Directory) load(opts Options) error {
 		return err
 	}
 	d.watcher.Apply(r)
-	if err := d.siblings.enter(); err != nil {
+	if err := d.processes.enter(); err != nil {
 		return err
 	}
 	d.table.secrets.attach(opts.Secrets)
@@ -167,8 +164,8 @@ func (d *Directory) load(opts Options) error {
 func (d *Directory) Start() {
 	d.db.mu.Lock()
 	defer d.db.mu.Unlock()
-	d.siblings.self.Serving = true
-	d.siblings.refresh()
+	d.processes.self.Serving = true
+	d.processes.refresh()
 	d.db.started = true
 }
 
@@ -206,9 +203,8 @@ func (d *Directory) Prepare(s files.Sources) (commit func(), err error) {
 // applyChanges hands rows from the store to the parts that they concern. The caller holds db.mu.
 func (d *Directory) applyChanges(c *store.Changes) {
 	now := d.now()
-	d.siblings.applyProcesses(c.Processes)
+	d.processes.apply(c.Processes)
 	for i := range c.Totals {
-		d.siblings.chargeRates(&c.Totals[i])
 		d.table.applyTotals(c.Totals[i], now)
 	}
 	for i := range c.Users {
@@ -218,9 +214,6 @@ func (d *Directory) applyChanges(c *store.Changes) {
 			d.table.applyUser(u, now)
 		}
 	}
-	for i := range c.Presence {
-		d.siblings.applyPresence(&c.Presence[i], now)
-	}
 	d.table.secrets.publish()
 }
 
@@ -228,13 +221,18 @@ func (d *Directory) applyChanges(c *store.Changes) {
 // reports a full disk on which usage is still being written.
 func (d *Directory) StoreHealth() error { return cmp.Or(d.StoreError(), d.store.Full()) }
 
-func (d *Directory) poll() {
-	d.db.mu.Lock()
-	defer d.db.mu.Unlock()
+// catchUp reads what commands and other processes have written. The caller holds db.mu.
+func (d *Directory) catchUp() {
 	if err := d.db.follow(); err != nil {
 		d.db.reportStore(err)
 	}
-	d.siblings.refresh()
+	d.processes.refresh()
+}
+
+func (d *Directory) poll() {
+	d.db.mu.Lock()
+	defer d.db.mu.Unlock()
+	d.catchUp()
 	if d.StoreError() == nil {
 		d.table.forgetRemoved()
 		_ = d.tracker.SaveResetDays(d.db.write) // reported, and tried again once the store works
@@ -256,12 +254,15 @@ func (d *Directory) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.siblings.limits.GrantNeeded():
 		case <-ticker.C:
 			d.poll()
 		}
+		every := presence.FlushEvery
+		if d.replica.Succeeded() {
+			every = flushWhileMoving
+		}
 		// A failure has been reported, and the accounts are queued again.
-		if time.Since(flushed) >= presence.FlushEvery {
+		if time.Since(flushed) >= every {
 			flushed = time.Now()
 			_ = d.flusher.flushUsage()
 			d.db.refillReserve()
@@ -288,13 +289,6 @@ func (d *Directory) Flush() error {
 	d.db.mu.Lock()
 	defer d.db.mu.Unlock()
 	return d.tracker.SaveResetDays(d.db.write)
-}
-
-// FlushForHandover is Flush before an upgrade or a stop, which may use more of the reserve.
-func (d *Directory) FlushForHandover() error {
-	d.db.setLeaving(true)
-	defer d.db.setLeaving(false)
-	return d.Flush()
 }
 
 // StoreError returns why the store is failing, or nil while it works.

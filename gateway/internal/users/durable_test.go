@@ -34,7 +34,7 @@ func TestAcknowledgedChangesAndFlushedUsageSurviveAKill(t *testing.T) {
 	t.Parallel()
 	path := storePath(t)
 	watcher := serve(t, Options{Path: path})
-	watcher.add("ann", func(u *record.User) { u.MaxConns = record.LimitOf(1) })
+	watcher.add("ann", nil)
 	victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	victim.Env = append(os.Environ(), victimStore+"="+path)
 	out, err := victim.StdoutPipe()
@@ -48,7 +48,6 @@ func TestAcknowledgedChangesAndFlushedUsageSurviveAKill(t *testing.T) {
 		}
 		acknowledged = append(acknowledged, lines.Text())
 	}
-	watcher.refused("ann", home, reason.UserConns)
 	watcher.close() // so that the victim's log is left for the next start to recover
 	check(t, victim.Process.Kill())
 	for lines.Scan() {

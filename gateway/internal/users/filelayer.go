@@ -17,9 +17,9 @@ import (
 // goes into backups. It is guarded by db.mu.
 type fileLayer struct {
 	env
-	db       *db
-	table    *table
-	siblings *siblings
+	db        *db
+	table     *table
+	processes *processes
 
 	unsaved     backlog
 	good        []string // the files that have been read without fault
@@ -78,7 +78,7 @@ func (l *fileLayer) put(row store.User, now time.Time) {
 func (l *fileLayer) applyStored(row store.User, now time.Time) {
 	a := l.table.account(row.Name)
 	switch ours := a.fileRow(); {
-	case l.table.loading || l.siblings.following, row == adoptedRow(ours.User):
+	case l.table.loading || l.processes.following, row == adoptedRow(ours.User):
 		l.table.applyUser(row, now)
 	case row == ours: // whoever wrote it has seen to the quota
 		delete(l.unsaved.reused, a)
@@ -96,7 +96,7 @@ func (a *account) fileRow() store.User {
 
 // mustSave reports whether there is something to save, and this process's sources decide.
 func (l *fileLayer) mustSave() bool {
-	decides := len(l.siblings.others) == 0 || l.siblings.self.Serving && !l.siblings.following
+	decides := len(l.processes.others) == 0 || l.processes.self.Serving && !l.processes.following
 	return decides && (len(l.unsaved.accounts) > 0 || l.goodUnsaved)
 }
 
@@ -203,7 +203,7 @@ func (l *fileLayer) Apply(r *files.Reading) (users int, changed bool) {
 	l.db.mu.Lock()
 	defer l.db.mu.Unlock()
 	before := l.table.revision.Load()
-	if !l.siblings.following {
+	if !l.processes.following {
 		l.applyReading(r)
 	}
 	return int(l.table.count.Load()), l.table.revision.Load() != before

@@ -10,36 +10,31 @@ import (
 	"mmgate/gateway/internal/users/store"
 )
 
-// tick is how often other processes' changes are looked for.
-const tick = 100 * time.Millisecond
+const (
+	// tick is how often other processes' changes are looked for.
+	tick = 100 * time.Millisecond
+
+	// flushWhileMoving is how often usage is written once a successor serves, whose quotas lack it until then.
+	flushWhileMoving = 500 * time.Millisecond
+)
 
 // flusher writes the usage and the networks that the tracker has counted to the store.
 type flusher struct {
 	env
-	db       *db
-	table    *table
-	siblings *siblings
+	db    *db
+	table *table
 
 	flushing sync.Mutex // so that a flush does not return while another has its accounts
 }
 
-// flushUrgent writes what other processes must know at once. It leaves a failing store alone.
+// flushUrgent writes what other edges must know at once. It leaves a failing store alone.
 func (f *flusher) flushUrgent() {
 	if f.db.failure() != nil {
 		return
 	}
 	f.flushing.Lock()
 	defer f.flushing.Unlock()
-	f.db.mu.Lock()
-	announcing := f.siblings.announcing
-	f.db.mu.Unlock()
-	err := f.flushQueue(presence.Urgent) // a failure has been reported, and the accounts are queued again
-	if err == nil && announcing {
-		f.db.mu.Lock()
-		defer f.db.mu.Unlock()
-		f.siblings.announcing = false
-		f.siblings.refresh()
-	}
+	_ = f.flushQueue(presence.Urgent) // a failure has been reported, and the accounts are queued again
 }
 
 func (f *flusher) flushUsage() error {

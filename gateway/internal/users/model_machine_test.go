@@ -237,7 +237,7 @@ func (m *machine) upgrade(t *rapid.T) {
 	m.open()
 	m.hangUp(t)
 	m.must(old.Close())
-	m.await("the old process is known", "false", func() string { return fmt.Sprint(m.siblings.limits.Present()) })
+	m.MoveEnded()
 }
 
 func (m *machine) backUpAndRestore(*rapid.T) {

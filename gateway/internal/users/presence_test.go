@@ -35,31 +35,20 @@ func TestAnIPv6NetworkIsOneAddressOverAFleet(t *testing.T) {
 	}
 }
 
-func TestKickCutsInBothProcessesAndChangesNothing(t *testing.T) {
+func TestKickCutsAndChangesNothing(t *testing.T) {
 	t.Parallel()
-	opts := Options{Path: storePath(t), Sources: files.Sources{Inline: []record.User{user("ann"), user("bob")}}}
-	old := serve(t, opts)
-	there, bystander := old.connect("ann", home), old.connect("bob", home)
-	d := serve(t, opts)
-	here, revision := d.connect("ann", work), d.Revision()
-	eventually(t, "both connections count", func() bool { return d.view("ann").Conns == 2 })
+	d := serve(t, Options{Sources: files.Sources{Inline: []record.User{user("ann"), user("bob")}}})
+	first, second, bystander := d.connect("ann", home), d.connect("ann", work), d.connect("bob", home)
+	revision := d.Revision()
 
 	n, err := d.Kick(t.Context(), "ann")
 	check(t, err)
-	wantCut(t, here, reason.Kicked)
-	wantCut(t, there, reason.Kicked)
+	wantCut(t, first, reason.Kicked)
+	wantCut(t, second, reason.Kicked)
 	if n != 2 || bystander.why() != reason.None || d.Revision() != revision {
 		t.Errorf("counted %d; bob was cut for %v; the revision went from %s to %s", n, bystander.why(), revision, d.Revision())
 	}
-	again := d.connect("ann", work)
-	third := serve(t, opts)
-	later := third.connect("ann", home)
-	for _, d := range []testDir{old, d, third} {
-		d.poll()
-	}
-	if again.why() != reason.None || later.why() != reason.None {
-		t.Error("the kick was heard twice")
-	}
+	d.connect("ann", work)
 	_, err = d.Kick(t.Context(), "nobody")
 	wantKind(t, err, ErrNotFound, "nobody")
 }

@@ -11,10 +11,10 @@ import (
 // Replica is the side of a Directory that a fleet keeps in step with the other edges.
 type Replica struct {
 	env
-	db       *db
-	table    *table
-	editor   *editor
-	siblings *siblings
+	db        *db
+	table     *table
+	editor    *editor
+	processes *processes
 }
 
 // SetFleet makes changes go through f from now on. With nil, the host runs alone again.
@@ -144,14 +144,21 @@ func (r *Replica) RenewOrigin() (string, error) {
 func (r *Replica) Process() int64 {
 	r.db.mu.Lock()
 	defer r.db.mu.Unlock()
-	return r.siblings.self.ID
+	return r.processes.self.ID
+}
+
+// Met reports whether the process runs on this store, or did while this one ran.
+func (r *Replica) Met(process int64) bool {
+	r.db.mu.Lock()
+	defer r.db.mu.Unlock()
+	return slices.Contains(r.processes.met, process) || r.store.Alive(process)
 }
 
 // Succeeded reports whether a newer process serves from the same store.
 func (r *Replica) Succeeded() bool {
 	r.db.mu.Lock()
 	defer r.db.mu.Unlock()
-	return r.siblings.following
+	return r.processes.following
 }
 
 // Foreign reports whether the usage in a slot belongs to another user than the one who has the name here.

@@ -62,9 +62,6 @@ func (b *Batch) Put(tx *store.Tx, wasShared func(name string) bool) {
 		for j, c := range e.counters {
 			tx.AddUsage(&store.Usage{Day: store.DayOf(now), Name: e.totals.Name, Worker: c.worker, Slot: e.totals.Slot, Traffic: e.traffic[j]})
 		}
-		if b.tracker.siblings.Present() {
-			tx.PutPresence(&e.presence)
-		}
 	}
 }
 
@@ -83,7 +80,6 @@ type flushEntry struct {
 	counters []*counter
 	traffic  []store.Traffic // of each counter
 	upTo     int64           // the point of spent that it reaches
-	presence store.Presence
 }
 
 func (e *flushEntry) collect(lv *live, which Queue, origin string, now time.Time) {
@@ -109,9 +105,6 @@ func (e *flushEntry) collect(lv *live, which Queue, origin string, now time.Time
 			e.totals.Used += max(e.upTo-lv.counted(), 0)
 		}
 	}
-	if a.tracker.siblings.Present() {
-		e.presence = a.siblingRow(e.upTo, now)
-	}
 }
 
 func (e *flushEntry) commit(now time.Time) {
@@ -124,12 +117,9 @@ func (e *flushEntry) commit(now time.Time) {
 	if e.totals != nil {
 		a.putTotals(*e.totals)
 	}
-	lv.saved, lv.granted, lv.flushing = e.upTo, e.upTo+e.presence.Held, false
+	lv.saved, lv.flushing = e.upTo, false
 	if at := monotonic(); at-lv.marks[1].at >= time.Second {
 		lv.marks = [2]mark{lv.marks[1], {at, e.upTo}}
-	}
-	if e.presence.Held > 0 {
-		lv.enqueue(Dirty) // to give the grant back if it goes unused
 	}
 	a.enforce(now)
 	a.goOffline()

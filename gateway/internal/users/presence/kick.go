@@ -8,7 +8,7 @@ import (
 	"mmgate/gateway/internal/reason"
 )
 
-// Kick is one that other processes have yet to confirm. It is guarded by the account's lock.
+// Kick is one that other edges have yet to confirm. It is guarded by the account's lock.
 type Kick struct {
 	account     *Account
 	unconfirmed map[string]bool // members
@@ -26,7 +26,7 @@ func (all *kicks) confirm(a *Account, member string) {
 	}
 }
 
-// Kick cuts the user's connections here and asks all other processes to do the same.
+// Kick cuts the user's connections here and asks all other edges to do the same.
 // It returns how many were open anywhere. The caller must Close the Kick.
 func (a *Account) Kick() (*Kick, int) {
 	k := &Kick{account: a, unconfirmed: map[string]bool{}}
@@ -36,6 +36,7 @@ func (a *Account) Kick() (*Kick, int) {
 	for p := range a.others {
 		k.unconfirmed[p.member] = true
 	}
+	a.tracker.upgrade.noteKick(a)
 	if a.live != nil {
 		a.live.cutAll(reason.Kicked, a.tracker.now())
 	}
@@ -46,7 +47,7 @@ func (a *Account) Kick() (*Kick, int) {
 // Close stops collecting confirmations.
 func (k *Kick) Close() { k.account.tracker.kicks.Delete(k) }
 
-// Wait waits until every process that held connections has confirmed, or has none left.
+// Wait waits until every edge that held connections has confirmed, or has none left.
 // If it gives up, it returns how many connections may still be open.
 func (k *Kick) Wait(ctx context.Context) (left int) {
 	ctx, cancel := context.WithTimeout(ctx, reportWait)

@@ -126,13 +126,7 @@ func (l *Lease) count(dir, n int) {
 		lv.onAlarm()
 	}
 	lv.enqueue(Dirty)
-	if lv.limiter[dir].rate.Load() == 0 {
-		return
-	}
-	if lv.account.tracker.siblings.Present() {
-		lv.enqueue(Urgent) // see Siblings.ChargeRates
-	}
-	if lv.elsewhere.Load() {
+	if lv.limiter[dir].rate.Load() != 0 && lv.elsewhere.Load() {
 		lv.enqueue(changed)
 	}
 }
@@ -201,11 +195,14 @@ func (l *Lease) addr() netip.Addr { return netip.AddrFrom16(l.client).Unmap() }
 // address is what the client counts as under an address limit.
 func (l *Lease) address() netip.Addr { return AddressOf(l.addr()) }
 
+// wasCut is the detail of a Refusal that ended a connection.
+const wasCut = "an open connection was cut"
+
 // cut ends the connection, unless that was done. The caller holds the account's lock.
 func (l *Lease) cut(why reason.Reason, now time.Time) {
 	if cutter := l.cutter; cutter != nil {
 		l.cutter = nil
-		l.live.account.remember(now, why, l.addr(), "an open connection was cut")
+		l.live.account.remember(now, why, l.addr(), wasCut)
 		cutter.Cut(why)
 	}
 }

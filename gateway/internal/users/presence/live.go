@@ -22,15 +22,14 @@ type live struct {
 	// Quota is measured along spent, which only grows. See quota.go.
 	spent    atomic.Int64
 	reserved atomic.Int64 // between Allow and Spend
-	ceiling  atomic.Int64 // Allow keeps spent+reserved within it
+	end      atomic.Int64 // the quota is spent here; Allow keeps spent+reserved within it
 	alarm    atomic.Int64 // Spend calls onAlarm once spent reaches it
-	end      int64        // the quota is spent here
 	saved    int64        // the store has spent up to here
 	before   int64        // up to here was spent before the quota last started afresh
 	since    int64        // when that was
-	granted  int64        // other processes know that we may spend up to here
 
 	newest   *Lease // the list runs to older ones
+	oldest   *Lease
 	conns    int
 	addrs    map[netip.Addr]addressUse // by AddressOf; only for a user with an address limit
 	counters []*counter
@@ -75,8 +74,26 @@ func (lv *live) link(l *Lease) {
 	l.next = lv.newest
 	if l.next != nil {
 		l.next.prev = l
+	} else {
+		lv.oldest = l
 	}
 	lv.newest = l
+	lv.added(l)
+}
+
+// linkOldest is link for a connection that is older than all that this process has admitted.
+func (lv *live) linkOldest(l *Lease) {
+	l.prev = lv.oldest
+	if l.prev != nil {
+		l.prev.next = l
+	} else {
+		lv.newest = l
+	}
+	lv.oldest = l
+	lv.added(l)
+}
+
+func (lv *live) added(l *Lease) {
 	lv.conns++
 	if lv.conns == 1 {
 		lv.account.tracker.connected.Add(1)
@@ -93,6 +110,8 @@ func (lv *live) unlink(l *Lease) {
 	}
 	if l.next != nil {
 		l.next.prev = l.prev
+	} else {
+		lv.oldest = l.prev
 	}
 	lv.conns--
 	if lv.conns == 0 {
@@ -121,14 +140,10 @@ func (lv *live) countAddr(l *Lease, delta int32) {
 	}
 }
 
-// announce has the user's connections told to whoever shares their limits.
+// announce has the user's connections told to the other edges.
 func (lv *live) announce() {
-	t := lv.account.tracker
 	lv.enqueue(Dirty)
-	if u := lv.account.user.Load(); t.siblings.Present() && u != nil && (!u.MaxConns.IsZero() || !u.MaxAddrs.IsZero()) {
-		lv.enqueue(Urgent)
-	}
-	if t.inFleet.Load() {
+	if lv.account.tracker.inFleet.Load() {
 		lv.enqueue(changed)
 	}
 }
@@ -209,8 +224,8 @@ func (lv *live) countAddrs(on bool) {
 }
 
 // trim cuts the newest connections of a user who is past a limit, because it was
-// lowered or because two edges admitted them at the same moment. Every edge and
-// process gives way to the same older peers, so together they cut no more than they
+// lowered or because two edges admitted them at the same moment. Every edge
+// gives way to the same older peers, so together they cut no more than they
 // must. The caller holds mu.
 func (a *Account) trim(u *store.User, now time.Time) {
 	maxConns, limitConns := u.MaxConns.Get()
@@ -218,20 +233,8 @@ func (a *Account) trim(u *store.User, now time.Time) {
 	if a.live == nil || a.live.newest == nil || !limitConns && !limitAddrs {
 		return
 	}
-	conns, addrs := int64(0), map[netip.Addr]bool{}
-	for p := range a.others {
-		if p.older {
-			conns += int64(p.conns)
-			for _, addr := range p.addrs {
-				addrs[AddressOf(addr)] = true
-			}
-		}
-	}
-	oldest := a.live.newest
-	for oldest.next != nil {
-		oldest = oldest.next
-	}
-	for l := oldest; l != nil; l = l.prev {
+	conns, addrs := a.atOlderEdges()
+	for l := a.live.oldest; l != nil; l = l.prev {
 		switch {
 		case l.cutter == nil:
 		case limitConns && conns >= maxConns:

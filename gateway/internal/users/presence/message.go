@@ -6,7 +6,7 @@ import (
 	"mmgate/gateway/internal/reason"
 )
 
-// The kinds of Message. One that a process does not know is passed over.
+// The kinds of Message. One that an edge does not know is passed over.
 const (
 	kindCheck  = "check"  // newcomers wait here: check the user's connections, and report
 	kindReport = "report" // Holders is what a check has left
@@ -16,11 +16,10 @@ const (
 	kindSeen   = "seen"   // networks that have used secrets; it names no user
 )
 
-// maxOutbox is the most messages that wait for the store, or for Redis. The oldest are dropped.
+// maxOutbox is the most messages that wait for Redis. The oldest are dropped.
 const maxOutbox = 4096
 
-// Message goes from one process to all others: on its host through the store, and at
-// other edges through the fleet. The JSON names are the format of both.
+// Message goes from one edge to all others. The JSON names are the fleet's format.
 type Message struct {
 	Kind    string     `json:"kind"`
 	Name    string     `json:"name,omitzero"`
@@ -61,11 +60,8 @@ func (a *Account) message(kind string) Message {
 	return m
 }
 
-// send queues m for the other processes, if there are any. It never waits.
+// send queues m for the other edges, if there are any. It never waits.
 func (t *Tracker) send(m Message) {
-	if t.siblings.Present() {
-		t.siblings.outbox.add(m)
-	}
 	if t.inFleet.Load() {
 		t.toFleet.add(m)
 	}
@@ -89,6 +85,7 @@ func (a *Account) receive(member string, m Message) {
 	case kindYield:
 		a.yield(m.Yield)
 	case kindKick:
+		a.tracker.upgrade.noteKick(a)
 		if a.live != nil {
 			a.live.cutAll(reason.Kicked, a.tracker.now())
 			a.tracker.send(a.message(kindKicked))
@@ -96,13 +93,6 @@ func (a *Account) receive(member string, m Message) {
 	case kindKicked:
 		a.tracker.kicks.confirm(a, member)
 	}
-}
-
-func (t *Tracker) sendReport(m Message) {
-	if t.siblings.Present() {
-		t.siblings.BeforeReport()
-	}
-	t.send(m)
 }
 
 // Deliver acts on another edge's messages. find returns a name's account, or nil.

@@ -39,20 +39,16 @@ func (a *Account) budget(u *store.User, now time.Time) {
 	if s.since != lv.since {
 		lv.since, lv.before = s.since, lv.spent.Load()
 	}
-	ceiling, alarm := int64(unlimited), int64(unlimited)
-	lv.end = unlimited
+	end, alarm := int64(unlimited), int64(unlimited)
 	if quota, ok := u.Quota.Get(); ok {
 		left := min(quota, MaxUsed) - s.used
-		lv.end = lv.counted() + left
-		ceiling, alarm = lv.end, lv.end
+		end = lv.counted() + left
+		alarm = end
 		if a.tracker.inFleet.Load() {
 			alarm = min(alarm, lv.counted()+max(left/urgentShare, 1))
 		}
-		if a.tracker.siblings.Granting() {
-			ceiling, alarm = a.withinGrant(ceiling, alarm)
-		}
 	}
-	lv.ceiling.Store(ceiling)
+	lv.end.Store(end)
 	lv.alarm.Store(alarm)
 }
 
@@ -61,15 +57,12 @@ func (lv *live) reserve(want int) int {
 	// Spend adds to spent before it takes from reserved, and this reads them in the
 	// other order, so bytes on their way are seen twice rather than not at all.
 	others := lv.reserved.Add(int64(want)) - int64(want)
-	room := lv.ceiling.Load() - lv.spent.Load() - others
+	room := lv.end.Load() - lv.spent.Load() - others
 	if room >= int64(want) {
 		return want
 	}
 	room = max(room, 0)
 	lv.reserved.Add(room - int64(want))
-	if room == 0 && lv.account.tracker.siblings.Granting() && lv.queued.Load()&(1<<Urgent) == 0 {
-		lv.enqueue(Urgent)
-	}
 	return int(room)
 }
 
@@ -80,9 +73,8 @@ func (lv *live) onAlarm() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.enforce(now)
-	if lv.spent.Load() < lv.end {
-		lv.alarm.Store(lv.end) // until the flush
+	if end := lv.end.Load(); lv.spent.Load() < end {
+		lv.alarm.Store(end) // until the flush
 	}
 	lv.enqueue(Urgent)
-	a.tracker.siblings.requestGrant()
 }

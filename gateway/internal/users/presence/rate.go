@@ -14,7 +14,7 @@ const (
 	// burst is how far ahead of its rate a user who has been idle may run.
 	burst = 100 * time.Millisecond
 
-	// maxCharge is the longest that one report from another process holds a user back.
+	// maxCharge is the longest that one report from another edge holds a user back.
 	maxCharge = 2 * time.Second
 )
 
@@ -88,7 +88,7 @@ func (p *limiter) settle(t *turn, n int, clock func() time.Duration) {
 	}
 }
 
-// charge books bytes that moved in another process.
+// charge books bytes that moved at another edge.
 func (p *limiter) charge(n int64) {
 	if rate := p.rate.Load(); rate != 0 && n > 0 {
 		p.book(int64(min(float64(n), float64(rate)*maxCharge.Seconds())), rate, monotonic())

@@ -17,7 +17,7 @@ const (
 	stepEvery   = 100 * time.Millisecond
 	stepPerConn = 200 * time.Microsecond
 
-	reportWait = 5 * time.Second  // for other processes; an earlier release never answers
+	reportWait = 5 * time.Second  // for other edges; an earlier release never answers
 	roundLimit = 10 * time.Second // for this process's loops
 
 	maxReported = 64 // holders in one report
@@ -31,7 +31,7 @@ type Inspector interface {
 
 // round checks all of one user's connections once, and then gives the newcomers their answer.
 //
-// Each process checks its own connections, and cuts the dead ones. The process where the
+// Each edge checks its own connections, and cuts the dead ones. The edge where the
 // newcomers wait asks the others for a report on the rest, and chooses who yields.
 // Its methods need the account's lock.
 type round struct {
@@ -56,7 +56,7 @@ func runRounds(a *Account) {
 			report, done = r.step()
 			a.mu.Unlock()
 			if report != nil {
-				a.tracker.sendReport(*report)
+				a.tracker.send(*report)
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func beginRound(a *Account) *round {
 	return r
 }
 
-// step returns our report once another process is owed one, and whether the round is over.
+// step returns our report once another edge is owed one, and whether the round is over.
 func (r *round) step() (report *Message, done bool) {
 	a, now := r.account, monotonic()
 	list := a.waitlist
@@ -187,7 +187,7 @@ func (r *round) holders() Holders {
 	return all
 }
 
-// unreported says whether another process holds connections and has not reported on them.
+// unreported says whether another edge holds connections and has not reported on them.
 func (r *round) unreported() bool {
 	for p := range r.account.others {
 		if _, ok := r.reports[p.member]; !ok && p.conns > 0 {
@@ -197,7 +197,7 @@ func (r *round) unreported() bool {
 	return false
 }
 
-// addReports adds the other processes' connections. Those of one that has not answered are kept.
+// addReports adds the other edges' connections. Those of one that has not answered are kept.
 func (r *round) addReports(all Holders) {
 	for p := range r.account.others {
 		holders, answered := r.reports[p.member]
@@ -238,7 +238,7 @@ func (r *round) decide(holders Holders) {
 	}
 }
 
-// yield cuts the connections here that y names, and returns what is left of it for other processes. The caller holds mu.
+// yield cuts the connections here that y names, and returns what is left of it for other edges. The caller holds mu.
 func (a *Account) yield(y Yield) Yield {
 	now, whole := a.tracker.now(), y.HalfClosed == 0
 	for l := range a.leases {

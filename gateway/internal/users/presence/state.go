@@ -10,8 +10,8 @@ import (
 	"mmgate/gateway/internal/users/store"
 )
 
-// State is one user's connections and usage at one moment. Its figures cover all processes
-// and edges, and include what this process has yet to flush.
+// State is one user's connections and usage at one moment. Its figures cover all
+// edges, and include what this process has yet to flush.
 type State struct {
 	Status reason.Reason // None, or what keeps them out: Disabled, Expired or Quota
 

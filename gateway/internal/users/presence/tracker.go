@@ -25,17 +25,16 @@ type Tracker struct {
 	kicks     kicks
 	rounds    sync.WaitGroup
 
-	peered   map[*Account]struct{} // the accounts that have peers
-	inFleet  atomic.Bool
-	toFleet  outbox
-	siblings Siblings
+	peered  map[*Account]struct{} // the accounts that have peers
+	inFleet atomic.Bool
+	toFleet outbox
+	upgrade upgrade
 }
 
 // NewTracker returns a Tracker that reads the wall clock from now.
 func NewTracker(now func() time.Time) *Tracker {
 	t := &Tracker{now: now, peered: map[*Account]struct{}{}}
 	t.resets = resetDays{all: map[store.Day]struct{}{}, noticed: map[store.Day]store.Day{}, reviewed: -1}
-	t.siblings = Siblings{tracker: t, wake: make(chan struct{}, 1)}
 	return t
 }
 

@@ -54,8 +54,8 @@ func (lv *live) takeUnreported(dir int) int64 {
 // updateElsewhere starts or stops the sharing of an online user's rates with other edges. The caller holds mu.
 func (a *Account) updateElsewhere() {
 	elsewhere := false
-	for p := range a.others {
-		elsewhere = elsewhere || !p.sibling
+	for range a.others {
+		elsewhere = true
 	}
 	if lv := a.live; lv.elsewhere.Load() != elsewhere {
 		lv.elsewhere.Store(elsewhere)
@@ -100,5 +100,5 @@ func (t *Tracker) ApplyUpdates(member string, older, whole bool, list []Update, 
 
 // ForgetEdges stops counting the connections of the members that are gone.
 func (t *Tracker) ForgetEdges(gone func(member string) bool) {
-	t.dropPeers(func(p peer) bool { return !p.sibling && gone(p.member) })
+	t.dropPeers(func(p peer) bool { return gone(p.member) })
 }

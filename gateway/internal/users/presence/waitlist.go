@@ -30,7 +30,7 @@ type Newcomer interface {
 type waitlist struct {
 	waiters []*waiter
 	round   *round // the one under way
-	asked   bool   // another process has newcomers, and waits for our report
+	asked   bool   // another edge has newcomers, and waits for our report
 }
 
 type waiter struct {

@@ -17,7 +17,7 @@ type Holder struct {
 	Silence    time.Duration `json:"silence,omitzero"`     // the shortest among those behind a balancer; zero if there are none
 }
 
-// Holders adds up a user's connections by address, over processes and edges.
+// Holders adds up a user's connections by address, over all edges.
 type Holders map[netip.Addr]Holder
 
 // Add counts h's connections too.

@@ -9,14 +9,6 @@ CREATE TABLE IF NOT EXISTS receipts (
     outcome TEXT NOT NULL
 );
 
--- What the processes of an upgrade tell each other.
-CREATE TABLE IF NOT EXISTS messages (
-    rev     INTEGER PRIMARY KEY,
-    process INTEGER NOT NULL,
-    sent    INTEGER NOT NULL,
-    body    BLOB NOT NULL
-);
-
 -- Hashes of the networks that have used a secret.
 CREATE TABLE IF NOT EXISTS networks (
     tag    INTEGER PRIMARY KEY,

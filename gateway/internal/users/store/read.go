@@ -14,9 +14,8 @@ import (
 const (
 	userColumns = "rev, name, layer, version, deleted, restored, secret, disabled, period, expires, " +
 		"max_conns, max_addrs, quota, rate_up, rate_down, ad_tag, source, extra"
-	totalsColumns   = "rev, name, slot, version, mine, tag, up, down, connects, since, used"
-	usageColumns    = "rev, day, name, worker, slot, up, down, connects"
-	presenceColumns = "rev, process, name, conns, addrs, held"
+	totalsColumns = "rev, name, slot, version, mine, tag, up, down, connects, since, used"
+	usageColumns  = "rev, day, name, worker, slot, up, down, connects"
 )
 
 // Everything is the revision to ask from to get all rows.
@@ -59,12 +58,11 @@ func readChanges(tx *sql.Tx, after int64) (*Changes, error) {
 	}
 	c := new(Changes)
 	var users, totals int
-	var errs [5]error
+	var errs [4]error
 	errs[0] = tx.QueryRowContext(ctx, "SELECT rev, "+counts+" FROM meta").Scan(&c.Rev, &users, &totals)
 	c.Users, errs[1] = queryInto(ctx, make([]User, 0, users), tx, scanUser, "SELECT "+userColumns+" FROM users"+where, after)
 	c.Totals, errs[2] = queryInto(ctx, make([]Totals, 0, totals), tx, scanTotals, "SELECT "+totalsColumns+" FROM totals"+where, after)
-	c.Presence, errs[3] = query(ctx, tx, scanPresence, "SELECT "+presenceColumns+" FROM presence"+where, after)
-	c.Processes, errs[4] = query(ctx, tx, scanProcess, "SELECT id, serving, sees FROM processes ORDER BY id")
+	c.Processes, errs[3] = query(ctx, tx, scanProcess, "SELECT id, serving FROM processes ORDER BY id")
 	return c, errors.Join(errs[:]...)
 }
 
@@ -173,15 +171,8 @@ func scanUsage(rows *sql.Rows, u *Usage) error {
 	return rows.Scan(new(int64), &u.Day, &u.Name, &u.Worker, &u.Slot, &u.Up, &u.Down, &u.Connects)
 }
 
-func scanPresence(rows *sql.Rows, p *Presence) error {
-	var addrs []byte
-	err := rows.Scan(new(int64), &p.Process, &p.Name, &p.Conns, &addrs, &p.Held)
-	p.Addrs = unpackAddrs(addrs)
-	return err
-}
-
 func scanProcess(rows *sql.Rows, p *Process) error {
-	return rows.Scan(&p.ID, &p.Serving, &p.Sees)
+	return rows.Scan(&p.ID, &p.Serving)
 }
 
 // intern shares the memory of a string that most rows repeat.

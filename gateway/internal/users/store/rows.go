@@ -1,7 +1,6 @@
 package store
 
 import (
-	"net/netip"
 	"time"
 
 	"mmgate/gateway/internal/users/record"
@@ -84,16 +83,6 @@ type Usage struct {
 type Process struct {
 	ID      int64 // later processes have higher ones
 	Serving bool
-	Sees    int64 // every process up to this ID can rely on this one's Presence rows
-}
-
-// Presence is what one user has open in one process.
-type Presence struct {
-	Process int64
-	Name    string
-	Conns   int
-	Addrs   []netip.Addr
-	Held    int64 // bytes of quota that the process may spend beyond what it has billed
 }
 
 // Changes is a consistent reading of what was written after some revision.
@@ -101,26 +90,6 @@ type Changes struct {
 	Rev       int64 // the revision to ask from next time
 	Users     []User
 	Totals    []Totals
-	Usage     []Usage // only from Outbox
-	Presence  []Presence
+	Usage     []Usage   // only from Outbox
 	Processes []Process // all of them, changed or not
-}
-
-const addrLen = 16
-
-func packAddrs(addrs []netip.Addr) []byte {
-	var b []byte
-	for _, addr := range addrs {
-		a := addr.As16()
-		b = append(b, a[:]...)
-	}
-	return b
-}
-
-func unpackAddrs(b []byte) []netip.Addr {
-	var addrs []netip.Addr
-	for ; len(b) >= addrLen; b = b[addrLen:] {
-		addrs = append(addrs, netip.AddrFrom16([addrLen]byte(b)).Unmap())
-	}
-	return addrs
 }

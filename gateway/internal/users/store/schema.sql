@@ -73,6 +73,7 @@ CREATE TABLE processes (
     sees    INTEGER NOT NULL
 );
 
+-- Only the first release uses this table, and the column sees above.
 CREATE TABLE presence (
     process INTEGER NOT NULL,
     name    TEXT NOT NULL,

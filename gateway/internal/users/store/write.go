@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 
 	"mmgate/gateway/internal/users/record"
@@ -122,19 +123,14 @@ func (t *Tx) AddUsage(u *Usage) {
 		t.nextRev(), int64(u.Day), u.Name, u.Worker, u.Slot, u.Up, u.Down, u.Connects)
 }
 
-// PutPresence writes a row over the one with its process and name.
-func (t *Tx) PutPresence(p *Presence) {
-	t.exec("REPLACE INTO presence ("+presenceColumns+") VALUES (?,?,?,?,?,?)",
-		t.nextRev(), p.Process, p.Name, p.Conns, packAddrs(p.Addrs), p.Held)
-}
-
 // PutProcess registers a process, or updates its row.
 func (t *Tx) PutProcess(p Process) {
 	t.nextRev()
-	t.exec("REPLACE INTO processes VALUES (?,?,?)", p.ID, p.Serving, p.Sees)
+	// At its start, the first release waits for each process whose column sees is below its own ID.
+	t.exec("REPLACE INTO processes VALUES (?,?,?)", p.ID, p.Serving, int64(math.MaxInt64))
 }
 
-// DropProcess forgets a process and its presence.
+// DropProcess forgets a process, and the presence rows that one of the first release leaves.
 func (t *Tx) DropProcess(id int64) {
 	t.nextRev()
 	t.exec("DELETE FROM processes WHERE id = ?", id)
