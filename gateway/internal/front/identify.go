@@ -86,8 +86,8 @@ func (c *conn) admitAddress() stage {
 	}
 }
 
-// readHandshake searches for the user once the handshake is whole. The likely secrets are tried on
-// the loop, and the rest by the resolver's workers.
+// readHandshake searches for the user once the handshake is whole. The likely secrets are tried at
+// once, and the rest from the resolver's queue.
 func (c *conn) readHandshake() stage {
 	u, r := c.setup, &c.setup.reader
 	if r.input == nil {
@@ -105,11 +105,8 @@ func (c *conn) readHandshake() stage {
 	if found.Verdict != handshake.NeedScan {
 		return stageVerify
 	}
-	submit := c.srv.Resolver.Submit
-	if r.seen.Ending() { // the client has probably left
-		submit = c.srv.Resolver.SubmitDemoted
-	}
-	u.scan = submit(found.Query, func(result resolver.Result) {
+	probablyLeft := r.seen.Ending()
+	u.scan = c.searcher.Submit(c.loop, found.Query, probablyLeft, func(result resolver.Result) {
 		c.resume(func() stage {
 			triedOnLoop := u.search.Tried
 			u.scan, u.search = nil, result
@@ -168,7 +165,9 @@ func (c *conn) verifyUser() stage {
 // connection is closed and not masked.
 func (c *conn) admitUser() stage {
 	u := c.setup
-	c.srv.Resolver.Remember(c.client.Addr(), u.handshake.Secret)
+	if !u.search.ByDomain {
+		c.srv.Resolver.Remember(c.client.Addr(), u.handshake.Secret)
+	}
 	why, waits := u.account.AdmitOrWait(&c.lease, c.client.Addr(), u.handshake.Secret, userConn{c})
 	switch {
 	case waits: // until userConn.Retry

@@ -29,6 +29,38 @@ func BenchmarkScale(b *testing.B) {
 	}
 }
 
+// BenchmarkDomains shows what a new address and a start cost when users share domains, 60 to each.
+func BenchmarkDomains(b *testing.B) {
+	for _, users := range []int{60, 1_000_000} {
+		b.Run(fmt.Sprint(users), func(b *testing.B) {
+			before := heapInUse()
+			r := newResolver(b, Options{}, 0)
+			b.Run("load", func(b *testing.B) {
+				for b.Loop() {
+					r.Replace(nil)
+					r.Load(withDomains(users))
+				}
+				b.ReportMetric(float64(heapInUse()-before)/1e6, "MB")
+			})
+			r.Load(withDomains(users))
+			clients := make([]Handshake, 4096)
+			for i := range clients {
+				user := i * 241 % users
+				clients[i] = namedHello(secret(user), domainOf(user), inPrefix(i))
+			}
+			b.Run("new-address", func(b *testing.B) {
+				s := r.NewSearcher()
+				for i := 0; b.Loop(); i++ {
+					if res := s.Try(clients[i%len(clients)]); res.Verdict != Found {
+						b.Fatalf("verdict %d", res.Verdict)
+					}
+				}
+			})
+			b.Run("all-domains", func(b *testing.B) { benchStranger(b, r, namedHello(secret(-1), "example.org", home)) })
+		})
+	}
+}
+
 func benchReturning(b *testing.B, r *Resolver, users int) {
 	clients := make([]Handshake, 4096)
 	for i := range clients {

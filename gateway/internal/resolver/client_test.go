@@ -39,8 +39,19 @@ func opening(secret mtproto.Secret, dc int16) []byte {
 	return b
 }
 
-func hello(secret mtproto.Secret, size int) []byte {
-	b := filler(size)
+func hello(secret mtproto.Secret, size int) []byte { return signed(filler(size), secret) }
+
+// namedHello returns a well-formed hello of about 1,800 bytes for a server name.
+func namedHello(secret mtproto.Secret, name string, from netip.Addr) Handshake {
+	sized := func(head, body string) string {
+		return string(binary.BigEndian.AppendUint16([]byte(head), uint16(len(body)))) + body
+	}
+	extensions := sized("\x00\x00", sized("", sized("\x00", name))) + sized("\x00\x15", string(filler(1700)))
+	body := sized("\x03\x03"+string(filler(32))+"\x00\x00\x02\x13\x01\x01\x00", extensions)
+	return Handshake{Hello, signed([]byte(sized("\x16\x03\x01", sized("\x01\x00", body))), secret), from}
+}
+
+func signed(b []byte, secret mtproto.Secret) []byte {
 	clear(b[11:43])
 	mac := hmac.New(sha256.New, secret[:])
 	mac.Write(b)

@@ -39,14 +39,14 @@ func placesOf(addr netip.Addr) (exact, prefix place) {
 	}
 }
 
-// annex returns the nth of the places that take the hints for which a crowded prefix has no room.
-func (p place) annex(n int) place { return p | place(1<<5+n)<<50 }
+// overflow returns the nth of the places that take the hints for which a busy prefix has no room.
+func (p place) overflow(n int) place { return p | place(1<<5+n)<<50 }
 
 const (
-	bucketLen    = 16 // hints in a bucket
-	maxPerPlace  = 8  // so that one place cannot take a whole bucket
-	maxPerSecret = 2  // past this, a secret new to a full bucket displaces its own oldest hint
-	annexes      = 32 // a carrier's NAT puts hundreds of users behind one prefix
+	bucketLen      = 16 // hints in a bucket
+	maxPerPlace    = 8  // so that one place cannot take a whole bucket
+	maxPerSecret   = 2  // past this, a secret new to a full bucket displaces its own oldest hint
+	overflowPlaces = 32 // a carrier's NAT puts hundreds of users behind one prefix
 )
 
 // day counts days since 1970-01-01 UTC.
@@ -103,7 +103,7 @@ func (t *hintTable) remember(from netip.Addr, secret mtproto.Secret) {
 	now := today()
 	t.putOn(hint{exact, secret}, now)
 	if old, used := t.putOn(hint{prefix, secret}, now); old.place == prefix && old.secret != secret {
-		t.putOn(hint{prefix.annex(int(maphash.Comparable(t.seed, old.secret) % annexes)), old.secret}, used)
+		t.putOn(hint{prefix.overflow(int(maphash.Comparable(t.seed, old.secret) % overflowPlaces)), old.secret}, used)
 	}
 }
 

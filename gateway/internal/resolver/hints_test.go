@@ -48,21 +48,21 @@ func TestAHintExcludesNobodyAndAdmitsNobody(t *testing.T) {
 	}
 }
 
-func TestACrowdBehindOnePrefixIsFoundWithoutAWholeScan(t *testing.T) {
-	const users, crowd = 2 * largeTable, 40
+func TestManyUsersBehindOnePrefixAreFoundWithoutAWholeScan(t *testing.T) {
+	const users, behindNAT = 2 * largeTable, 40
 	r := newResolver(t, Options{}, users)
-	for i := range crowd {
+	for i := range behindNAT {
 		r.Remember(home, secret(users-1-i))
 	}
 	scanned := 0
-	for i := range crowd {
+	for i := range behindNAT {
 		res := r.Find(t.Context(), handshake(Opening, secret(users-1-i), nextDoor))
-		if wantFound(t, res, secret(users-1-i)); res.Tried > 2*crowd {
+		if wantFound(t, res, secret(users-1-i)); res.Tried > 2*behindNAT {
 			scanned++
 		}
 	}
-	if scanned > crowd/4 { // an annex overflows now and then
-		t.Errorf("%d of %d took a scan", scanned, crowd)
+	if scanned > behindNAT/4 { // an overflow place fills up now and then
+		t.Errorf("%d of %d took a scan", scanned, behindNAT)
 	}
 }
 

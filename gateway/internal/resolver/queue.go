@@ -1,52 +1,58 @@
 package resolver
 
 import (
-	"bytes"
 	"container/heap"
 	"container/list"
 	"sync"
 	"sync/atomic"
+
+	"mmgate/gateway/internal/mtproto"
 )
 
 // Job is a handshake that waits for a scan or is being scanned.
 type Job struct {
 	queue     *queue
 	handshake Handshake
-	copied    *bytes.Buffer // holds handshake.Bytes
+	copied    *jobBuffers
 	prefix    place
 	done      func(Result)
 	ended     atomic.Bool // answered or cancelled
 
+	exhaustive bool // it tries every secret, whatever the budget
+
 	// Guarded by queue.mu.
-	entry   *list.Element // in its line, or in queue.demoted, while it waits
+	entry   *list.Element // in its subqueue, or in queue.demoted, while it waits
 	demoted bool
 
 	// Owned by the worker that holds the job.
-	tables *tables // nil before its first turn
-	next   int     // position in tables.live
+	progress
 	search search
+}
+
+type jobBuffers struct {
+	handshake []byte
+	tried     []mtproto.Secret // the hints that the loop has tried
 }
 
 // copies holds the buffers of jobs that a worker has finished. As garbage they would outweigh the
 // connections that they let in.
-var copies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+var copies = sync.Pool{New: func() any { return new(jobBuffers) }}
 
-// Submit queues a copy of h for a scan of the whole table, and never blocks. Unless the job is
-// cancelled, done is called exactly once with Found, Stranger or Busy. It must not block, and runs on
-// any goroutine: a worker's, or that of this or a later Submit, when the queue is full.
-func (r *Resolver) Submit(h Handshake, done func(Result)) *Job { return r.submit(h, done, false) }
-
-// SubmitDemoted is Submit and Demote in one step, so that a full queue sheds no better job for it.
-func (r *Resolver) SubmitDemoted(h Handshake, done func(Result)) *Job { return r.submit(h, done, true) }
-
-func (r *Resolver) submit(h Handshake, done func(Result), demoted bool) *Job {
-	copied := copies.Get().(*bytes.Buffer)
-	copied.Reset()
-	copied.Write(h.Bytes)
-	h.Bytes = copied.Bytes()
-	job := &Job{queue: r.queue, handshake: h, copied: copied, done: done, demoted: demoted}
-	_, job.prefix = placesOf(h.From)
+// Submit queues a copy of h for a scan, and never blocks. Unless the job is cancelled, done is
+// called exactly once with Found, Stranger or Busy. It must not block, and runs on any goroutine:
+// a worker's, a loop's, or that of this or a later Submit, when the queue is full.
+func (r *Resolver) Submit(h Handshake, done func(Result)) *Job {
+	job := r.newJob(h, done)
 	r.queue.put(job)
+	return job
+}
+
+func (r *Resolver) newJob(h Handshake, done func(Result)) *Job {
+	copied := copies.Get().(*jobBuffers)
+	copied.handshake, copied.tried = append(copied.handshake[:0], h.Bytes...), copied.tried[:0]
+	h.Bytes = copied.handshake
+	job := &Job{queue: r.queue, handshake: h, copied: copied, done: done}
+	_, job.prefix = placesOf(h.From)
 	return job
 }
 
@@ -84,31 +90,31 @@ func (j *Job) answer(res Result) {
 	}
 }
 
-// line is the waiting jobs of one prefix, oldest first.
-type line struct {
+// subqueue is the waiting jobs of one prefix, oldest first.
+type subqueue struct {
 	jobs list.List
 	turn *list.Element // in queue.turns
 	rank int           // in queue.longest
 }
 
 // queue serves prefixes in turn, one job each, and demoted jobs when no other waits. When it is full
-// the oldest demoted job goes, or else the longest line loses its newest.
+// the oldest demoted job goes, or else the longest subqueue loses its newest.
 type queue struct {
 	closed atomic.Bool // set under mu
 
-	mu      sync.Mutex
-	filled  sync.Cond
-	lines   map[place]*line
-	turns   list.List // of *line
-	longest lineHeap
-	demoted list.List // of *Job, oldest first
-	len     int
-	limit   int
-	shed    uint64
+	mu        sync.Mutex
+	filled    sync.Cond
+	subqueues map[place]*subqueue
+	turns     list.List // of *subqueue
+	longest   subqueueHeap
+	demoted   list.List // of *Job, oldest first
+	len       int
+	limit     int
+	shed      uint64
 }
 
 func newQueue() *queue {
-	q := &queue{lines: make(map[place]*line)}
+	q := &queue{subqueues: make(map[place]*subqueue)}
 	q.filled.L = &q.mu
 	return q
 }
@@ -125,20 +131,26 @@ func (q *queue) stats() (queued int, shed uint64) {
 	return q.len, q.shed
 }
 
-// put adds a new job at the back of its line, or a job whose turn ran out at the front.
-func (q *queue) put(job *Job) {
+// put adds a new job at the back of its subqueue, or a job whose turn ran out at the front.
+func (q *queue) put(job *Job) { q.putQuietly(job, 0) }
+
+// putQuietly is put, but wakes no worker if at most short jobs then wait. It reports that case, in
+// which the caller must poll for one job.
+func (q *queue) putQuietly(job *Job, short int) (quiet bool) {
 	q.mu.Lock()
 	loser := q.admit(job)
 	if loser != nil {
 		q.shed++
 	}
+	quiet = loser == nil && q.len <= short
 	q.mu.Unlock()
-	if loser != job {
+	if loser != job && !quiet {
 		q.filled.Signal()
 	}
 	if loser != nil {
 		loser.answer(Result{Verdict: Busy, Tried: loser.search.Tried})
 	}
+	return quiet
 }
 
 // admit returns the job that has to go, if any.
@@ -161,7 +173,7 @@ func (q *queue) firstToShed(newest place) *Job {
 		return oldest.Value.(*Job)
 	}
 	heaviest := q.longest[0]
-	if own := q.lines[newest]; own.jobs.Len() == heaviest.jobs.Len() {
+	if own := q.subqueues[newest]; own.jobs.Len() == heaviest.jobs.Len() {
 		heaviest = own
 	}
 	return heaviest.jobs.Back().Value.(*Job)
@@ -177,10 +189,24 @@ func (q *queue) take() *Job {
 		}
 		q.filled.Wait()
 	}
+	return q.pop()
+}
+
+// poll returns the next job, or nil if none waits.
+func (q *queue) poll() *Job {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.len == 0 {
+		return nil
+	}
+	return q.pop()
+}
+
+func (q *queue) pop() *Job {
 	jobs := &q.demoted
 	if turn := q.turns.Front(); turn != nil {
 		q.turns.MoveToBack(turn)
-		jobs = &turn.Value.(*line).jobs
+		jobs = &turn.Value.(*subqueue).jobs
 	}
 	job := jobs.Front().Value.(*Job)
 	q.unlink(job)
@@ -201,12 +227,12 @@ func (q *queue) link(job *Job) {
 		job.enter(&q.demoted)
 		return
 	}
-	l := q.lines[job.prefix]
+	l := q.subqueues[job.prefix]
 	if l == nil {
-		l = new(line)
+		l = new(subqueue)
 		l.turn = q.turns.PushBack(l)
 		heap.Push(&q.longest, l)
-		q.lines[job.prefix] = l
+		q.subqueues[job.prefix] = l
 	}
 	job.enter(&l.jobs)
 	heap.Fix(&q.longest, l.rank)
@@ -229,7 +255,7 @@ func (q *queue) unlink(job *Job) {
 		q.demoted.Remove(entry)
 		return
 	}
-	l := q.lines[job.prefix]
+	l := q.subqueues[job.prefix]
 	l.jobs.Remove(entry)
 	if l.jobs.Len() > 0 {
 		heap.Fix(&q.longest, l.rank)
@@ -237,28 +263,28 @@ func (q *queue) unlink(job *Job) {
 	}
 	heap.Remove(&q.longest, l.rank)
 	q.turns.Remove(l.turn)
-	delete(q.lines, job.prefix)
+	delete(q.subqueues, job.prefix)
 }
 
-// lineHeap is a heap.Interface with the longest line on top.
-type lineHeap []*line
+// subqueueHeap is a heap.Interface with the longest subqueue on top.
+type subqueueHeap []*subqueue
 
-func (h *lineHeap) Len() int           { return len(*h) }
-func (h *lineHeap) Less(i, j int) bool { return (*h)[i].jobs.Len() > (*h)[j].jobs.Len() }
+func (h *subqueueHeap) Len() int           { return len(*h) }
+func (h *subqueueHeap) Less(i, j int) bool { return (*h)[i].jobs.Len() > (*h)[j].jobs.Len() }
 
-func (h *lineHeap) Swap(i, j int) {
+func (h *subqueueHeap) Swap(i, j int) {
 	s := *h
 	s[i], s[j] = s[j], s[i]
 	s[i].rank, s[j].rank = i, j
 }
 
-func (h *lineHeap) Push(x any) {
-	l := x.(*line)
+func (h *subqueueHeap) Push(x any) {
+	l := x.(*subqueue)
 	l.rank = len(*h)
 	*h = append(*h, l)
 }
 
-func (h *lineHeap) Pop() any {
+func (h *subqueueHeap) Pop() any {
 	last := len(*h) - 1
 	l := (*h)[last]
 	(*h)[last], *h = nil, (*h)[:last]

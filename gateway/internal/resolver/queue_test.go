@@ -13,8 +13,8 @@ import (
 	"mmgate/gateway/internal/resolver/internal/kernel"
 )
 
-// desk is a resolver whose one worker is held up until release, so that a test can fill the queue.
-type desk struct {
+// heldResolver is a resolver whose one worker is held up until release, so that a test can fill the queue.
+type heldResolver struct {
 	*Resolver
 	release func()
 	pending sync.WaitGroup
@@ -23,8 +23,8 @@ type desk struct {
 	answers []string
 }
 
-func newDesk(t *testing.T, queue int) *desk {
-	d := &desk{Resolver: newResolver(t, Options{Queue: queue, Workers: 1}, 1000)}
+func newHeld(t *testing.T, queue int) *heldResolver {
+	d := &heldResolver{Resolver: newResolver(t, Options{Queue: queue, Workers: 1}, 1000)}
 	held, gate := make(chan struct{}), make(chan struct{})
 	d.release = sync.OnceFunc(func() { close(gate) })
 	t.Cleanup(d.release)
@@ -36,11 +36,11 @@ func newDesk(t *testing.T, queue int) *desk {
 	return d
 }
 
-func (d *desk) submit(name string, user int, from netip.Addr) *Job {
+func (d *heldResolver) submit(name string, user int, from netip.Addr) *Job {
 	return d.submitHandshake(name, handshake(Opening, secret(user), from))
 }
 
-func (d *desk) submitHandshake(name string, h Handshake) *Job {
+func (d *heldResolver) submitHandshake(name string, h Handshake) *Job {
 	d.pending.Add(1)
 	return d.Submit(h, func(res Result) {
 		defer d.pending.Done()
@@ -50,7 +50,7 @@ func (d *desk) submitHandshake(name string, h Handshake) *Job {
 	})
 }
 
-func (d *desk) want(t *testing.T, answers ...string) {
+func (d *heldResolver) want(t *testing.T, answers ...string) {
 	t.Helper()
 	d.release()
 	d.pending.Wait()
@@ -60,7 +60,7 @@ func (d *desk) want(t *testing.T, answers ...string) {
 }
 
 func TestPrefixesTakeTurns(t *testing.T) {
-	d := newDesk(t, 100)
+	d := newHeld(t, 100)
 	for i := range 3 {
 		d.submit(fmt.Sprint("v4-", i), -1, netip.AddrFrom4([4]byte{192, 0, 2, byte(i)}))
 	}
@@ -72,16 +72,16 @@ func TestPrefixesTakeTurns(t *testing.T) {
 }
 
 func TestALongScanGivesWayAndGoesOn(t *testing.T) {
-	const users = stepsPerTurn*kernel.GroupLen + 1 // a step of the longest hello is one group
-	d := newDesk(t, 100)
+	const users = (stepsPerTurn + 1) * kernel.BatchLen // a step of the longest hello is one batch
+	d := newHeld(t, 100)
 	d.Replace(secrets(users))
 	d.submitHandshake("long", Handshake{Hello, hello(secret(users-1), mtproto.MaxHelloLen), home})
 	d.submit("short", 0, elsewhere)
 	d.want(t, "short found", "long found")
 }
 
-func TestAFullQueueShedsFromTheLongestLine(t *testing.T) {
-	d := newDesk(t, 3)
+func TestAFullQueueShedsFromTheLongestSubqueue(t *testing.T) {
+	d := newHeld(t, 3)
 	for i := range 4 {
 		d.submit(fmt.Sprint("flood-", i), -1, home)
 	}
@@ -92,8 +92,8 @@ func TestAFullQueueShedsFromTheLongestLine(t *testing.T) {
 	d.want(t, "flood-3 busy", "flood-2 busy", "flood-0 stranger", "user found", "flood-1 stranger")
 }
 
-func TestAmongEqualLinesTheNewcomerIsBusyAndNotAStranger(t *testing.T) {
-	d := newDesk(t, 2)
+func TestAmongEqualSubqueuesTheNewcomerIsBusyAndNotAStranger(t *testing.T) {
+	d := newHeld(t, 2)
 	for i := range 3 {
 		d.submit(fmt.Sprint(i), i, inPrefix(i))
 	}
@@ -101,14 +101,14 @@ func TestAmongEqualLinesTheNewcomerIsBusyAndNotAStranger(t *testing.T) {
 }
 
 func TestAReturningClientPassesAFullQueue(t *testing.T) {
-	d := newDesk(t, 1)
+	d := newHeld(t, 1)
 	d.Remember(home, secret(999))
 	d.submit("flood", -1, home)
 	wantFound(t, d.Find(t.Context(), handshake(Hello, secret(999), home)), secret(999))
 }
 
 func TestACancelledJobLeavesTheQueueUnanswered(t *testing.T) {
-	d := newDesk(t, 2)
+	d := newHeld(t, 2)
 	gone, kept := d.submit("gone", 1, home), d.submit("kept", 2, home)
 	if !gone.Cancel() || d.Stats().Queued != 1 {
 		t.Fatalf("%d queued after a cancel", d.Stats().Queued)
@@ -123,7 +123,7 @@ func TestACancelledJobLeavesTheQueueUnanswered(t *testing.T) {
 }
 
 func TestCloseAnswersEveryJob(t *testing.T) {
-	d := newDesk(t, 10)
+	d := newHeld(t, 10)
 	d.submit("before", 1, home)
 	d.queue.close()
 	d.submit("after", 2, home)
@@ -161,7 +161,7 @@ func TestEveryJobEndsOnceWhileTheTableChanges(t *testing.T) {
 }
 
 func TestDemotedJobsGoLastAndAreShedFirst(t *testing.T) {
-	d := newDesk(t, 4)
+	d := newHeld(t, 4)
 	from := netip.MustParseAddr("192.0.2.1")
 	d.submit("closed first", 1, from).Demote()
 	closed := d.submit("closed", 2, elsewhere)
@@ -178,11 +178,13 @@ func TestDemotedJobsGoLastAndAreShedFirst(t *testing.T) {
 }
 
 func TestAJobThatStartsOutDemotedDisplacesNobody(t *testing.T) {
-	d := newDesk(t, 2)
+	d := newHeld(t, 2)
 	d.submit("first", 1, elsewhere)
 	d.submit("second", 2, elsewhere)
 	var verdict Verdict
-	d.SubmitDemoted(handshake(Opening, secret(3), netip.MustParseAddr("192.0.2.1")), func(res Result) { verdict = res.Verdict })
+	s, h := d.NewSearcher(), handshake(Opening, secret(3), netip.MustParseAddr("192.0.2.1"))
+	wantVerdict(t, s.Try(h), NeedsScan)
+	s.Submit(new(testLoop), h, true, func(res Result) { verdict = res.Verdict })
 	if verdict != Busy {
 		t.Errorf("the demoted job's verdict is %d", verdict)
 	}

@@ -1,19 +1,22 @@
 // Package resolver finds the secret that an MTProto handshake was made with.
 //
 // A handshake does not name its user, so secrets are tried until one fits. An event loop first asks
-// its Searcher, which tries a few likely secrets. What that leaves open goes to Submit, whose workers
-// scan the whole table. Hints only order the search: nobody is a Stranger until every secret has been
-// tried, or one that is no longer in the table has fitted.
+// its Searcher, which tries a few likely secrets. What that leaves open goes to Submit, to be scanned
+// by the loop itself or by a worker. Hints and domains order the search: nobody is a Stranger until
+// every secret has been tried, or one that is no longer in the table has fitted. The one exception
+// is a user with a domain who comes under another name, and is tried only within a budget of CPU time.
 package resolver
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"net/netip"
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/resolver/internal/kernel"
@@ -74,6 +77,9 @@ type Result struct {
 	Verdict Verdict
 	Secret  mtproto.Secret // if Found
 	Tried   int            // secrets tried by this call alone
+
+	// ByDomain says that the hello's name led straight to the secret, so a hint would only displace a useful one.
+	ByDomain bool
 }
 
 // Stats is a reading of the resolver's gauges and counters.
@@ -82,19 +88,22 @@ type Stats struct {
 	Secrets int    // in the table
 	Hints   int    // held
 	Queued  int    // handshakes that wait for a worker
-	Scans   uint64 // submitted handshakes that workers have answered
+	Scans   uint64 // submitted handshakes that a scan has answered
 	Shed    uint64 // submitted handshakes answered with Busy
+	Skipped uint64 // scans that left out the users with a domain, for lack of budget
 }
 
 // Resolver holds the secrets, the hints and the scan queue. It is safe for concurrent use.
 type Resolver struct {
 	settings atomic.Pointer[settings]
 	changing sync.Mutex // held to replace settings
-	secrets  secretSet
+	secrets  *secretSet
 	recent   recentSecrets
 	queue    *queue
 	workers  sync.WaitGroup
 	scans    atomic.Uint64
+	budget   *budget
+	skipped  atomic.Uint64
 	finders  sync.Pool // of *Searcher, for Find
 }
 
@@ -120,16 +129,16 @@ func ChooseKernel(name string) (string, error) {
 
 // New returns a Resolver with no secrets, and starts its workers. Close stops them.
 func New(opts Options) (*Resolver, error) {
-	r := &Resolver{queue: newQueue()}
+	workers := cmp.Or(opts.Workers, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)))
+	r := &Resolver{secrets: newSecretSet(), queue: newQueue(), budget: newBudget(workers, time.Now())}
 	r.finders.New = func() any { return r.NewSearcher() }
-	r.secrets.current.Store(new(tables))
 	r.settings.Store(new(settings))
 	commit, err := r.Prepare(opts)
 	if err != nil {
 		return nil, err
 	}
 	commit()
-	for range cmp.Or(opts.Workers, min(runtime.NumCPU(), runtime.GOMAXPROCS(0))) {
+	for range workers {
 		r.workers.Go(r.work)
 	}
 	return r, nil
@@ -159,7 +168,7 @@ func (r *Resolver) Prepare(opts Options) (commit func(), err error) {
 // publish gives next a hint table of the right size, and puts it in force. The caller holds r.changing.
 func (r *Resolver) publish(next settings) {
 	size := DefaultHints
-	for size < min(hintsPerSecret*r.secrets.current.Load().live.len, maxHints) {
+	for size < min(hintsPerSecret*r.secrets.current.Load().hinted, maxHints) {
 		size *= 2
 	}
 	next.hints = next.hints.resized(cmp.Or(next.hintLimit, size))
@@ -179,17 +188,32 @@ func (r *Resolver) Close() {
 	r.workers.Wait()
 }
 
-// Replace makes all the whole table. It takes time in proportion to their number, and searches go on meanwhile.
-func (r *Resolver) Replace(all []mtproto.Secret) {
-	r.secrets.replace(all)
+// Load makes all the whole table: each secret, with its domain in lower case or "". It takes time in
+// proportion to their number, and searches go on meanwhile.
+func (r *Resolver) Load(all iter.Seq2[mtproto.Secret, string]) {
+	r.secrets.load(all)
 	r.fitHints()
 }
 
-// Add puts a secret in the table, unless it is there.
-func (r *Resolver) Add(secret mtproto.Secret) {
-	r.secrets.add(secret)
+// Set puts a secret in the table, or changes its domain.
+func (r *Resolver) Set(secret mtproto.Secret, domain string) {
+	r.secrets.set(secret, domain)
 	r.fitHints()
 }
+
+// Replace is Load for secrets without a domain.
+func (r *Resolver) Replace(all []mtproto.Secret) {
+	r.Load(func(yield func(mtproto.Secret, string) bool) {
+		for _, secret := range all {
+			if !yield(secret, "") {
+				return
+			}
+		}
+	})
+}
+
+// Add is Set for a secret without a domain.
+func (r *Resolver) Add(secret mtproto.Secret) { r.Set(secret, "") }
 
 // Remove takes a secret out of the table, if it is there.
 func (r *Resolver) Remove(secret mtproto.Secret) { r.secrets.remove(secret) }
@@ -201,7 +225,7 @@ func (r *Resolver) Remember(from netip.Addr, secret mtproto.Secret) {
 	r.recent.add(secret)
 }
 
-// Find searches as a loop would and waits for the scan, if one is needed.
+// Find searches as a loop would and waits for the scan, if one is needed. No budget cuts it short.
 // The verdict is Busy if ctx ends first.
 func (r *Resolver) Find(ctx context.Context, h Handshake) Result {
 	s := r.finders.Get().(*Searcher)
@@ -211,7 +235,9 @@ func (r *Resolver) Find(ctx context.Context, h Handshake) Result {
 		return quick
 	}
 	answer := make(chan Result, 1)
-	job := r.Submit(h, func(res Result) { answer <- res })
+	job := r.newJob(h, func(res Result) { answer <- res })
+	job.exhaustive = true
+	r.queue.put(job)
 	select {
 	case res := <-answer:
 		res.Tried += quick.Tried
@@ -228,10 +254,11 @@ func (r *Resolver) Stats() Stats {
 	queued, shed := r.queue.stats()
 	return Stats{
 		Kernel:  now.kernels.String(),
-		Secrets: r.secrets.current.Load().live.len,
+		Secrets: r.secrets.current.Load().secrets,
 		Hints:   int(now.hints.held.Load()),
 		Queued:  queued,
 		Scans:   r.scans.Load(),
 		Shed:    shed,
+		Skipped: r.skipped.Load(),
 	}
 }

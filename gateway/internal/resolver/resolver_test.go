@@ -119,7 +119,7 @@ func TestRealClientsResolveOnEveryKernel(t *testing.T) {
 }
 
 func TestEveryUserIsFoundAndNobodyElse(t *testing.T) {
-	for _, users := range []int{0, 1, 3, 4, 15, 16, 17, 255, 256, 257, 1000} {
+	for _, users := range []int{0, 1, 3, 4, 15, 16, 17, 47, 48, 49, 64, 65, 383, 384, 385, 1000} {
 		r := newResolver(t, Options{}, users)
 		for _, kind := range kinds {
 			for _, i := range []int{0, users / 2, users - 1} {

@@ -6,6 +6,7 @@ import (
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/resolver/internal/kernel"
+	"mmgate/gateway/internal/sni"
 )
 
 // Searcher holds the buffers for one goroutine's searches. Give each event loop its own.
@@ -13,8 +14,9 @@ type Searcher struct {
 	resolver *Resolver
 	settings *settings
 	probe    *kernel.Probe
-	likely   []mtproto.Secret // the hints looked up so far
+	likely   []mtproto.Secret // the hints tried so far
 	search   search
+	onLoop   *loopWorker // nil until Submit needs it
 }
 
 // search is the progress made on one handshake.
@@ -34,26 +36,56 @@ func (r *Resolver) NewSearcher() *Searcher {
 	return &Searcher{resolver: r, probe: new(kernel.Probe)}
 }
 
-// Try answers Found, Stranger or NeedsScan within some tens of microseconds, and does not allocate
-// once its buffers have grown. It tries the secrets last seen at this address, and then the whole
-// table if that costs less than handing it to a worker, or else the prefix's and the most recent secrets.
+// Try answers Found, Stranger or NeedsScan within some tens of microseconds. It tries the users whose
+// domain the hello names, the secrets last seen at this address, and then all users without a domain
+// if they are few, or else the prefix's and the most recent secrets. While no user has a domain, it
+// does not allocate once its buffers have grown.
 func (s *Searcher) Try(h Handshake) Result {
 	s.begin(h)
-	live, span := s.resolver.secrets.current.Load().live, s.probe.Span()
-	limit := max(2, span)
-	exact, prefix := placesOf(h.From)
+	domain, inUse := s.domainTable(h)
+	if !s.fitsLoop(domain) {
+		domain = table{}
+	}
 	switch {
-	case s.tryPlace(exact, limit):
-	case live.len <= span:
-		if !s.scan(live, 0, live.len) {
-			s.conclude()
-		}
-	case s.tryPlace(prefix, limit):
-	default:
-		s.tryLikely(s.resolver.recent.appendTo(s.likely), limit)
+	case inUse && s.scan(domain, 0, domain.len):
+		s.search.ByDomain = true
+	case s.tryLikelyUsers(h.From):
+	case !inUse:
+		s.scan(domain, 0, domain.len)
 	}
 	return s.search.Result
 }
+
+func (s *Searcher) tryLikelyUsers(from netip.Addr) bool {
+	ts, span := s.resolver.secrets.current.Load(), s.probe.Span()
+	limit := max(2, span)
+	exact, prefix := placesOf(from)
+	t := ts.get(noDomain)
+	switch {
+	case s.tryPlace(exact, limit):
+		return true
+	case t.len > span:
+		return s.tryPlace(prefix, limit) || s.tryLikely(s.resolver.recent.appendTo(s.likely), limit)
+	case s.scan(t, 0, t.len):
+		return true
+	case t.len < ts.secrets:
+		return false
+	}
+	s.conclude()
+	return true
+}
+
+// domainTable is secretSet.forName for a handshake's server name. The table is empty if it has none.
+func (s *Searcher) domainTable(h Handshake) (t table, inUse bool) {
+	if h.Kind != Hello || s.resolver.secrets.current.Load().withDomain() == 0 {
+		return table{}, false
+	}
+	name, _ := sni.ServerName(h.Bytes) // a malformed hello names no domain
+	return s.resolver.secrets.forName(name)
+}
+
+// fitsLoop reports whether a domain's table is small enough for an event loop to scan in one go.
+func (s *Searcher) fitsLoop(t table) bool { return t.len <= min(smallDomain, 8*s.probe.Span()) }
 
 func (s *Searcher) begin(h Handshake) {
 	s.settings = s.resolver.settings.Load()
@@ -71,14 +103,15 @@ func (s *Searcher) tryPlace(p place, limit int) bool {
 	return s.tryLikely(s.settings.hints.appendAt(s.likely, p), limit)
 }
 
-// tryLikely takes s.likely with more secrets appended, and tries the new ones until the search has tried limit.
+// tryLikely takes s.likely with more secrets appended, and tries the new ones until it has tried limit in all.
 func (s *Searcher) tryLikely(likely []mtproto.Secret, limit int) bool {
-	old := s.likely
-	s.likely = likely
-	for _, secret := range likely[len(old):] {
-		if s.search.Tried >= limit || slices.Contains(old, secret) {
+	old := len(s.likely)
+	s.likely = likely[:old]
+	for _, secret := range likely[old:] {
+		if len(s.likely) >= limit || slices.Contains(s.likely[:old], secret) {
 			continue
 		}
+		s.likely = append(s.likely, secret)
 		s.search.Tried++
 		// Among so few secrets a fit is no accident, whatever its DC.
 		if _, ok := s.probe.Try(secret); ok {

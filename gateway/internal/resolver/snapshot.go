@@ -73,7 +73,7 @@ func (r *Resolver) WriteTo(w io.Writer) (int64, error) {
 	return int64(n), nil
 }
 
-// ReadFrom adds the hints of a snapshot, and reads nothing past its end. Call it after Replace:
+// ReadFrom adds the hints of a snapshot, and reads nothing past its end. Call it after Load:
 // hints for secrets that are not in the table are dropped. On an error nothing has changed.
 func (r *Resolver) ReadFrom(src io.Reader) (int64, error) {
 	var buf bytes.Buffer
@@ -85,10 +85,16 @@ func (r *Resolver) ReadFrom(src io.Reader) (int64, error) {
 	if len(records) == 0 {
 		return int64(len(b)), nil
 	}
-	live := r.secrets.current.Load().live
-	position := make(map[uint64]uint32, live.len)
-	for i := range live.len {
-		position[fingerprint(b[saltAt:countAt], live.at(i))] = uint32(i)
+	// The map has an entry for each hint and not for each user, of whom there may be far more.
+	secrets := make(map[uint64]*mtproto.Secret)
+	for record := range slices.Chunk(records, recordLen) {
+		secrets[binary.BigEndian.Uint64(record[8:])] = nil
+	}
+	for secret := range r.secrets.current.Load().all {
+		key := fingerprint(b[saltAt:countAt], secret)
+		if _, wanted := secrets[key]; wanted {
+			secrets[key] = new(secret)
+		}
 	}
 	hints := r.settings.Load().hints
 	used := today()
@@ -96,8 +102,8 @@ func (r *Resolver) ReadFrom(src io.Reader) (int64, error) {
 		p, value := place(binary.BigEndian.Uint64(records)), binary.BigEndian.Uint64(records[8:])
 		if p == placeOfDay {
 			used = day(value)
-		} else if i, ok := position[value]; ok {
-			hints.putOn(hint{p, live.at(int(i))}, used)
+		} else if secret := secrets[value]; secret != nil {
+			hints.putOn(hint{p, *secret}, used)
 		}
 	}
 	hints.expire(today())

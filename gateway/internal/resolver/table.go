@@ -2,28 +2,22 @@ package resolver
 
 import (
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/resolver/internal/kernel"
 )
 
 // table is a list of secrets in the kernels' layout. Once published it never changes: a new version
-// shares every chunk but the one that differs, so a change copies 20 KB and a pointer for each chunk.
+// shares every chunk but the one that differs, so a change copies at most 30 KB and a pointer for each chunk.
 type table struct {
 	chunks []*kernel.Chunk
 	len    int
 }
 
-func newTable(secrets []mtproto.Secret) table {
+func newTable(secrets []mtproto.Secret, layout kernel.Layout) table {
 	t := table{len: len(secrets)}
 	for part := range slices.Chunk(secrets, kernel.ChunkLen) {
-		chunk := new(kernel.Chunk)
-		for i, secret := range part {
-			chunk.Set(i, secret)
-		}
-		t.chunks = append(t.chunks, chunk)
+		t.chunks = append(t.chunks, kernel.NewChunk(part, layout))
 	}
 	return t
 }
@@ -33,111 +27,108 @@ func (t table) at(i int) mtproto.Secret {
 }
 
 // with returns t with secret at position i, which may be one past the end.
-func (t table) with(i int, secret mtproto.Secret) table {
-	chunks, chunk := slices.Clone(t.chunks), new(kernel.Chunk)
+func (t table) with(i int, secret mtproto.Secret, layout kernel.Layout) table {
+	chunks := slices.Clone(t.chunks)
 	if n := i / kernel.ChunkLen; n < len(chunks) {
-		*chunk = *chunks[n]
-		chunks[n] = chunk
+		chunks[n] = chunks[n].With(i%kernel.ChunkLen, secret)
 	} else {
-		chunks = append(chunks, chunk)
+		chunks = append(chunks, kernel.NewChunk([]mtproto.Secret{secret}, layout))
 	}
-	chunk.Set(i%kernel.ChunkLen, secret)
 	return table{chunks, max(t.len, i+1)}
 }
 
 // withoutLast returns t one secret shorter.
 func (t table) withoutLast() table {
 	n := t.len - 1
+	if n == 0 {
+		return table{}
+	}
 	return table{t.chunks[:(n+kernel.ChunkLen-1)/kernel.ChunkLen], n}
 }
 
-// maxRemoved is how many removed secrets are kept, to know their owners' retries without a whole scan.
-const maxRemoved = kernel.ChunkLen
+// tableID numbers the tables of users: noDomain, and then one for each domain.
+type tableID uint32
 
-// tables is one version of what a scan reads.
-type tables struct{ live, removed table }
+const noDomain tableID = 0
 
-// secretSet is the changing set of secrets.
-type secretSet struct {
-	current atomic.Pointer[tables]
-
-	changing sync.Mutex // one change at a time; its holder may read position without mu
-	removals int        // in all; the removed table is a ring
-
-	mu       sync.RWMutex // held for one map operation at a time, as loops take it
-	position map[mtproto.Secret]uint32
+// layout trades speed for memory where a scan usually reads only one small table.
+func (id tableID) layout() kernel.Layout {
+	if id == noDomain {
+		return kernel.Fast
+	}
+	return kernel.Compact
 }
 
-func (s *secretSet) has(secret mtproto.Secret) bool {
-	s.mu.RLock()
-	_, ok := s.position[secret]
-	s.mu.RUnlock()
-	return ok
+const (
+	pageLen = 256 // tables in a page, so that a change does not copy the list of all
+
+	// maxRemoved is how many removed secrets are kept, to know their owners' retries without a whole scan.
+	maxRemoved = 256
+
+	// smallDomain is the most users of a domain whom an event loop tries itself, for a hello of the usual length.
+	smallDomain = 128
+)
+
+// tables is one version of what a scan reads. Once published it never changes.
+type tables struct {
+	pages   []*[pageLen]table
+	ids     tableID // those below it may be in use
+	secrets int     // in all tables of users
+	hinted  int     // of those, how many need hints to be found quickly
+	removed table   // a ring
 }
 
-func (s *secretSet) replace(all []mtproto.Secret) {
-	position := make(map[mtproto.Secret]uint32, len(all))
-	distinct := make([]mtproto.Secret, 0, len(all))
-	for _, secret := range all {
-		if _, seen := position[secret]; !seen {
-			position[secret] = uint32(len(distinct))
-			distinct = append(distinct, secret)
+func newTables() *tables { return &tables{pages: []*[pageLen]table{{}}, ids: noDomain + 1} }
+
+func (ts *tables) get(id tableID) table {
+	if id >= ts.ids {
+		return table{}
+	}
+	return ts.pages[id/pageLen][id%pageLen]
+}
+
+func (ts *tables) at(l location) mtproto.Secret { return ts.get(l.table).at(int(l.position)) }
+
+// withDomain returns how many secrets have a domain.
+func (ts *tables) withDomain() int { return ts.secrets - ts.get(noDomain).len }
+
+// with returns a version in which t has the given id, which may be ts.ids.
+func (ts *tables) with(id tableID, t table) *tables {
+	next := *ts
+	next.pages = slices.Clone(ts.pages)
+	if n := int(id / pageLen); n < len(next.pages) {
+		next.pages[n] = new(*next.pages[n])
+	}
+	next.put(id, t)
+	return &next
+}
+
+// put is with for a version that is not yet published, and shares no page that it changes.
+func (ts *tables) put(id tableID, t table) {
+	hinted := func(t table) int {
+		if id != noDomain && t.len <= smallDomain {
+			return 0
+		}
+		return t.len
+	}
+	old := ts.get(id)
+	ts.secrets += t.len - old.len
+	ts.hinted += hinted(t) - hinted(old)
+	ts.ids = max(ts.ids, id+1)
+	if int(id/pageLen) == len(ts.pages) {
+		ts.pages = append(ts.pages, new([pageLen]table))
+	}
+	ts.pages[id/pageLen][id%pageLen] = t
+}
+
+// all yields every user's secret.
+func (ts *tables) all(yield func(mtproto.Secret) bool) {
+	for id := range ts.ids {
+		t := ts.get(id)
+		for i := range t.len {
+			if !yield(t.at(i)) {
+				return
+			}
 		}
 	}
-	live := newTable(distinct)
-
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	removed, before := s.current.Load().removed, s.removals
-	for secret := range s.position {
-		if _, kept := position[secret]; !kept && s.removals-before < maxRemoved {
-			removed = s.noteRemoved(removed, secret)
-		}
-	}
-	s.mu.Lock()
-	s.position = position
-	s.current.Store(&tables{live, removed})
-	s.mu.Unlock()
-}
-
-func (s *secretSet) add(secret mtproto.Secret) {
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	if _, ok := s.position[secret]; ok {
-		return
-	}
-	old := s.current.Load()
-	next := &tables{old.live.with(old.live.len, secret), old.removed}
-
-	s.mu.Lock()
-	if s.position == nil {
-		s.position = make(map[mtproto.Secret]uint32)
-	}
-	s.position[secret] = uint32(old.live.len)
-	s.current.Store(next)
-	s.mu.Unlock()
-}
-
-// remove fills the hole with the last secret, so that the table stays dense.
-func (s *secretSet) remove(secret mtproto.Secret) {
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	hole, ok := s.position[secret]
-	if !ok {
-		return
-	}
-	old := s.current.Load()
-	last := old.live.at(old.live.len - 1)
-	next := &tables{old.live.with(int(hole), last).withoutLast(), s.noteRemoved(old.removed, secret)}
-
-	s.mu.Lock()
-	s.position[last] = hole
-	delete(s.position, secret)
-	s.current.Store(next)
-	s.mu.Unlock()
-}
-
-func (s *secretSet) noteRemoved(removed table, secret mtproto.Secret) table {
-	s.removals++
-	return removed.with((s.removals-1)%maxRemoved, secret)
 }

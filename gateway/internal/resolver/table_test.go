@@ -9,15 +9,15 @@ import (
 )
 
 func TestTheTableFollowsEveryChange(t *testing.T) {
-	const all = 300 // around the end of a chunk
+	const all = 430 // around the end of a chunk
 	r, random := newResolver(t, Options{}, 0), rand.New(rand.NewPCG(1, 2))
 	var present [all]bool
 	for step := range 600 {
 		switch i := random.IntN(all); {
 		case step%200 == 0:
-			r.Replace(append(secrets(257), secret(0)))
+			r.Replace(append(secrets(385), secret(0)))
 			for i := range present {
-				present[i] = i < 257
+				present[i] = i < 385
 			}
 		case step%2 == 0:
 			r.Add(secret(i))

@@ -51,14 +51,14 @@ func threadTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// BenchmarkKernels scans 2,560 secrets for a stranger with each kernel, in turns with the plain
+// BenchmarkKernels scans 2,688 secrets for a stranger with each variant of each kernel, in turns with the plain
 // loop. It reports the median CPU time of each.
 func BenchmarkKernels(b *testing.B) {
 	source := newSeeded()
 	var chunks []*Chunk
 	var secrets []mtproto.Secret
-	for range 10 {
-		chunks = append(chunks, source.chunk())
+	for range 7 {
+		chunks = append(chunks, source.chunk(Fast))
 		for i := range ChunkLen {
 			secrets = append(secrets, chunks[len(chunks)-1].Secret(i))
 		}
@@ -81,7 +81,7 @@ func BenchmarkKernels(b *testing.B) {
 	} {
 		handshake := source.bytes(c.size)
 		try := c.plain(handshake)
-		for _, k := range usable() {
+		for _, k := range sound(native) {
 			b.Run(c.name+"/"+k.name, func(b *testing.B) {
 				runtime.LockOSThread()
 				defer runtime.UnlockOSThread()

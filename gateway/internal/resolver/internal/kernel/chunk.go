@@ -7,11 +7,17 @@ import (
 	"mmgate/gateway/internal/mtproto"
 )
 
-// GroupLen is the number of secrets that a kernel tries in one call.
+// GroupLen is the number of secrets in one row of lanes.
 const GroupLen = 16
 
-// ChunkLen is the number of secrets in a Chunk.
-const ChunkLen = 256
+// maxGroups is the most groups whose rounds a kernel interleaves.
+const maxGroups = 3
+
+// BatchLen is the number of secrets that a kernel tries in one call. Shorter ranges cost more for each secret.
+const BatchLen = maxGroups * GroupLen
+
+// ChunkLen is the most secrets in a Chunk.
+const ChunkLen = 8 * BatchLen
 
 const secretLen = len(mtproto.Secret{})
 
@@ -24,21 +30,62 @@ type state [8]lanes
 // midstates are the SHA-256 states after HMAC's two key blocks.
 type midstates struct{ inner, outer state }
 
-// Chunk stores secrets word-sliced, at 80 bytes each. It is copied by assignment.
-// The two arrays are apart because a scan reads only one of them.
+// Chunk stores secrets word-sliced. It never changes.
 type Chunk struct {
-	secrets [ChunkLen / GroupLen][4]lanes
-	mids    [ChunkLen / GroupLen]midstates
+	secrets [][4]lanes
+	mids    []midstates // nil if compact
 }
 
-// Set stores secret at position i.
-func (c *Chunk) Set(i int, secret mtproto.Secret) {
+// Layout says what a Chunk stores.
+type Layout bool
+
+// The layouts.
+const (
+	Fast    Layout = false // 80 bytes a secret
+	Compact Layout = true  // 16 bytes a secret; each scan of a hello computes the midstates anew
+)
+
+// NewChunk returns a chunk of 1 to ChunkLen secrets.
+func NewChunk(secrets []mtproto.Secret, layout Layout) *Chunk {
+	c := newChunk(groupsFor(len(secrets)), layout)
+	for i, secret := range secrets {
+		c.set(i, secret)
+	}
+	return c
+}
+
+func groupsFor(secrets int) int { return (secrets + GroupLen - 1) / GroupLen }
+
+func newChunk(groups int, layout Layout) *Chunk {
+	c := &Chunk{secrets: make([][4]lanes, groups)}
+	if layout == Fast {
+		c.mids = make([]midstates, groups)
+	}
+	return c
+}
+
+// With returns a copy of c that has secret at position i, which may be past c's end.
+func (c *Chunk) With(i int, secret mtproto.Secret) *Chunk {
+	next := newChunk(max(len(c.secrets), groupsFor(i+1)), c.mids == nil)
+	copy(next.secrets, c.secrets)
+	copy(next.mids, c.mids)
+	next.set(i, secret)
+	return next
+}
+
+func (c *Chunk) set(i int, secret mtproto.Secret) {
 	group, lane := i/GroupLen, i%GroupLen
 	for w := range c.secrets[group] {
 		c.secrets[group][w][lane] = binary.BigEndian.Uint32(secret[4*w:])
 	}
-	c.mids[group].inner.setKeyed(lane, secret, innerPad)
-	c.mids[group].outer.setKeyed(lane, secret, outerPad)
+	if c.mids != nil {
+		c.mids[group].set(lane, secret)
+	}
+}
+
+func (m *midstates) set(lane int, secret mtproto.Secret) {
+	m.inner.setKeyed(lane, secret, innerPad)
+	m.outer.setKeyed(lane, secret, outerPad)
 }
 
 // Secret returns the secret at position i.

@@ -7,16 +7,22 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
-// A kernel computes one word for each of the first n secrets of a group, into Probe.out: for an opening
+// A kernel computes one word for each of the first n secrets of a batch, into Probe.out: for an opening
 // the keystream over the tag (little-endian), for a hello the start of the HMAC (big-endian).
+// Kernels of one name are variants, which differ in how many secrets' rounds they interleave.
 type kernel struct {
-	name    string
-	needs   string // the CPU features, for an error message
-	missing bool   // this CPU lacks some of them
-	opening func(p *Probe, secrets *[4]lanes, n int)
-	hello   func(p *Probe, mids *midstates, n int)
+	name      string
+	needs     string // the CPU features, for an error message
+	missing   bool   // this CPU lacks some of them
+	opening   func(p *Probe, secrets [][4]lanes, n int)
+	midstates func(p *Probe, secrets [][4]lanes, n int) // into Probe.mids
+	hello     func(p *Probe, mids []midstates, n int)
+
+	// What a batch takes on this CPU, for an opening and for each block of a hello. See timeKernels.
+	openingTime, blockTime time.Duration
 }
 
 // Set is the kernel to use for each kind of handshake.
@@ -30,22 +36,36 @@ func (s Set) String() string {
 	return s.opening.name + "/" + s.hello.name
 }
 
-var usable = sync.OnceValue(func() []*kernel { return sound(native) })
+// usable holds the fastest variant of each sound kernel. Speed is measured, not ranked, since the
+// order differs between CPUs with the same instructions.
+var usable = sync.OnceValue(func() (best []*kernel) {
+	variants := sound(native)
+	timeKernels(variants)
+	for _, k := range variants {
+		if last := len(best) - 1; last < 0 || best[last].name != k.name {
+			best = append(best, k)
+		} else if k.blockTime < best[last].blockTime {
+			best[last] = k
+		}
+	}
+	return best
+})
 
 // sound returns the kernels that this CPU has the instructions for and that pass the self-test, and the portable one.
 func sound(known []*kernel) []*kernel {
-	passed := slices.DeleteFunc(slices.Clone(known), func(k *kernel) bool { return k.missing || !k.passesSelfTest() })
+	t := newTrial()
+	want := t.answers(portable)
+	// A kernel that missed a secret would turn a customer away with no other symptom.
+	passed := slices.DeleteFunc(slices.Clone(known), func(k *kernel) bool { return k.missing || t.answers(k) != want })
 	return append(passed, portable)
 }
 
-// fastest is measured, not ranked, since the order differs between CPUs with the same instructions.
-var fastest = sync.OnceValue(func() Set {
-	best := func(isHello bool) *kernel {
-		times := timeKernels(usable(), isHello)
-		return slices.MinFunc(usable(), func(a, b *kernel) int { return cmp.Compare(times[a], times[b]) })
+func fastest() Set {
+	return Set{
+		opening: slices.MinFunc(usable(), func(a, b *kernel) int { return cmp.Compare(a.openingTime, b.openingTime) }),
+		hello:   slices.MinFunc(usable(), func(a, b *kernel) int { return cmp.Compare(a.blockTime, b.blockTime) }),
 	}
-	return Set{opening: best(false), hello: best(true)}
-})
+}
 
 // Names lists the kernels that can run on this CPU.
 func Names() []string { return namesOf(usable()) }

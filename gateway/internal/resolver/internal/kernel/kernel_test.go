@@ -25,12 +25,12 @@ func (s seeded) bytes(n int) []byte {
 	return b
 }
 
-func (s seeded) chunk() *Chunk {
-	c := new(Chunk)
-	for i := range ChunkLen {
-		c.Set(i, mtproto.Secret(s.bytes(secretLen)))
+func (s seeded) chunk(layout Layout) *Chunk {
+	secrets := make([]mtproto.Secret, ChunkLen)
+	for i := range secrets {
+		secrets[i] = mtproto.Secret(s.bytes(secretLen))
 	}
-	return c
+	return NewChunk(secrets, layout)
 }
 
 // plainKeystream and plainSignature are the oracles: the protocol as it is written down, on the standard library.
@@ -59,10 +59,12 @@ func eachKernel(t *testing.T, test func(t *testing.T, set Set)) {
 	}
 }
 
-func wantLanes(t *testing.T, p *Probe, c *Chunk, group int, oracle func(mtproto.Secret) uint32) {
+// wantLanes checks one batch, whose place and size vary with round.
+func wantLanes(t *testing.T, p *Probe, c *Chunk, round int, oracle func(mtproto.Secret) uint32) {
 	t.Helper()
-	p.run(c, group, GroupLen)
-	for lane, got := range p.out {
+	group, n := round%(len(c.secrets)-maxGroups+1), (round%maxGroups+1)*GroupLen
+	p.run(c, group, n)
+	for lane, got := range p.out[:n] {
 		if want := oracle(c.Secret(group*GroupLen + lane)); got != want {
 			t.Fatalf("group %d, lane %d, hello of %d bytes: %08x, want %08x", group, lane, len(p.hello), got, want)
 		}
@@ -72,14 +74,14 @@ func wantLanes(t *testing.T, p *Probe, c *Chunk, group int, oracle func(mtproto.
 func TestEveryLaneOfAnOpeningAgreesWithTheStandardLibrary(t *testing.T) {
 	eachKernel(t, func(t *testing.T, set Set) {
 		source, p := newSeeded(), new(Probe)
-		c := source.chunk()
+		c := source.chunk(Fast)
 		for i := range 200 {
 			opening := source.bytes(64)
 			for at := 56 - i%17; at < 56; at++ { // the counter carries into each of its bytes, and wraps
 				opening[at] = 0xff
 			}
 			p.Opening(set, opening)
-			wantLanes(t, p, c, i%len(c.secrets), func(secret mtproto.Secret) uint32 {
+			wantLanes(t, p, c, i, func(secret mtproto.Secret) uint32 {
 				return binary.LittleEndian.Uint32(plainKeystream(opening, secret)[56:])
 			})
 		}
@@ -89,12 +91,12 @@ func TestEveryLaneOfAnOpeningAgreesWithTheStandardLibrary(t *testing.T) {
 func TestEveryLaneOfAHelloAgreesWithTheStandardLibrary(t *testing.T) {
 	eachKernel(t, func(t *testing.T, set Set) {
 		source, p := newSeeded(), new(Probe)
-		c := source.chunk()
+		chunks := []*Chunk{source.chunk(Fast), source.chunk(Compact)}
 		for _, sizes := range [][2]int{{1780, 1860}, {43, 200}, {500, 530}, {4080, mtproto.MaxHelloLen}} {
 			for size := sizes[0]; size <= sizes[1]; size++ {
 				hello := source.bytes(size)
 				p.Hello(set, hello)
-				wantLanes(t, p, c, size%len(c.mids), func(secret mtproto.Secret) uint32 {
+				wantLanes(t, p, chunks[size%2], size, func(secret mtproto.Secret) uint32 {
 					return binary.BigEndian.Uint32(plainSignature(hello, secret))
 				})
 			}
@@ -117,10 +119,10 @@ func madeWith(set Set, source seeded, secret mtproto.Secret, tag byte) (ofOpenin
 }
 
 func TestNextFindsASecretOnlyInsideItsRange(t *testing.T) {
-	edges := []int{0, 1, 3, 4, 15, 16, 17, 31, 32, 33, 255, ChunkLen}
+	edges := []int{0, 1, 3, 4, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65, ChunkLen - 1, ChunkLen}
 	eachKernel(t, func(t *testing.T, set Set) {
 		source := newSeeded()
-		c := source.chunk()
+		c := source.chunk(Fast)
 		for i, owner := range edges[:len(edges)-1] {
 			ofOpening, ofHello := madeWith(set, source, c.Secret(owner), []byte{0xef, 0xee, 0xdd}[i%3])
 			for _, from := range []int{0, owner, owner + 1} {
@@ -142,7 +144,7 @@ func TestNextFindsASecretOnlyInsideItsRange(t *testing.T) {
 func TestANearMissDoesNotFit(t *testing.T) {
 	eachKernel(t, func(t *testing.T, set Set) {
 		source := newSeeded()
-		c := source.chunk()
+		c := source.chunk(Fast)
 		ofOpening, ofHello := madeWith(set, source, c.Secret(5), 0xcc)
 		ofHello.hello[38] ^= 1 // past the word that kernels compare
 		for _, p := range []*Probe{ofOpening, ofHello} {
@@ -156,7 +158,7 @@ func TestANearMissDoesNotFit(t *testing.T) {
 func TestAScanAllocatesNothing(t *testing.T) {
 	eachKernel(t, func(t *testing.T, set Set) {
 		source, p := newSeeded(), new(Probe)
-		c, handshake := source.chunk(), source.bytes(517)
+		c, handshake := source.chunk(Compact), source.bytes(517)
 		allocations := testing.AllocsPerRun(5, func() {
 			if set.opening != portable { // crypto/aes allocates each key schedule
 				p.Opening(set, handshake)
@@ -173,7 +175,7 @@ func TestAScanAllocatesNothing(t *testing.T) {
 
 func TestEveryKernelThatTheCPUHasCanBeChosen(t *testing.T) {
 	eachKernel(t, func(t *testing.T, want Set) {
-		if got, err := Choose(want.String()); err != nil || got != want {
+		if got, err := Choose(want.String()); err != nil || got.String() != want.String() {
 			t.Errorf("chose %+v, error %v", got, err)
 		}
 	})
@@ -186,8 +188,8 @@ func TestEveryKernelThatTheCPUHasCanBeChosen(t *testing.T) {
 func TestAKernelThatCannotBeUsedIsRefusedWithTheReason(t *testing.T) {
 	wrongHello, wrongOpening := *portable, *portable
 	wrongHello.name, wrongOpening.name = "wrong-hello", "wrong-opening"
-	wrongHello.hello = func(p *Probe, mids *midstates, n int) { portableHello(p, mids, n-1) }
-	wrongOpening.opening = func(p *Probe, secrets *[4]lanes, n int) { portableOpening(p, secrets, n-1) }
+	wrongHello.hello = func(p *Probe, mids []midstates, n int) { portableHello(p, mids, n-1) }
+	wrongOpening.opening = func(p *Probe, secrets [][4]lanes, n int) { portableOpening(p, secrets, n-1) }
 	known := []*kernel{&wrongHello, &wrongOpening, {name: "exotic", needs: "an abacus", missing: true}}
 	for name, want := range map[string]string{
 		"wrong-hello":   "gave a wrong answer in its self-test",

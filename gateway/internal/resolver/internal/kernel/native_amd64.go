@@ -2,7 +2,11 @@
 
 package kernel
 
-import "golang.org/x/sys/cpu"
+import (
+	"slices"
+
+	"golang.org/x/sys/cpu"
+)
 
 var native = func() []*kernel {
 	var ebx, ecx uint32
@@ -16,11 +20,19 @@ var native = func() []*kernel {
 	if vaes {
 		besideSHA = aes256
 	}
-	return []*kernel{
-		stages{keys512, aes512, inner512, outer512}.kernel("avx512-vaes", "AVX-512 and VAES", avx512 && vaes),
-		stages{keys512, aes128, inner512, outer512}.kernel("avx512", "AVX-512 and AES-NI", avx512),
-		stages{keysSHA, besideSHA, innerSHA, outerSHA}.kernel("sha-ni", "SHA-NI, AVX2 and AES-NI", sha),
-		stages{keys256, aes256, inner256, outer256}.kernel("avx2-vaes", "AVX2 and VAES", vaes),
-		stages{keys256, aes128, inner256, outer256}.kernel("avx2", "AVX2 and AES-NI", avx2),
+	wide := func(aes func(*uint32, *byte, *uint32), name, needs string, present bool) []*kernel {
+		inner := innerStages{inner512, inner512x2, inner512x3}
+		return stages{keys: keys512, mids: mids512, aes: aes, outer: outer512}.kernels(name, needs, present, inner[:1], inner[:2], inner)
 	}
+	narrow := func(aes func(*uint32, *byte, *uint32), name, needs string, present bool) []*kernel {
+		return stages{keys: keys256, mids: mids256, aes: aes, outer: outer256}.
+			kernels(name, needs, present, innerStages{inner256}, innerStages{inner256x2})
+	}
+	return slices.Concat(
+		wide(aes512, "avx512-vaes", "AVX-512 and VAES", avx512 && vaes),
+		wide(aes128, "avx512", "AVX-512 and AES-NI", avx512),
+		stages{keys: keysSHA, mids: midsSHA, aes: besideSHA, outer: outerSHA}.kernels("sha-ni", "SHA-NI, AVX2 and AES-NI", sha, innerStages{innerSHA}),
+		narrow(aes256, "avx2-vaes", "AVX2 and VAES", vaes),
+		narrow(aes128, "avx2", "AVX2 and AES-NI", avx2),
+	)
 }()

@@ -4,9 +4,11 @@ package kernel
 
 import "golang.org/x/sys/cpu"
 
-var native = []*kernel{
-	stages{keysARM, aesARM, innerARM, outerARM}.kernel("arm64", "SHA-2 and AES instructions", cpu.ARM64.HasSHA2 && cpu.ARM64.HasAES),
-}
+var native = stages{keys: keysARM, mids: midsARM, aes: aesARM, outer: outerARM}.
+	kernels("arm64", "SHA-2 and AES instructions", cpu.ARM64.HasSHA2 && cpu.ARM64.HasAES, innerStages{innerARM})
+
+//go:noescape
+func midsARM(block, secrets, keys, scratch *uint32)
 
 //go:noescape
 func keysARM(block, secrets, keys, scratch *uint32)

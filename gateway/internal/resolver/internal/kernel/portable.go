@@ -9,7 +9,7 @@ import (
 )
 
 // portable is the kernel for any CPU: the standard library, one secret at a time.
-var portable = &kernel{name: "portable", opening: portableOpening, hello: portableHello}
+var portable = &kernel{name: "portable", opening: portableOpening, midstates: portableMidstates, hello: portableHello}
 
 // The form in which crypto/sha256 saves a state, which package hash promises to keep readable.
 const (
@@ -48,24 +48,31 @@ func (s *resumer) finish(mid *state, lane int, message []byte) {
 	s.hash.Sum(s.sum[:0])
 }
 
-func portableOpening(p *Probe, secrets *[4]lanes, n int) {
+func portableOpening(p *Probe, secrets [][4]lanes, n int) {
 	var input [ivAt - materialAt + secretLen]byte
 	salt := input[copy(input[:], p.opening[materialAt:ivAt]):]
-	for lane := range n {
-		secret := secretAt(secrets, lane)
+	for i := range n {
+		secret := secretAt(&secrets[i/GroupLen], i%GroupLen)
 		copy(salt, secret[:])
 		key := sha256.Sum256(input[:])
 		block, _ := aes.NewCipher(key[:]) // fails only for a key of the wrong length
 		block.Encrypt(p.resumer.sum[:], p.counters[0][:])
-		p.out[lane] = binary.LittleEndian.Uint32(p.resumer.sum[tagAt%aes.BlockSize:])
+		p.out[i] = binary.LittleEndian.Uint32(p.resumer.sum[tagAt%aes.BlockSize:])
 	}
 }
 
-func portableHello(p *Probe, mids *midstates, n int) {
+func portableMidstates(p *Probe, secrets [][4]lanes, n int) {
+	for i := range n {
+		p.mids[i/GroupLen].set(i%GroupLen, secretAt(&secrets[i/GroupLen], i%GroupLen))
+	}
+}
+
+func portableHello(p *Probe, mids []midstates, n int) {
 	s := &p.resumer
-	for lane := range n {
-		s.finish(&mids.inner, lane, p.message)
-		s.finish(&mids.outer, lane, s.sum[:])
-		p.out[lane] = binary.BigEndian.Uint32(s.sum[:])
+	for i := range n {
+		group, lane := &mids[i/GroupLen], i%GroupLen
+		s.finish(&group.inner, lane, p.message)
+		s.finish(&group.outer, lane, s.sum[:])
+		p.out[i] = binary.BigEndian.Uint32(s.sum[:])
 	}
 }

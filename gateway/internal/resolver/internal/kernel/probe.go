@@ -4,6 +4,7 @@ import (
 	"crypto/aes"
 	"encoding/binary"
 	"math/bits"
+	"time"
 
 	"mmgate/gateway/internal/mtproto"
 )
@@ -20,8 +21,9 @@ const (
 // workspace is what kernels write. It holds no pointer, or the allocator would put a header
 // before it and every vector would be out of line with the cache.
 type workspace struct {
-	digest  state
-	out     lanes
+	digests [maxGroups]state
+	mids    [maxGroups]midstates // of a compact chunk
+	out     [BatchLen]uint32
 	scratch [48]lanes // a schedule past its first 16 words
 }
 
@@ -58,15 +60,34 @@ func (p *Probe) Hello(set Set, hello []byte) {
 	p.hello, p.possible = hello, len(hello) >= mtproto.RandomEnd
 }
 
+// Cost estimates the CPU time that Next takes for n secrets.
+func (p *Probe) Cost(n int, layout Layout) time.Duration {
+	batch := p.kernel.openingTime
+	if p.isHello {
+		blocks := hmacBlocks(len(p.hello))
+		if layout == Compact {
+			blocks += midstateBlocks
+		}
+		batch = p.kernel.blockTime * time.Duration(blocks)
+	}
+	return batch * time.Duration(n) / BatchLen
+}
+
+// midstateBlocks is what the two key blocks cost, in blocks of a hello, which need no schedule.
+const midstateBlocks = 6
+
+// hmacBlocks returns how many blocks follow the key blocks in the HMAC of n bytes.
+func hmacBlocks(n int) int { return paddedBlocks(n) + 1 }
+
 // Span returns how many secrets Next gets through in 5 to 20 µs, by kernel. It is at least 1.
 func (p *Probe) Span() int {
 	const blocks = 512 // what a vector kernel hashes in that time
 	cost := 1
 	switch {
 	case p.isHello && p.kernel == portable:
-		cost = 2 * (paddedBlocks(len(p.hello)) + 1)
+		cost = 2 * hmacBlocks(len(p.hello))
 	case p.isHello:
-		cost = paddedBlocks(len(p.hello)) + 1
+		cost = hmacBlocks(len(p.hello))
 	case p.kernel == portable:
 		cost = 8
 	}
@@ -95,52 +116,57 @@ func (p *Probe) Next(c *Chunk, from, to int) (at int, dc int16) {
 	for p.possible && from < to {
 		group := from / GroupLen
 		first := group * GroupLen
-		n := min(to-first, GroupLen)
-		nominees := uint(1)<<n - 1
+		n := min(to-first, BatchLen)
+		nominees := uint64(1)<<n - 1
 		if n > fewLanes {
 			nominees &= p.nominate(c, group, n)
 		}
 		for nominees &^= 1<<(from-first) - 1; nominees != 0; nominees &= nominees - 1 {
-			at := first + bits.TrailingZeros(nominees)
+			at := first + bits.TrailingZeros64(nominees)
 			if dc, ok := p.Try(c.Secret(at)); ok {
 				return at, dc
 			}
 		}
-		from = first + GroupLen
+		from = first + n
 	}
 	return -1, 0
 }
 
-// nominate returns a bit for each lane of a group whose output word looks right.
-func (p *Probe) nominate(c *Chunk, group, n int) (nominees uint) {
+// nominate returns a bit for each of n secrets, from a group on, whose output word looks right.
+func (p *Probe) nominate(c *Chunk, group, n int) (nominees uint64) {
 	p.run(c, group, n)
 	if p.isHello {
 		want := binary.BigEndian.Uint32(p.hello.Random())
-		for lane, word := range &p.out {
+		for i, word := range p.out[:n] {
 			if word == want {
-				nominees |= 1 << lane
+				nominees |= 1 << i
 			}
 		}
 		return nominees
 	}
 	sealed := binary.LittleEndian.Uint32(p.opening[tagAt:])
-	for lane, word := range &p.out {
+	for i, word := range p.out[:n] {
 		if isTag(word ^ sealed) {
-			nominees |= 1 << lane
+			nominees |= 1 << i
 		}
 	}
 	return nominees
 }
 
-// run fills at least the first n lanes of p.out for one group.
+// run fills at least the first n words of p.out, for the secrets from a group on. n is at most BatchLen.
 func (p *Probe) run(c *Chunk, group, n int) {
 	if !p.prepared {
 		p.prepare()
 	}
-	if p.isHello {
-		p.kernel.hello(p, &c.mids[group], n)
-	} else {
-		p.kernel.opening(p, &c.secrets[group], n)
+	end := group + groupsFor(n)
+	switch {
+	case !p.isHello:
+		p.kernel.opening(p, c.secrets[group:end], n)
+	case c.mids != nil:
+		p.kernel.hello(p, c.mids[group:end], n)
+	default:
+		p.kernel.midstates(p, c.secrets[group:end], n)
+		p.kernel.hello(p, p.mids[:end-group], n)
 	}
 }
 

@@ -8,61 +8,69 @@ import (
 	"mmgate/gateway/internal/mtproto"
 )
 
-// trial is a fixed handshake of each kind and one group of secrets.
+// trial is a fixed handshake of each kind and one batch of secrets.
 type trial struct {
-	chunk     Chunk
-	probe     Probe
-	handshake [1000]byte // between the two usual lengths of a hello
+	fast, compact *Chunk
+	probe         Probe
+	handshake     [1000]byte // between the two usual lengths of a hello
 }
 
 func newTrial() *trial {
 	t := new(trial)
 	source := rand.NewChaCha8(sha256.Sum256([]byte("mmgate kernel self-test")))
 	_, _ = source.Read(t.handshake[:]) // never fails
-	for lane := range GroupLen {
-		var secret mtproto.Secret
-		_, _ = source.Read(secret[:])
-		t.chunk.Set(lane, secret)
+	secrets := make([]mtproto.Secret, BatchLen)
+	for i := range secrets {
+		_, _ = source.Read(secrets[i][:])
 	}
+	t.fast, t.compact = NewChunk(secrets, Fast), NewChunk(secrets, Compact)
+	t.probe.workspace = new(workspace)
 	return t
 }
 
-// start returns k's output for the group, and leaves the probe ready to run again.
-func (t *trial) start(k *kernel, isHello bool) lanes {
+func (t *trial) begin(k *kernel, isHello bool) {
 	if isHello {
 		t.probe.Hello(Set{k, k}, t.handshake[:])
 	} else {
 		t.probe.Opening(Set{k, k}, t.handshake[:])
 	}
-	t.probe.workspace = new(workspace) // with no other kernel's answer in it
-	t.probe.run(&t.chunk, 0, GroupLen)
-	return t.probe.out
 }
 
-// passesSelfTest reports whether k gives the standard library's answer in every lane.
-// A kernel that missed a secret would turn a customer away with no other symptom.
-func (k *kernel) passesSelfTest() bool {
-	t := newTrial()
-	return t.start(k, false) == t.start(portable, false) && t.start(k, true) == t.start(portable, true)
+// answers returns k's output for an opening, and for a hello at each size of a batch and in each layout.
+func (t *trial) answers(k *kernel) (all [maxGroups + 2][BatchLen]uint32) {
+	answer := func(isHello bool, c *Chunk, n int) [BatchLen]uint32 {
+		t.begin(k, isHello)
+		*t.probe.workspace = workspace{} // with no earlier answer in it
+		t.probe.run(c, 0, n)
+		return t.probe.out
+	}
+	for i := range maxGroups {
+		all[i] = answer(true, t.fast, (i+1)*GroupLen)
+	}
+	all[maxGroups], all[maxGroups+1] = answer(true, t.compact, BatchLen), answer(false, t.fast, BatchLen)
+	return all
 }
 
-// timeKernels returns each kernel's best time for one group. The best of many short runs,
+// timeKernels notes in each kernel its best times for one batch. The best of many short runs,
 // taken in turns, is not thrown by a busy machine.
-func timeKernels(kernels []*kernel, isHello bool) map[*kernel]time.Duration {
-	const turns, runs = 4, 8
+func timeKernels(kernels []*kernel) {
+	const turns, runs = 4, 4
 	t := newTrial()
-	times := make(map[*kernel]time.Duration)
-	for range turns {
-		for _, k := range kernels {
-			t.start(k, isHello)
-			for range runs {
-				began := time.Now()
-				t.probe.run(&t.chunk, 0, GroupLen)
-				if took := time.Since(began); times[k] == 0 || took < times[k] {
-					times[k] = took
-				}
+	improve := func(best *time.Duration, parts int) {
+		for range runs {
+			began := time.Now()
+			t.probe.run(t.fast, 0, BatchLen)
+			if took := max(1, time.Since(began)/time.Duration(parts)); *best == 0 || took < *best {
+				*best = took
 			}
 		}
 	}
-	return times
+	for range turns {
+		for _, k := range kernels {
+			t.begin(k, false)
+			improve(&k.openingTime, 1)
+			t.begin(k, true)
+			improve(&k.blockTime, hmacBlocks(len(t.handshake)))
+		}
+	}
 }

@@ -105,6 +105,18 @@ var outerBlock = func() *sharedBlock {
 	return b
 }()
 
+// padBlocks describe HMAC's inner and outer key block.
+var padBlocks = [2]*sharedBlock{padBlock(innerPad), padBlock(outerPad)}
+
+func padBlock(pad byte) *sharedBlock {
+	b := &sharedBlock{initial: initialState, start: initialState}
+	for t := secretLen / 4; t < 16; t++ {
+		b.words[t] = uint32(pad) * 0x01010101
+	}
+	b.fill()
+	return b
+}
+
 func round(s [8]uint32, keyed uint32) [8]uint32 {
 	a, b, c, d, e, f, g, h := s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]
 	t1 := h + (bits.RotateLeft32(e, -6) ^ bits.RotateLeft32(e, -11) ^ bits.RotateLeft32(e, -25)) + (e&f ^ ^e&g) + keyed

@@ -9,6 +9,11 @@ package kernel
 //go:noescape
 func keys256(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
 
+// mids256 is the mids stage in vector lanes.
+//
+//go:noescape
+func mids256(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
+
 // inner256 is the inner stage in vector lanes.
 //
 //go:noescape
@@ -23,6 +28,11 @@ func outer256(block *uint32, mids *uint32, digests *uint32, out *uint32, scratch
 //
 //go:noescape
 func keys512(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
+
+// mids512 is the mids stage in vector lanes.
+//
+//go:noescape
+func mids512(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
 
 // inner512 is the inner stage in vector lanes.
 //
@@ -49,10 +59,30 @@ func aes256(keys *uint32, counter *byte, out *uint32)
 //go:noescape
 func aes512(keys *uint32, counter *byte, out *uint32)
 
+// inner512x2 is the inner stage for 2 groups at once.
+//
+//go:noescape
+func inner512x2(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
+
+// inner512x3 is the inner stage for 3 groups at once.
+//
+//go:noescape
+func inner512x3(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
+
+// inner256x2 is the inner stage for both halves of a group at once.
+//
+//go:noescape
+func inner256x2(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
+
 // keysSHA is the keys stage with SHA-NI.
 //
 //go:noescape
 func keysSHA(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
+
+// midsSHA is the mids stage with SHA-NI.
+//
+//go:noescape
+func midsSHA(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
 
 // innerSHA is the inner stage with SHA-NI.
 //

@@ -3162,6 +3162,3391 @@ pass:
 	VZEROUPPER
 	RET
 
+// func mids256(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
+// Requires: AVX, AVX2
+TEXT ·mids256(SB), NOSPLIT, $0-32
+	MOVQ block+0(FP), AX
+	MOVQ secrets+8(FP), CX
+	MOVQ keys+16(FP), DX
+	MOVQ scratch+24(FP), BX
+	MOVQ $0x00000002, SI
+
+pass:
+	VPBROADCASTD 384(AX), Y0
+	VPBROADCASTD 388(AX), Y1
+	VPBROADCASTD 392(AX), Y2
+	VPBROADCASTD 396(AX), Y3
+	VPBROADCASTD 400(AX), Y4
+	VPBROADCASTD 404(AX), Y5
+	VPBROADCASTD 408(AX), Y6
+	VPBROADCASTD 412(AX), Y7
+	VPXOR        Y1, Y2, Y8
+	VPBROADCASTD 128(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       (CX), Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPBROADCASTD 132(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       64(CX), Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPBROADCASTD 136(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       128(CX), Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPBROADCASTD 140(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       192(CX), Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 144(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPBROADCASTD 148(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPBROADCASTD 152(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPBROADCASTD 156(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPBROADCASTD 160(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPBROADCASTD 164(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPBROADCASTD 168(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPBROADCASTD 172(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 176(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPBROADCASTD 180(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPBROADCASTD 184(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPBROADCASTD 188(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPBROADCASTD 64(AX), Y13
+	VPADDD       (CX), Y13, Y13
+	VMOVDQU      64(CX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, (BX)
+	VPBROADCASTD 192(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y13, Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPBROADCASTD 68(AX), Y13
+	VPADDD       64(CX), Y13, Y13
+	VMOVDQU      128(CX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 32(BX)
+	VPBROADCASTD 196(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y13, Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPBROADCASTD 72(AX), Y13
+	VPADDD       128(CX), Y13, Y13
+	VMOVDQU      192(CX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      (BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 64(BX)
+	VPBROADCASTD 200(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y13, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPBROADCASTD 76(AX), Y13
+	VPADDD       192(CX), Y13, Y13
+	VMOVDQU      32(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 96(BX)
+	VPBROADCASTD 204(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y13, Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 80(AX), Y13
+	VMOVDQU      64(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 128(BX)
+	VPBROADCASTD 208(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y13, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPBROADCASTD 84(AX), Y13
+	VMOVDQU      96(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 160(BX)
+	VPBROADCASTD 212(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y13, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPBROADCASTD 88(AX), Y13
+	VMOVDQU      128(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 192(BX)
+	VPBROADCASTD 216(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y13, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPBROADCASTD 92(AX), Y13
+	VPADDD       (BX), Y13, Y13
+	VMOVDQU      160(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 224(BX)
+	VPBROADCASTD 220(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPBROADCASTD 96(AX), Y13
+	VPADDD       32(BX), Y13, Y13
+	VMOVDQU      192(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 256(BX)
+	VPBROADCASTD 224(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y13, Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPBROADCASTD 100(AX), Y13
+	VPADDD       64(BX), Y13, Y13
+	VMOVDQU      224(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 288(BX)
+	VPBROADCASTD 228(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y13, Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPBROADCASTD 104(AX), Y13
+	VPADDD       96(BX), Y13, Y13
+	VMOVDQU      256(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 320(BX)
+	VPBROADCASTD 232(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y13, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPBROADCASTD 108(AX), Y13
+	VPADDD       128(BX), Y13, Y13
+	VMOVDQU      288(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 352(BX)
+	VPBROADCASTD 236(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y13, Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 112(AX), Y13
+	VPADDD       160(BX), Y13, Y13
+	VMOVDQU      320(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 384(BX)
+	VPBROADCASTD 240(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y13, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPBROADCASTD 116(AX), Y13
+	VPADDD       192(BX), Y13, Y13
+	VMOVDQU      352(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 416(BX)
+	VPBROADCASTD 244(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y13, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPBROADCASTD 120(AX), Y13
+	VPADDD       224(BX), Y13, Y13
+	VMOVDQU      384(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 448(BX)
+	VPBROADCASTD 248(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y13, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPBROADCASTD 124(AX), Y13
+	VPADDD       256(BX), Y13, Y13
+	VMOVDQU      (BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      416(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 480(BX)
+	VPBROADCASTD 252(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VMOVDQU      (BX), Y13
+	VPADDD       288(BX), Y13, Y13
+	VMOVDQU      32(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      448(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 512(BX)
+	VPBROADCASTD 256(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y13, Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VMOVDQU      32(BX), Y13
+	VPADDD       320(BX), Y13, Y13
+	VMOVDQU      64(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      480(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 544(BX)
+	VPBROADCASTD 260(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y13, Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VMOVDQU      64(BX), Y13
+	VPADDD       352(BX), Y13, Y13
+	VMOVDQU      96(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      512(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 576(BX)
+	VPBROADCASTD 264(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y13, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VMOVDQU      96(BX), Y13
+	VPADDD       384(BX), Y13, Y13
+	VMOVDQU      128(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      544(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 608(BX)
+	VPBROADCASTD 268(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y13, Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VMOVDQU      128(BX), Y13
+	VPADDD       416(BX), Y13, Y13
+	VMOVDQU      160(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      576(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 640(BX)
+	VPBROADCASTD 272(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y13, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VMOVDQU      160(BX), Y13
+	VPADDD       448(BX), Y13, Y13
+	VMOVDQU      192(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      608(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 672(BX)
+	VPBROADCASTD 276(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y13, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VMOVDQU      192(BX), Y13
+	VPADDD       480(BX), Y13, Y13
+	VMOVDQU      224(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      640(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 704(BX)
+	VPBROADCASTD 280(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y13, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VMOVDQU      224(BX), Y13
+	VPADDD       512(BX), Y13, Y13
+	VMOVDQU      256(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      672(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 736(BX)
+	VPBROADCASTD 284(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VMOVDQU      256(BX), Y13
+	VPADDD       544(BX), Y13, Y13
+	VMOVDQU      288(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      704(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 768(BX)
+	VPBROADCASTD 288(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y13, Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VMOVDQU      288(BX), Y13
+	VPADDD       576(BX), Y13, Y13
+	VMOVDQU      320(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      736(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 800(BX)
+	VPBROADCASTD 292(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y13, Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VMOVDQU      320(BX), Y13
+	VPADDD       608(BX), Y13, Y13
+	VMOVDQU      352(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      768(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 832(BX)
+	VPBROADCASTD 296(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y13, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VMOVDQU      352(BX), Y13
+	VPADDD       640(BX), Y13, Y13
+	VMOVDQU      384(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      800(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 864(BX)
+	VPBROADCASTD 300(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y13, Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VMOVDQU      384(BX), Y13
+	VPADDD       672(BX), Y13, Y13
+	VMOVDQU      416(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      832(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 896(BX)
+	VPBROADCASTD 304(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y13, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VMOVDQU      416(BX), Y13
+	VPADDD       704(BX), Y13, Y13
+	VMOVDQU      448(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      864(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 928(BX)
+	VPBROADCASTD 308(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y13, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VMOVDQU      448(BX), Y13
+	VPADDD       736(BX), Y13, Y13
+	VMOVDQU      480(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      896(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 960(BX)
+	VPBROADCASTD 312(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y13, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VMOVDQU      480(BX), Y13
+	VPADDD       768(BX), Y13, Y13
+	VMOVDQU      512(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      928(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 992(BX)
+	VPBROADCASTD 316(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VMOVDQU      512(BX), Y13
+	VPADDD       800(BX), Y13, Y13
+	VMOVDQU      544(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      960(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1024(BX)
+	VPBROADCASTD 320(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y13, Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VMOVDQU      544(BX), Y13
+	VPADDD       832(BX), Y13, Y13
+	VMOVDQU      576(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      992(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1056(BX)
+	VPBROADCASTD 324(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y13, Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VMOVDQU      576(BX), Y13
+	VPADDD       864(BX), Y13, Y13
+	VMOVDQU      608(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      1024(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1088(BX)
+	VPBROADCASTD 328(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y13, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VMOVDQU      608(BX), Y13
+	VPADDD       896(BX), Y13, Y13
+	VMOVDQU      640(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      1056(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1120(BX)
+	VPBROADCASTD 332(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y13, Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VMOVDQU      640(BX), Y13
+	VPADDD       928(BX), Y13, Y13
+	VMOVDQU      672(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      1088(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1152(BX)
+	VPBROADCASTD 336(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y13, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VMOVDQU      672(BX), Y13
+	VPADDD       960(BX), Y13, Y13
+	VMOVDQU      704(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      1120(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1184(BX)
+	VPBROADCASTD 340(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y13, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VMOVDQU      704(BX), Y13
+	VPADDD       992(BX), Y13, Y13
+	VMOVDQU      736(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      1152(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1216(BX)
+	VPBROADCASTD 344(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y13, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VMOVDQU      736(BX), Y13
+	VPADDD       1024(BX), Y13, Y13
+	VMOVDQU      768(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      1184(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1248(BX)
+	VPBROADCASTD 348(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VMOVDQU      768(BX), Y13
+	VPADDD       1056(BX), Y13, Y13
+	VMOVDQU      800(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      1216(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1280(BX)
+	VPBROADCASTD 352(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y13, Y7, Y7
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y4, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VPSRLD       $0x02, Y0, Y8
+	VPSLLD       $0x1e, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y0, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	VMOVDQU      800(BX), Y13
+	VPADDD       1088(BX), Y13, Y13
+	VMOVDQU      832(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      1248(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1312(BX)
+	VPBROADCASTD 356(AX), Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y13, Y6, Y6
+	VPXOR        Y4, Y5, Y8
+	VPAND        Y3, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPSRLD       $0x06, Y3, Y8
+	VPSLLD       $0x1a, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y3, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VPXOR        Y7, Y0, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VMOVDQU      832(BX), Y13
+	VPADDD       1120(BX), Y13, Y13
+	VMOVDQU      864(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      1280(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1344(BX)
+	VPBROADCASTD 360(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y13, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y2, Y9
+	VPSLLD       $0x1a, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y2, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VPXOR        Y6, Y7, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPSRLD       $0x02, Y6, Y8
+	VPSLLD       $0x1e, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y6, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VMOVDQU      864(BX), Y13
+	VPADDD       1152(BX), Y13, Y13
+	VMOVDQU      896(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      1312(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1376(BX)
+	VPBROADCASTD 364(AX), Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y13, Y4, Y4
+	VPXOR        Y2, Y3, Y8
+	VPAND        Y1, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPSRLD       $0x06, Y1, Y8
+	VPSLLD       $0x1a, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y1, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VPXOR        Y5, Y6, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VMOVDQU      896(BX), Y13
+	VPADDD       1184(BX), Y13, Y13
+	VMOVDQU      928(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      1344(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1408(BX)
+	VPBROADCASTD 368(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y13, Y3, Y3
+	VPXOR        Y1, Y2, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y0, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPADDD       Y3, Y7, Y7
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y5, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VPSRLD       $0x02, Y4, Y8
+	VPSLLD       $0x1e, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y4, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VMOVDQU      928(BX), Y13
+	VPADDD       1216(BX), Y13, Y13
+	VMOVDQU      960(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      1376(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1440(BX)
+	VPBROADCASTD 372(AX), Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y13, Y2, Y2
+	VPXOR        Y0, Y1, Y8
+	VPAND        Y7, Y8, Y8
+	VPXOR        Y1, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPSRLD       $0x06, Y7, Y8
+	VPSLLD       $0x1a, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y7, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y3, Y4, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VMOVDQU      960(BX), Y13
+	VPADDD       1248(BX), Y13, Y13
+	VMOVDQU      992(BX), Y12
+	VPSRLD       $0x07, Y12, Y9
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      1408(BX), Y12
+	VPSRLD       $0x11, Y12, Y9
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VMOVDQU      Y13, 1472(BX)
+	VPBROADCASTD 376(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y13, Y1, Y1
+	VPXOR        Y7, Y0, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y6, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPADDD       Y1, Y5, Y5
+	VPXOR        Y2, Y3, Y9
+	VPAND        Y9, Y8, Y8
+	VPXOR        Y3, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VPSRLD       $0x02, Y2, Y8
+	VPSLLD       $0x1e, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0d, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x13, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x16, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0a, Y2, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VMOVDQU      992(BX), Y13
+	VPADDD       1280(BX), Y13, Y13
+	VMOVDQU      1024(BX), Y12
+	VPSRLD       $0x07, Y12, Y8
+	VPSLLD       $0x19, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x12, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0e, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x03, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      1440(BX), Y12
+	VPSRLD       $0x11, Y12, Y8
+	VPSLLD       $0x0f, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x13, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x0d, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0a, Y12, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y13, Y13
+	VMOVDQU      Y13, 1504(BX)
+	VPBROADCASTD 380(AX), Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y13, Y0, Y0
+	VPXOR        Y6, Y7, Y8
+	VPAND        Y5, Y8, Y8
+	VPXOR        Y7, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPSRLD       $0x06, Y5, Y8
+	VPSLLD       $0x1a, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x0b, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x15, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSRLD       $0x19, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPSLLD       $0x07, Y5, Y10
+	VPXOR        Y10, Y8, Y8
+	VPADDD       Y8, Y0, Y0
+	VPADDD       Y0, Y4, Y4
+	VPXOR        Y1, Y2, Y8
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y2, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPBROADCASTD 416(AX), Y9
+	VPADDD       Y9, Y0, Y0
+	VMOVDQU      Y0, (DX)
+	VPBROADCASTD 420(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VMOVDQU      Y1, 64(DX)
+	VPBROADCASTD 424(AX), Y9
+	VPADDD       Y9, Y2, Y2
+	VMOVDQU      Y2, 128(DX)
+	VPBROADCASTD 428(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VMOVDQU      Y3, 192(DX)
+	VPBROADCASTD 432(AX), Y9
+	VPADDD       Y9, Y4, Y4
+	VMOVDQU      Y4, 256(DX)
+	VPBROADCASTD 436(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VMOVDQU      Y5, 320(DX)
+	VPBROADCASTD 440(AX), Y9
+	VPADDD       Y9, Y6, Y6
+	VMOVDQU      Y6, 384(DX)
+	VPBROADCASTD 444(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VMOVDQU      Y7, 448(DX)
+	ADDQ         $0x00000020, CX
+	ADDQ         $0x00000020, DX
+	DECQ         SI
+	JNZ          pass
+	VZEROUPPER
+	RET
+
 // func inner256(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
 // Requires: AVX, AVX2
 TEXT ·inner256(SB), NOSPLIT, $0-40
@@ -10676,6 +14061,1950 @@ TEXT ·keys512(SB), NOSPLIT, $0-32
 	VZEROUPPER
 	RET
 
+// func mids512(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
+// Requires: AVX, AVX512F
+TEXT ·mids512(SB), NOSPLIT, $0-32
+	MOVQ         block+0(FP), AX
+	MOVQ         secrets+8(FP), CX
+	MOVQ         keys+16(FP), DX
+	MOVQ         scratch+24(FP), BX
+	VPBROADCASTD 384(AX), Z0
+	VPBROADCASTD 388(AX), Z1
+	VPBROADCASTD 392(AX), Z2
+	VPBROADCASTD 396(AX), Z3
+	VPBROADCASTD 400(AX), Z4
+	VPBROADCASTD 404(AX), Z5
+	VPBROADCASTD 408(AX), Z6
+	VPBROADCASTD 412(AX), Z7
+	VPXORD       Z1, Z2, Z8
+	VPBROADCASTD 128(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       (CX), Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VPBROADCASTD 132(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       64(CX), Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VPBROADCASTD 136(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       128(CX), Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VPBROADCASTD 140(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       192(CX), Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VPBROADCASTD 144(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VPBROADCASTD 148(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VPBROADCASTD 152(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VPBROADCASTD 156(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VPBROADCASTD 160(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VPBROADCASTD 164(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VPBROADCASTD 168(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VPBROADCASTD 172(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VPBROADCASTD 176(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VPBROADCASTD 180(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VPBROADCASTD 184(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VPBROADCASTD 188(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VPBROADCASTD 64(AX), Z13
+	VPADDD       (CX), Z13, Z13
+	VMOVDQU32    64(CX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, (BX)
+	VPBROADCASTD 192(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z13, Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VPBROADCASTD 68(AX), Z13
+	VPADDD       64(CX), Z13, Z13
+	VMOVDQU32    128(CX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 64(BX)
+	VPBROADCASTD 196(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z13, Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VPBROADCASTD 72(AX), Z13
+	VPADDD       128(CX), Z13, Z13
+	VMOVDQU32    192(CX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    (BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 128(BX)
+	VPBROADCASTD 200(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z13, Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VPBROADCASTD 76(AX), Z13
+	VPADDD       192(CX), Z13, Z13
+	VMOVDQU32    64(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 192(BX)
+	VPBROADCASTD 204(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z13, Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VPBROADCASTD 80(AX), Z13
+	VMOVDQU32    128(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 256(BX)
+	VPBROADCASTD 208(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z13, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VPBROADCASTD 84(AX), Z13
+	VMOVDQU32    192(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 320(BX)
+	VPBROADCASTD 212(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z13, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VPBROADCASTD 88(AX), Z13
+	VMOVDQU32    256(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 384(BX)
+	VPBROADCASTD 216(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z13, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VPBROADCASTD 92(AX), Z13
+	VPADDD       (BX), Z13, Z13
+	VMOVDQU32    320(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 448(BX)
+	VPBROADCASTD 220(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z13, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VPBROADCASTD 96(AX), Z13
+	VPADDD       64(BX), Z13, Z13
+	VMOVDQU32    384(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 512(BX)
+	VPBROADCASTD 224(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z13, Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VPBROADCASTD 100(AX), Z13
+	VPADDD       128(BX), Z13, Z13
+	VMOVDQU32    448(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 576(BX)
+	VPBROADCASTD 228(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z13, Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VPBROADCASTD 104(AX), Z13
+	VPADDD       192(BX), Z13, Z13
+	VMOVDQU32    512(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 640(BX)
+	VPBROADCASTD 232(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z13, Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VPBROADCASTD 108(AX), Z13
+	VPADDD       256(BX), Z13, Z13
+	VMOVDQU32    576(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 704(BX)
+	VPBROADCASTD 236(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z13, Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VPBROADCASTD 112(AX), Z13
+	VPADDD       320(BX), Z13, Z13
+	VMOVDQU32    640(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 768(BX)
+	VPBROADCASTD 240(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z13, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VPBROADCASTD 116(AX), Z13
+	VPADDD       384(BX), Z13, Z13
+	VMOVDQU32    704(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 832(BX)
+	VPBROADCASTD 244(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z13, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VPBROADCASTD 120(AX), Z13
+	VPADDD       448(BX), Z13, Z13
+	VMOVDQU32    768(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 896(BX)
+	VPBROADCASTD 248(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z13, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VPBROADCASTD 124(AX), Z13
+	VPADDD       512(BX), Z13, Z13
+	VMOVDQU32    (BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    832(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 960(BX)
+	VPBROADCASTD 252(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z13, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VMOVDQU32    (BX), Z13
+	VPADDD       576(BX), Z13, Z13
+	VMOVDQU32    64(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    896(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1024(BX)
+	VPBROADCASTD 256(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z13, Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VMOVDQU32    64(BX), Z13
+	VPADDD       640(BX), Z13, Z13
+	VMOVDQU32    128(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    960(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1088(BX)
+	VPBROADCASTD 260(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z13, Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VMOVDQU32    128(BX), Z13
+	VPADDD       704(BX), Z13, Z13
+	VMOVDQU32    192(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1024(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1152(BX)
+	VPBROADCASTD 264(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z13, Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VMOVDQU32    192(BX), Z13
+	VPADDD       768(BX), Z13, Z13
+	VMOVDQU32    256(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1088(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1216(BX)
+	VPBROADCASTD 268(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z13, Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VMOVDQU32    256(BX), Z13
+	VPADDD       832(BX), Z13, Z13
+	VMOVDQU32    320(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1152(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1280(BX)
+	VPBROADCASTD 272(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z13, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VMOVDQU32    320(BX), Z13
+	VPADDD       896(BX), Z13, Z13
+	VMOVDQU32    384(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1216(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1344(BX)
+	VPBROADCASTD 276(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z13, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VMOVDQU32    384(BX), Z13
+	VPADDD       960(BX), Z13, Z13
+	VMOVDQU32    448(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1280(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1408(BX)
+	VPBROADCASTD 280(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z13, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VMOVDQU32    448(BX), Z13
+	VPADDD       1024(BX), Z13, Z13
+	VMOVDQU32    512(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1344(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1472(BX)
+	VPBROADCASTD 284(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z13, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VMOVDQU32    512(BX), Z13
+	VPADDD       1088(BX), Z13, Z13
+	VMOVDQU32    576(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1408(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1536(BX)
+	VPBROADCASTD 288(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z13, Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VMOVDQU32    576(BX), Z13
+	VPADDD       1152(BX), Z13, Z13
+	VMOVDQU32    640(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1472(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1600(BX)
+	VPBROADCASTD 292(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z13, Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VMOVDQU32    640(BX), Z13
+	VPADDD       1216(BX), Z13, Z13
+	VMOVDQU32    704(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1536(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1664(BX)
+	VPBROADCASTD 296(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z13, Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VMOVDQU32    704(BX), Z13
+	VPADDD       1280(BX), Z13, Z13
+	VMOVDQU32    768(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1600(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1728(BX)
+	VPBROADCASTD 300(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z13, Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VMOVDQU32    768(BX), Z13
+	VPADDD       1344(BX), Z13, Z13
+	VMOVDQU32    832(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1664(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1792(BX)
+	VPBROADCASTD 304(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z13, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VMOVDQU32    832(BX), Z13
+	VPADDD       1408(BX), Z13, Z13
+	VMOVDQU32    896(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1728(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1856(BX)
+	VPBROADCASTD 308(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z13, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VMOVDQU32    896(BX), Z13
+	VPADDD       1472(BX), Z13, Z13
+	VMOVDQU32    960(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1792(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 1920(BX)
+	VPBROADCASTD 312(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z13, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VMOVDQU32    960(BX), Z13
+	VPADDD       1536(BX), Z13, Z13
+	VMOVDQU32    1024(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1856(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 1984(BX)
+	VPBROADCASTD 316(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z13, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VMOVDQU32    1024(BX), Z13
+	VPADDD       1600(BX), Z13, Z13
+	VMOVDQU32    1088(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    1920(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2048(BX)
+	VPBROADCASTD 320(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z13, Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VMOVDQU32    1088(BX), Z13
+	VPADDD       1664(BX), Z13, Z13
+	VMOVDQU32    1152(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    1984(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 2112(BX)
+	VPBROADCASTD 324(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z13, Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VMOVDQU32    1152(BX), Z13
+	VPADDD       1728(BX), Z13, Z13
+	VMOVDQU32    1216(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    2048(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2176(BX)
+	VPBROADCASTD 328(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z13, Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VMOVDQU32    1216(BX), Z13
+	VPADDD       1792(BX), Z13, Z13
+	VMOVDQU32    1280(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    2112(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 2240(BX)
+	VPBROADCASTD 332(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z13, Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VMOVDQU32    1280(BX), Z13
+	VPADDD       1856(BX), Z13, Z13
+	VMOVDQU32    1344(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    2176(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2304(BX)
+	VPBROADCASTD 336(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z13, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VMOVDQU32    1344(BX), Z13
+	VPADDD       1920(BX), Z13, Z13
+	VMOVDQU32    1408(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    2240(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 2368(BX)
+	VPBROADCASTD 340(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z13, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VMOVDQU32    1408(BX), Z13
+	VPADDD       1984(BX), Z13, Z13
+	VMOVDQU32    1472(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    2304(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2432(BX)
+	VPBROADCASTD 344(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z13, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VMOVDQU32    1472(BX), Z13
+	VPADDD       2048(BX), Z13, Z13
+	VMOVDQU32    1536(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    2368(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 2496(BX)
+	VPBROADCASTD 348(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z13, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VMOVDQU32    1536(BX), Z13
+	VPADDD       2112(BX), Z13, Z13
+	VMOVDQU32    1600(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    2432(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2560(BX)
+	VPBROADCASTD 352(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z13, Z7, Z7
+	VMOVDQU32    Z4, Z9
+	VPTERNLOGD   $0xca, Z6, Z5, Z9
+	VPADDD       Z9, Z7, Z7
+	VPRORD       $0x06, Z4, Z9
+	VPRORD       $0x0b, Z4, Z10
+	VPRORD       $0x19, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z8
+	VPTERNLOGD   $0xe8, Z2, Z1, Z8
+	VPADDD       Z8, Z7, Z7
+	VPRORD       $0x02, Z0, Z8
+	VPRORD       $0x0d, Z0, Z10
+	VPRORD       $0x16, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	VMOVDQU32    1600(BX), Z13
+	VPADDD       2176(BX), Z13, Z13
+	VMOVDQU32    1664(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    2496(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 2624(BX)
+	VPBROADCASTD 356(AX), Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z13, Z6, Z6
+	VMOVDQU32    Z3, Z8
+	VPTERNLOGD   $0xca, Z5, Z4, Z8
+	VPADDD       Z8, Z6, Z6
+	VPRORD       $0x06, Z3, Z8
+	VPRORD       $0x0b, Z3, Z10
+	VPRORD       $0x19, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z9
+	VPTERNLOGD   $0xe8, Z1, Z0, Z9
+	VPADDD       Z9, Z6, Z6
+	VPRORD       $0x02, Z7, Z9
+	VPRORD       $0x0d, Z7, Z10
+	VPRORD       $0x16, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z6, Z6
+	VMOVDQU32    1664(BX), Z13
+	VPADDD       2240(BX), Z13, Z13
+	VMOVDQU32    1728(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    2560(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2688(BX)
+	VPBROADCASTD 360(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z13, Z5, Z5
+	VMOVDQU32    Z2, Z9
+	VPTERNLOGD   $0xca, Z4, Z3, Z9
+	VPADDD       Z9, Z5, Z5
+	VPRORD       $0x06, Z2, Z9
+	VPRORD       $0x0b, Z2, Z10
+	VPRORD       $0x19, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z8
+	VPTERNLOGD   $0xe8, Z0, Z7, Z8
+	VPADDD       Z8, Z5, Z5
+	VPRORD       $0x02, Z6, Z8
+	VPRORD       $0x0d, Z6, Z10
+	VPRORD       $0x16, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z5, Z5
+	VMOVDQU32    1728(BX), Z13
+	VPADDD       2304(BX), Z13, Z13
+	VMOVDQU32    1792(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    2624(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 2752(BX)
+	VPBROADCASTD 364(AX), Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z13, Z4, Z4
+	VMOVDQU32    Z1, Z8
+	VPTERNLOGD   $0xca, Z3, Z2, Z8
+	VPADDD       Z8, Z4, Z4
+	VPRORD       $0x06, Z1, Z8
+	VPRORD       $0x0b, Z1, Z10
+	VPRORD       $0x19, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z9
+	VPTERNLOGD   $0xe8, Z7, Z6, Z9
+	VPADDD       Z9, Z4, Z4
+	VPRORD       $0x02, Z5, Z9
+	VPRORD       $0x0d, Z5, Z10
+	VPRORD       $0x16, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z4, Z4
+	VMOVDQU32    1792(BX), Z13
+	VPADDD       2368(BX), Z13, Z13
+	VMOVDQU32    1856(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    2688(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2816(BX)
+	VPBROADCASTD 368(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z13, Z3, Z3
+	VMOVDQU32    Z0, Z9
+	VPTERNLOGD   $0xca, Z2, Z1, Z9
+	VPADDD       Z9, Z3, Z3
+	VPRORD       $0x06, Z0, Z9
+	VPRORD       $0x0b, Z0, Z10
+	VPRORD       $0x19, Z0, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z8
+	VPTERNLOGD   $0xe8, Z6, Z5, Z8
+	VPADDD       Z8, Z3, Z3
+	VPRORD       $0x02, Z4, Z8
+	VPRORD       $0x0d, Z4, Z10
+	VPRORD       $0x16, Z4, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z3, Z3
+	VMOVDQU32    1856(BX), Z13
+	VPADDD       2432(BX), Z13, Z13
+	VMOVDQU32    1920(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    2752(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 2880(BX)
+	VPBROADCASTD 372(AX), Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z13, Z2, Z2
+	VMOVDQU32    Z7, Z8
+	VPTERNLOGD   $0xca, Z1, Z0, Z8
+	VPADDD       Z8, Z2, Z2
+	VPRORD       $0x06, Z7, Z8
+	VPRORD       $0x0b, Z7, Z10
+	VPRORD       $0x19, Z7, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z9
+	VPTERNLOGD   $0xe8, Z5, Z4, Z9
+	VPADDD       Z9, Z2, Z2
+	VPRORD       $0x02, Z3, Z9
+	VPRORD       $0x0d, Z3, Z10
+	VPRORD       $0x16, Z3, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z2, Z2
+	VMOVDQU32    1920(BX), Z13
+	VPADDD       2496(BX), Z13, Z13
+	VMOVDQU32    1984(BX), Z12
+	VPRORD       $0x07, Z12, Z9
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    2816(BX), Z12
+	VPRORD       $0x11, Z12, Z9
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z13, 2944(BX)
+	VPBROADCASTD 376(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z13, Z1, Z1
+	VMOVDQU32    Z6, Z9
+	VPTERNLOGD   $0xca, Z0, Z7, Z9
+	VPADDD       Z9, Z1, Z1
+	VPRORD       $0x06, Z6, Z9
+	VPRORD       $0x0b, Z6, Z10
+	VPRORD       $0x19, Z6, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z8
+	VPTERNLOGD   $0xe8, Z4, Z3, Z8
+	VPADDD       Z8, Z1, Z1
+	VPRORD       $0x02, Z2, Z8
+	VPRORD       $0x0d, Z2, Z10
+	VPRORD       $0x16, Z2, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z1, Z1
+	VMOVDQU32    1984(BX), Z13
+	VPADDD       2560(BX), Z13, Z13
+	VMOVDQU32    2048(BX), Z12
+	VPRORD       $0x07, Z12, Z8
+	VPRORD       $0x12, Z12, Z10
+	VPSRLD       $0x03, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    2880(BX), Z12
+	VPRORD       $0x11, Z12, Z8
+	VPRORD       $0x13, Z12, Z10
+	VPSRLD       $0x0a, Z12, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z13, Z13
+	VMOVDQU32    Z13, 3008(BX)
+	VPBROADCASTD 380(AX), Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z13, Z0, Z0
+	VMOVDQU32    Z5, Z8
+	VPTERNLOGD   $0xca, Z7, Z6, Z8
+	VPADDD       Z8, Z0, Z0
+	VPRORD       $0x06, Z5, Z8
+	VPRORD       $0x0b, Z5, Z10
+	VPRORD       $0x19, Z5, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z8
+	VPADDD       Z8, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z9
+	VPTERNLOGD   $0xe8, Z3, Z2, Z9
+	VPADDD       Z9, Z0, Z0
+	VPRORD       $0x02, Z1, Z9
+	VPRORD       $0x0d, Z1, Z10
+	VPRORD       $0x16, Z1, Z11
+	VPTERNLOGD   $0x96, Z11, Z10, Z9
+	VPADDD       Z9, Z0, Z0
+	VPBROADCASTD 416(AX), Z9
+	VPADDD       Z9, Z0, Z0
+	VMOVDQU32    Z0, (DX)
+	VPBROADCASTD 420(AX), Z9
+	VPADDD       Z9, Z1, Z1
+	VMOVDQU32    Z1, 64(DX)
+	VPBROADCASTD 424(AX), Z9
+	VPADDD       Z9, Z2, Z2
+	VMOVDQU32    Z2, 128(DX)
+	VPBROADCASTD 428(AX), Z9
+	VPADDD       Z9, Z3, Z3
+	VMOVDQU32    Z3, 192(DX)
+	VPBROADCASTD 432(AX), Z9
+	VPADDD       Z9, Z4, Z4
+	VMOVDQU32    Z4, 256(DX)
+	VPBROADCASTD 436(AX), Z9
+	VPADDD       Z9, Z5, Z5
+	VMOVDQU32    Z5, 320(DX)
+	VPBROADCASTD 440(AX), Z9
+	VPADDD       Z9, Z6, Z6
+	VMOVDQU32    Z6, 384(DX)
+	VPBROADCASTD 444(AX), Z9
+	VPADDD       Z9, Z7, Z7
+	VMOVDQU32    Z7, 448(DX)
+	VZEROUPPER
+	RET
+
 // func inner512(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
 // Requires: AVX, AVX512F
 TEXT ·inner512(SB), NOSPLIT, $0-40
@@ -14890,6 +20219,5675 @@ TEXT ·aes512(SB), NOSPLIT, $0-24
 	VZEROUPPER
 	RET
 
+// func inner512x2(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
+// Requires: AVX, AVX512F
+TEXT ·inner512x2(SB), NOSPLIT, $0-40
+	MOVQ      schedules+0(FP), AX
+	MOVQ      mids+16(FP), CX
+	MOVQ      digests+24(FP), DX
+	VMOVDQU32 (CX), Z0
+	VMOVDQU32 64(CX), Z1
+	VMOVDQU32 128(CX), Z2
+	VMOVDQU32 192(CX), Z3
+	VMOVDQU32 256(CX), Z4
+	VMOVDQU32 320(CX), Z5
+	VMOVDQU32 384(CX), Z6
+	VMOVDQU32 448(CX), Z7
+	VMOVDQU32 Z0, (DX)
+	VMOVDQU32 Z1, 64(DX)
+	VMOVDQU32 Z2, 128(DX)
+	VMOVDQU32 Z3, 192(DX)
+	VMOVDQU32 Z4, 256(DX)
+	VMOVDQU32 Z5, 320(DX)
+	VMOVDQU32 Z6, 384(DX)
+	VMOVDQU32 Z7, 448(DX)
+	VMOVDQU32 1024(CX), Z8
+	VMOVDQU32 1088(CX), Z9
+	VMOVDQU32 1152(CX), Z10
+	VMOVDQU32 1216(CX), Z11
+	VMOVDQU32 1280(CX), Z12
+	VMOVDQU32 1344(CX), Z13
+	VMOVDQU32 1408(CX), Z14
+	VMOVDQU32 1472(CX), Z15
+	VMOVDQU32 Z8, 512(DX)
+	VMOVDQU32 Z9, 576(DX)
+	VMOVDQU32 Z10, 640(DX)
+	VMOVDQU32 Z11, 704(DX)
+	VMOVDQU32 Z12, 768(DX)
+	VMOVDQU32 Z13, 832(DX)
+	VMOVDQU32 Z14, 896(DX)
+	VMOVDQU32 Z15, 960(DX)
+	LEAQ      (AX), AX
+	MOVQ      blocks+8(FP), CX
+
+block:
+	LEAQ (AX), BX
+	MOVQ $0x00000008, SI
+
+rounds:
+	VPBROADCASTD (BX), Z24
+	VPADDD       Z24, Z7, Z7
+	VMOVDQU32    Z4, Z26
+	VPTERNLOGD   $0xca, Z6, Z5, Z26
+	VPADDD       Z26, Z7, Z7
+	VPRORD       $0x06, Z4, Z26
+	VPRORD       $0x0b, Z4, Z27
+	VPRORD       $0x19, Z4, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z25
+	VPTERNLOGD   $0xe8, Z2, Z1, Z25
+	VPADDD       Z25, Z7, Z7
+	VPRORD       $0x02, Z0, Z25
+	VPRORD       $0x0d, Z0, Z27
+	VPRORD       $0x16, Z0, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z7, Z7
+	VPADDD       Z24, Z15, Z15
+	VMOVDQU32    Z12, Z26
+	VPTERNLOGD   $0xca, Z14, Z13, Z26
+	VPADDD       Z26, Z15, Z15
+	VPRORD       $0x06, Z12, Z26
+	VPRORD       $0x0b, Z12, Z27
+	VPRORD       $0x19, Z12, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z15, Z15
+	VPADDD       Z15, Z11, Z11
+	VMOVDQU32    Z8, Z25
+	VPTERNLOGD   $0xe8, Z10, Z9, Z25
+	VPADDD       Z25, Z15, Z15
+	VPRORD       $0x02, Z8, Z25
+	VPRORD       $0x0d, Z8, Z27
+	VPRORD       $0x16, Z8, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z15, Z15
+	VPBROADCASTD 4(BX), Z24
+	VPADDD       Z24, Z6, Z6
+	VMOVDQU32    Z3, Z25
+	VPTERNLOGD   $0xca, Z5, Z4, Z25
+	VPADDD       Z25, Z6, Z6
+	VPRORD       $0x06, Z3, Z25
+	VPRORD       $0x0b, Z3, Z27
+	VPRORD       $0x19, Z3, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z26
+	VPTERNLOGD   $0xe8, Z1, Z0, Z26
+	VPADDD       Z26, Z6, Z6
+	VPRORD       $0x02, Z7, Z26
+	VPRORD       $0x0d, Z7, Z27
+	VPRORD       $0x16, Z7, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z6, Z6
+	VPADDD       Z24, Z14, Z14
+	VMOVDQU32    Z11, Z25
+	VPTERNLOGD   $0xca, Z13, Z12, Z25
+	VPADDD       Z25, Z14, Z14
+	VPRORD       $0x06, Z11, Z25
+	VPRORD       $0x0b, Z11, Z27
+	VPRORD       $0x19, Z11, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z14, Z14
+	VPADDD       Z14, Z10, Z10
+	VMOVDQU32    Z15, Z26
+	VPTERNLOGD   $0xe8, Z9, Z8, Z26
+	VPADDD       Z26, Z14, Z14
+	VPRORD       $0x02, Z15, Z26
+	VPRORD       $0x0d, Z15, Z27
+	VPRORD       $0x16, Z15, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z14, Z14
+	VPBROADCASTD 8(BX), Z24
+	VPADDD       Z24, Z5, Z5
+	VMOVDQU32    Z2, Z26
+	VPTERNLOGD   $0xca, Z4, Z3, Z26
+	VPADDD       Z26, Z5, Z5
+	VPRORD       $0x06, Z2, Z26
+	VPRORD       $0x0b, Z2, Z27
+	VPRORD       $0x19, Z2, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z25
+	VPTERNLOGD   $0xe8, Z0, Z7, Z25
+	VPADDD       Z25, Z5, Z5
+	VPRORD       $0x02, Z6, Z25
+	VPRORD       $0x0d, Z6, Z27
+	VPRORD       $0x16, Z6, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z5, Z5
+	VPADDD       Z24, Z13, Z13
+	VMOVDQU32    Z10, Z26
+	VPTERNLOGD   $0xca, Z12, Z11, Z26
+	VPADDD       Z26, Z13, Z13
+	VPRORD       $0x06, Z10, Z26
+	VPRORD       $0x0b, Z10, Z27
+	VPRORD       $0x19, Z10, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z13, Z13
+	VPADDD       Z13, Z9, Z9
+	VMOVDQU32    Z14, Z25
+	VPTERNLOGD   $0xe8, Z8, Z15, Z25
+	VPADDD       Z25, Z13, Z13
+	VPRORD       $0x02, Z14, Z25
+	VPRORD       $0x0d, Z14, Z27
+	VPRORD       $0x16, Z14, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z13, Z13
+	VPBROADCASTD 12(BX), Z24
+	VPADDD       Z24, Z4, Z4
+	VMOVDQU32    Z1, Z25
+	VPTERNLOGD   $0xca, Z3, Z2, Z25
+	VPADDD       Z25, Z4, Z4
+	VPRORD       $0x06, Z1, Z25
+	VPRORD       $0x0b, Z1, Z27
+	VPRORD       $0x19, Z1, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z26
+	VPTERNLOGD   $0xe8, Z7, Z6, Z26
+	VPADDD       Z26, Z4, Z4
+	VPRORD       $0x02, Z5, Z26
+	VPRORD       $0x0d, Z5, Z27
+	VPRORD       $0x16, Z5, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z4, Z4
+	VPADDD       Z24, Z12, Z12
+	VMOVDQU32    Z9, Z25
+	VPTERNLOGD   $0xca, Z11, Z10, Z25
+	VPADDD       Z25, Z12, Z12
+	VPRORD       $0x06, Z9, Z25
+	VPRORD       $0x0b, Z9, Z27
+	VPRORD       $0x19, Z9, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z12, Z12
+	VPADDD       Z12, Z8, Z8
+	VMOVDQU32    Z13, Z26
+	VPTERNLOGD   $0xe8, Z15, Z14, Z26
+	VPADDD       Z26, Z12, Z12
+	VPRORD       $0x02, Z13, Z26
+	VPRORD       $0x0d, Z13, Z27
+	VPRORD       $0x16, Z13, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z12, Z12
+	VPBROADCASTD 16(BX), Z24
+	VPADDD       Z24, Z3, Z3
+	VMOVDQU32    Z0, Z26
+	VPTERNLOGD   $0xca, Z2, Z1, Z26
+	VPADDD       Z26, Z3, Z3
+	VPRORD       $0x06, Z0, Z26
+	VPRORD       $0x0b, Z0, Z27
+	VPRORD       $0x19, Z0, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z25
+	VPTERNLOGD   $0xe8, Z6, Z5, Z25
+	VPADDD       Z25, Z3, Z3
+	VPRORD       $0x02, Z4, Z25
+	VPRORD       $0x0d, Z4, Z27
+	VPRORD       $0x16, Z4, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z3, Z3
+	VPADDD       Z24, Z11, Z11
+	VMOVDQU32    Z8, Z26
+	VPTERNLOGD   $0xca, Z10, Z9, Z26
+	VPADDD       Z26, Z11, Z11
+	VPRORD       $0x06, Z8, Z26
+	VPRORD       $0x0b, Z8, Z27
+	VPRORD       $0x19, Z8, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z11, Z11
+	VPADDD       Z11, Z15, Z15
+	VMOVDQU32    Z12, Z25
+	VPTERNLOGD   $0xe8, Z14, Z13, Z25
+	VPADDD       Z25, Z11, Z11
+	VPRORD       $0x02, Z12, Z25
+	VPRORD       $0x0d, Z12, Z27
+	VPRORD       $0x16, Z12, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z11, Z11
+	VPBROADCASTD 20(BX), Z24
+	VPADDD       Z24, Z2, Z2
+	VMOVDQU32    Z7, Z25
+	VPTERNLOGD   $0xca, Z1, Z0, Z25
+	VPADDD       Z25, Z2, Z2
+	VPRORD       $0x06, Z7, Z25
+	VPRORD       $0x0b, Z7, Z27
+	VPRORD       $0x19, Z7, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z26
+	VPTERNLOGD   $0xe8, Z5, Z4, Z26
+	VPADDD       Z26, Z2, Z2
+	VPRORD       $0x02, Z3, Z26
+	VPRORD       $0x0d, Z3, Z27
+	VPRORD       $0x16, Z3, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z2, Z2
+	VPADDD       Z24, Z10, Z10
+	VMOVDQU32    Z15, Z25
+	VPTERNLOGD   $0xca, Z9, Z8, Z25
+	VPADDD       Z25, Z10, Z10
+	VPRORD       $0x06, Z15, Z25
+	VPRORD       $0x0b, Z15, Z27
+	VPRORD       $0x19, Z15, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z10, Z10
+	VPADDD       Z10, Z14, Z14
+	VMOVDQU32    Z11, Z26
+	VPTERNLOGD   $0xe8, Z13, Z12, Z26
+	VPADDD       Z26, Z10, Z10
+	VPRORD       $0x02, Z11, Z26
+	VPRORD       $0x0d, Z11, Z27
+	VPRORD       $0x16, Z11, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z10, Z10
+	VPBROADCASTD 24(BX), Z24
+	VPADDD       Z24, Z1, Z1
+	VMOVDQU32    Z6, Z26
+	VPTERNLOGD   $0xca, Z0, Z7, Z26
+	VPADDD       Z26, Z1, Z1
+	VPRORD       $0x06, Z6, Z26
+	VPRORD       $0x0b, Z6, Z27
+	VPRORD       $0x19, Z6, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z25
+	VPTERNLOGD   $0xe8, Z4, Z3, Z25
+	VPADDD       Z25, Z1, Z1
+	VPRORD       $0x02, Z2, Z25
+	VPRORD       $0x0d, Z2, Z27
+	VPRORD       $0x16, Z2, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z1, Z1
+	VPADDD       Z24, Z9, Z9
+	VMOVDQU32    Z14, Z26
+	VPTERNLOGD   $0xca, Z8, Z15, Z26
+	VPADDD       Z26, Z9, Z9
+	VPRORD       $0x06, Z14, Z26
+	VPRORD       $0x0b, Z14, Z27
+	VPRORD       $0x19, Z14, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z9, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z10, Z25
+	VPTERNLOGD   $0xe8, Z12, Z11, Z25
+	VPADDD       Z25, Z9, Z9
+	VPRORD       $0x02, Z10, Z25
+	VPRORD       $0x0d, Z10, Z27
+	VPRORD       $0x16, Z10, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z9, Z9
+	VPBROADCASTD 28(BX), Z24
+	VPADDD       Z24, Z0, Z0
+	VMOVDQU32    Z5, Z25
+	VPTERNLOGD   $0xca, Z7, Z6, Z25
+	VPADDD       Z25, Z0, Z0
+	VPRORD       $0x06, Z5, Z25
+	VPRORD       $0x0b, Z5, Z27
+	VPRORD       $0x19, Z5, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z26
+	VPTERNLOGD   $0xe8, Z3, Z2, Z26
+	VPADDD       Z26, Z0, Z0
+	VPRORD       $0x02, Z1, Z26
+	VPRORD       $0x0d, Z1, Z27
+	VPRORD       $0x16, Z1, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z0, Z0
+	VPADDD       Z24, Z8, Z8
+	VMOVDQU32    Z13, Z25
+	VPTERNLOGD   $0xca, Z15, Z14, Z25
+	VPADDD       Z25, Z8, Z8
+	VPRORD       $0x06, Z13, Z25
+	VPRORD       $0x0b, Z13, Z27
+	VPRORD       $0x19, Z13, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z8, Z8
+	VPADDD       Z8, Z12, Z12
+	VMOVDQU32    Z9, Z26
+	VPTERNLOGD   $0xe8, Z11, Z10, Z26
+	VPADDD       Z26, Z8, Z8
+	VPRORD       $0x02, Z9, Z26
+	VPRORD       $0x0d, Z9, Z27
+	VPRORD       $0x16, Z9, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z8, Z8
+	ADDQ         $0x00000020, BX
+	DECQ         SI
+	JNZ          rounds
+	VPADDD       (DX), Z0, Z0
+	VMOVDQU32    Z0, (DX)
+	VPADDD       64(DX), Z1, Z1
+	VMOVDQU32    Z1, 64(DX)
+	VPADDD       128(DX), Z2, Z2
+	VMOVDQU32    Z2, 128(DX)
+	VPADDD       192(DX), Z3, Z3
+	VMOVDQU32    Z3, 192(DX)
+	VPADDD       256(DX), Z4, Z4
+	VMOVDQU32    Z4, 256(DX)
+	VPADDD       320(DX), Z5, Z5
+	VMOVDQU32    Z5, 320(DX)
+	VPADDD       384(DX), Z6, Z6
+	VMOVDQU32    Z6, 384(DX)
+	VPADDD       448(DX), Z7, Z7
+	VMOVDQU32    Z7, 448(DX)
+	VPADDD       512(DX), Z8, Z8
+	VMOVDQU32    Z8, 512(DX)
+	VPADDD       576(DX), Z9, Z9
+	VMOVDQU32    Z9, 576(DX)
+	VPADDD       640(DX), Z10, Z10
+	VMOVDQU32    Z10, 640(DX)
+	VPADDD       704(DX), Z11, Z11
+	VMOVDQU32    Z11, 704(DX)
+	VPADDD       768(DX), Z12, Z12
+	VMOVDQU32    Z12, 768(DX)
+	VPADDD       832(DX), Z13, Z13
+	VMOVDQU32    Z13, 832(DX)
+	VPADDD       896(DX), Z14, Z14
+	VMOVDQU32    Z14, 896(DX)
+	VPADDD       960(DX), Z15, Z15
+	VMOVDQU32    Z15, 960(DX)
+	ADDQ         $0x00000100, AX
+	DECQ         CX
+	JNZ          block
+	VZEROUPPER
+	RET
+
+// func inner512x3(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
+// Requires: AVX, AVX512F
+TEXT ·inner512x3(SB), NOSPLIT, $0-40
+	MOVQ      schedules+0(FP), AX
+	MOVQ      mids+16(FP), CX
+	MOVQ      digests+24(FP), DX
+	VMOVDQU32 (CX), Z0
+	VMOVDQU32 64(CX), Z1
+	VMOVDQU32 128(CX), Z2
+	VMOVDQU32 192(CX), Z3
+	VMOVDQU32 256(CX), Z4
+	VMOVDQU32 320(CX), Z5
+	VMOVDQU32 384(CX), Z6
+	VMOVDQU32 448(CX), Z7
+	VMOVDQU32 Z0, (DX)
+	VMOVDQU32 Z1, 64(DX)
+	VMOVDQU32 Z2, 128(DX)
+	VMOVDQU32 Z3, 192(DX)
+	VMOVDQU32 Z4, 256(DX)
+	VMOVDQU32 Z5, 320(DX)
+	VMOVDQU32 Z6, 384(DX)
+	VMOVDQU32 Z7, 448(DX)
+	VMOVDQU32 1024(CX), Z8
+	VMOVDQU32 1088(CX), Z9
+	VMOVDQU32 1152(CX), Z10
+	VMOVDQU32 1216(CX), Z11
+	VMOVDQU32 1280(CX), Z12
+	VMOVDQU32 1344(CX), Z13
+	VMOVDQU32 1408(CX), Z14
+	VMOVDQU32 1472(CX), Z15
+	VMOVDQU32 Z8, 512(DX)
+	VMOVDQU32 Z9, 576(DX)
+	VMOVDQU32 Z10, 640(DX)
+	VMOVDQU32 Z11, 704(DX)
+	VMOVDQU32 Z12, 768(DX)
+	VMOVDQU32 Z13, 832(DX)
+	VMOVDQU32 Z14, 896(DX)
+	VMOVDQU32 Z15, 960(DX)
+	VMOVDQU32 2048(CX), Z16
+	VMOVDQU32 2112(CX), Z17
+	VMOVDQU32 2176(CX), Z18
+	VMOVDQU32 2240(CX), Z19
+	VMOVDQU32 2304(CX), Z20
+	VMOVDQU32 2368(CX), Z21
+	VMOVDQU32 2432(CX), Z22
+	VMOVDQU32 2496(CX), Z23
+	VMOVDQU32 Z16, 1024(DX)
+	VMOVDQU32 Z17, 1088(DX)
+	VMOVDQU32 Z18, 1152(DX)
+	VMOVDQU32 Z19, 1216(DX)
+	VMOVDQU32 Z20, 1280(DX)
+	VMOVDQU32 Z21, 1344(DX)
+	VMOVDQU32 Z22, 1408(DX)
+	VMOVDQU32 Z23, 1472(DX)
+	LEAQ      (AX), AX
+	MOVQ      blocks+8(FP), CX
+
+block:
+	LEAQ (AX), BX
+	MOVQ $0x00000008, SI
+
+rounds:
+	VPBROADCASTD (BX), Z24
+	VPADDD       Z24, Z7, Z7
+	VMOVDQU32    Z4, Z26
+	VPTERNLOGD   $0xca, Z6, Z5, Z26
+	VPADDD       Z26, Z7, Z7
+	VPRORD       $0x06, Z4, Z26
+	VPRORD       $0x0b, Z4, Z27
+	VPRORD       $0x19, Z4, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VMOVDQU32    Z0, Z25
+	VPTERNLOGD   $0xe8, Z2, Z1, Z25
+	VPADDD       Z25, Z7, Z7
+	VPRORD       $0x02, Z0, Z25
+	VPRORD       $0x0d, Z0, Z27
+	VPRORD       $0x16, Z0, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z7, Z7
+	VPADDD       Z24, Z15, Z15
+	VMOVDQU32    Z12, Z26
+	VPTERNLOGD   $0xca, Z14, Z13, Z26
+	VPADDD       Z26, Z15, Z15
+	VPRORD       $0x06, Z12, Z26
+	VPRORD       $0x0b, Z12, Z27
+	VPRORD       $0x19, Z12, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z15, Z15
+	VPADDD       Z15, Z11, Z11
+	VMOVDQU32    Z8, Z25
+	VPTERNLOGD   $0xe8, Z10, Z9, Z25
+	VPADDD       Z25, Z15, Z15
+	VPRORD       $0x02, Z8, Z25
+	VPRORD       $0x0d, Z8, Z27
+	VPRORD       $0x16, Z8, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z15, Z15
+	VPADDD       Z24, Z23, Z23
+	VMOVDQU32    Z20, Z26
+	VPTERNLOGD   $0xca, Z22, Z21, Z26
+	VPADDD       Z26, Z23, Z23
+	VPRORD       $0x06, Z20, Z26
+	VPRORD       $0x0b, Z20, Z27
+	VPRORD       $0x19, Z20, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z23, Z23
+	VPADDD       Z23, Z19, Z19
+	VMOVDQU32    Z16, Z25
+	VPTERNLOGD   $0xe8, Z18, Z17, Z25
+	VPADDD       Z25, Z23, Z23
+	VPRORD       $0x02, Z16, Z25
+	VPRORD       $0x0d, Z16, Z27
+	VPRORD       $0x16, Z16, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z23, Z23
+	VPBROADCASTD 4(BX), Z24
+	VPADDD       Z24, Z6, Z6
+	VMOVDQU32    Z3, Z25
+	VPTERNLOGD   $0xca, Z5, Z4, Z25
+	VPADDD       Z25, Z6, Z6
+	VPRORD       $0x06, Z3, Z25
+	VPRORD       $0x0b, Z3, Z27
+	VPRORD       $0x19, Z3, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VMOVDQU32    Z7, Z26
+	VPTERNLOGD   $0xe8, Z1, Z0, Z26
+	VPADDD       Z26, Z6, Z6
+	VPRORD       $0x02, Z7, Z26
+	VPRORD       $0x0d, Z7, Z27
+	VPRORD       $0x16, Z7, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z6, Z6
+	VPADDD       Z24, Z14, Z14
+	VMOVDQU32    Z11, Z25
+	VPTERNLOGD   $0xca, Z13, Z12, Z25
+	VPADDD       Z25, Z14, Z14
+	VPRORD       $0x06, Z11, Z25
+	VPRORD       $0x0b, Z11, Z27
+	VPRORD       $0x19, Z11, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z14, Z14
+	VPADDD       Z14, Z10, Z10
+	VMOVDQU32    Z15, Z26
+	VPTERNLOGD   $0xe8, Z9, Z8, Z26
+	VPADDD       Z26, Z14, Z14
+	VPRORD       $0x02, Z15, Z26
+	VPRORD       $0x0d, Z15, Z27
+	VPRORD       $0x16, Z15, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z14, Z14
+	VPADDD       Z24, Z22, Z22
+	VMOVDQU32    Z19, Z25
+	VPTERNLOGD   $0xca, Z21, Z20, Z25
+	VPADDD       Z25, Z22, Z22
+	VPRORD       $0x06, Z19, Z25
+	VPRORD       $0x0b, Z19, Z27
+	VPRORD       $0x19, Z19, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z22, Z22
+	VPADDD       Z22, Z18, Z18
+	VMOVDQU32    Z23, Z26
+	VPTERNLOGD   $0xe8, Z17, Z16, Z26
+	VPADDD       Z26, Z22, Z22
+	VPRORD       $0x02, Z23, Z26
+	VPRORD       $0x0d, Z23, Z27
+	VPRORD       $0x16, Z23, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z22, Z22
+	VPBROADCASTD 8(BX), Z24
+	VPADDD       Z24, Z5, Z5
+	VMOVDQU32    Z2, Z26
+	VPTERNLOGD   $0xca, Z4, Z3, Z26
+	VPADDD       Z26, Z5, Z5
+	VPRORD       $0x06, Z2, Z26
+	VPRORD       $0x0b, Z2, Z27
+	VPRORD       $0x19, Z2, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VMOVDQU32    Z6, Z25
+	VPTERNLOGD   $0xe8, Z0, Z7, Z25
+	VPADDD       Z25, Z5, Z5
+	VPRORD       $0x02, Z6, Z25
+	VPRORD       $0x0d, Z6, Z27
+	VPRORD       $0x16, Z6, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z5, Z5
+	VPADDD       Z24, Z13, Z13
+	VMOVDQU32    Z10, Z26
+	VPTERNLOGD   $0xca, Z12, Z11, Z26
+	VPADDD       Z26, Z13, Z13
+	VPRORD       $0x06, Z10, Z26
+	VPRORD       $0x0b, Z10, Z27
+	VPRORD       $0x19, Z10, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z13, Z13
+	VPADDD       Z13, Z9, Z9
+	VMOVDQU32    Z14, Z25
+	VPTERNLOGD   $0xe8, Z8, Z15, Z25
+	VPADDD       Z25, Z13, Z13
+	VPRORD       $0x02, Z14, Z25
+	VPRORD       $0x0d, Z14, Z27
+	VPRORD       $0x16, Z14, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z13, Z13
+	VPADDD       Z24, Z21, Z21
+	VMOVDQU32    Z18, Z26
+	VPTERNLOGD   $0xca, Z20, Z19, Z26
+	VPADDD       Z26, Z21, Z21
+	VPRORD       $0x06, Z18, Z26
+	VPRORD       $0x0b, Z18, Z27
+	VPRORD       $0x19, Z18, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z21, Z21
+	VPADDD       Z21, Z17, Z17
+	VMOVDQU32    Z22, Z25
+	VPTERNLOGD   $0xe8, Z16, Z23, Z25
+	VPADDD       Z25, Z21, Z21
+	VPRORD       $0x02, Z22, Z25
+	VPRORD       $0x0d, Z22, Z27
+	VPRORD       $0x16, Z22, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z21, Z21
+	VPBROADCASTD 12(BX), Z24
+	VPADDD       Z24, Z4, Z4
+	VMOVDQU32    Z1, Z25
+	VPTERNLOGD   $0xca, Z3, Z2, Z25
+	VPADDD       Z25, Z4, Z4
+	VPRORD       $0x06, Z1, Z25
+	VPRORD       $0x0b, Z1, Z27
+	VPRORD       $0x19, Z1, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VMOVDQU32    Z5, Z26
+	VPTERNLOGD   $0xe8, Z7, Z6, Z26
+	VPADDD       Z26, Z4, Z4
+	VPRORD       $0x02, Z5, Z26
+	VPRORD       $0x0d, Z5, Z27
+	VPRORD       $0x16, Z5, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z4, Z4
+	VPADDD       Z24, Z12, Z12
+	VMOVDQU32    Z9, Z25
+	VPTERNLOGD   $0xca, Z11, Z10, Z25
+	VPADDD       Z25, Z12, Z12
+	VPRORD       $0x06, Z9, Z25
+	VPRORD       $0x0b, Z9, Z27
+	VPRORD       $0x19, Z9, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z12, Z12
+	VPADDD       Z12, Z8, Z8
+	VMOVDQU32    Z13, Z26
+	VPTERNLOGD   $0xe8, Z15, Z14, Z26
+	VPADDD       Z26, Z12, Z12
+	VPRORD       $0x02, Z13, Z26
+	VPRORD       $0x0d, Z13, Z27
+	VPRORD       $0x16, Z13, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z12, Z12
+	VPADDD       Z24, Z20, Z20
+	VMOVDQU32    Z17, Z25
+	VPTERNLOGD   $0xca, Z19, Z18, Z25
+	VPADDD       Z25, Z20, Z20
+	VPRORD       $0x06, Z17, Z25
+	VPRORD       $0x0b, Z17, Z27
+	VPRORD       $0x19, Z17, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z20, Z20
+	VPADDD       Z20, Z16, Z16
+	VMOVDQU32    Z21, Z26
+	VPTERNLOGD   $0xe8, Z23, Z22, Z26
+	VPADDD       Z26, Z20, Z20
+	VPRORD       $0x02, Z21, Z26
+	VPRORD       $0x0d, Z21, Z27
+	VPRORD       $0x16, Z21, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z20, Z20
+	VPBROADCASTD 16(BX), Z24
+	VPADDD       Z24, Z3, Z3
+	VMOVDQU32    Z0, Z26
+	VPTERNLOGD   $0xca, Z2, Z1, Z26
+	VPADDD       Z26, Z3, Z3
+	VPRORD       $0x06, Z0, Z26
+	VPRORD       $0x0b, Z0, Z27
+	VPRORD       $0x19, Z0, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z3, Z3
+	VPADDD       Z3, Z7, Z7
+	VMOVDQU32    Z4, Z25
+	VPTERNLOGD   $0xe8, Z6, Z5, Z25
+	VPADDD       Z25, Z3, Z3
+	VPRORD       $0x02, Z4, Z25
+	VPRORD       $0x0d, Z4, Z27
+	VPRORD       $0x16, Z4, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z3, Z3
+	VPADDD       Z24, Z11, Z11
+	VMOVDQU32    Z8, Z26
+	VPTERNLOGD   $0xca, Z10, Z9, Z26
+	VPADDD       Z26, Z11, Z11
+	VPRORD       $0x06, Z8, Z26
+	VPRORD       $0x0b, Z8, Z27
+	VPRORD       $0x19, Z8, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z11, Z11
+	VPADDD       Z11, Z15, Z15
+	VMOVDQU32    Z12, Z25
+	VPTERNLOGD   $0xe8, Z14, Z13, Z25
+	VPADDD       Z25, Z11, Z11
+	VPRORD       $0x02, Z12, Z25
+	VPRORD       $0x0d, Z12, Z27
+	VPRORD       $0x16, Z12, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z11, Z11
+	VPADDD       Z24, Z19, Z19
+	VMOVDQU32    Z16, Z26
+	VPTERNLOGD   $0xca, Z18, Z17, Z26
+	VPADDD       Z26, Z19, Z19
+	VPRORD       $0x06, Z16, Z26
+	VPRORD       $0x0b, Z16, Z27
+	VPRORD       $0x19, Z16, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z19, Z19
+	VPADDD       Z19, Z23, Z23
+	VMOVDQU32    Z20, Z25
+	VPTERNLOGD   $0xe8, Z22, Z21, Z25
+	VPADDD       Z25, Z19, Z19
+	VPRORD       $0x02, Z20, Z25
+	VPRORD       $0x0d, Z20, Z27
+	VPRORD       $0x16, Z20, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z19, Z19
+	VPBROADCASTD 20(BX), Z24
+	VPADDD       Z24, Z2, Z2
+	VMOVDQU32    Z7, Z25
+	VPTERNLOGD   $0xca, Z1, Z0, Z25
+	VPADDD       Z25, Z2, Z2
+	VPRORD       $0x06, Z7, Z25
+	VPRORD       $0x0b, Z7, Z27
+	VPRORD       $0x19, Z7, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z2, Z2
+	VPADDD       Z2, Z6, Z6
+	VMOVDQU32    Z3, Z26
+	VPTERNLOGD   $0xe8, Z5, Z4, Z26
+	VPADDD       Z26, Z2, Z2
+	VPRORD       $0x02, Z3, Z26
+	VPRORD       $0x0d, Z3, Z27
+	VPRORD       $0x16, Z3, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z2, Z2
+	VPADDD       Z24, Z10, Z10
+	VMOVDQU32    Z15, Z25
+	VPTERNLOGD   $0xca, Z9, Z8, Z25
+	VPADDD       Z25, Z10, Z10
+	VPRORD       $0x06, Z15, Z25
+	VPRORD       $0x0b, Z15, Z27
+	VPRORD       $0x19, Z15, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z10, Z10
+	VPADDD       Z10, Z14, Z14
+	VMOVDQU32    Z11, Z26
+	VPTERNLOGD   $0xe8, Z13, Z12, Z26
+	VPADDD       Z26, Z10, Z10
+	VPRORD       $0x02, Z11, Z26
+	VPRORD       $0x0d, Z11, Z27
+	VPRORD       $0x16, Z11, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z10, Z10
+	VPADDD       Z24, Z18, Z18
+	VMOVDQU32    Z23, Z25
+	VPTERNLOGD   $0xca, Z17, Z16, Z25
+	VPADDD       Z25, Z18, Z18
+	VPRORD       $0x06, Z23, Z25
+	VPRORD       $0x0b, Z23, Z27
+	VPRORD       $0x19, Z23, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z18, Z18
+	VPADDD       Z18, Z22, Z22
+	VMOVDQU32    Z19, Z26
+	VPTERNLOGD   $0xe8, Z21, Z20, Z26
+	VPADDD       Z26, Z18, Z18
+	VPRORD       $0x02, Z19, Z26
+	VPRORD       $0x0d, Z19, Z27
+	VPRORD       $0x16, Z19, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z18, Z18
+	VPBROADCASTD 24(BX), Z24
+	VPADDD       Z24, Z1, Z1
+	VMOVDQU32    Z6, Z26
+	VPTERNLOGD   $0xca, Z0, Z7, Z26
+	VPADDD       Z26, Z1, Z1
+	VPRORD       $0x06, Z6, Z26
+	VPRORD       $0x0b, Z6, Z27
+	VPRORD       $0x19, Z6, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z1, Z1
+	VPADDD       Z1, Z5, Z5
+	VMOVDQU32    Z2, Z25
+	VPTERNLOGD   $0xe8, Z4, Z3, Z25
+	VPADDD       Z25, Z1, Z1
+	VPRORD       $0x02, Z2, Z25
+	VPRORD       $0x0d, Z2, Z27
+	VPRORD       $0x16, Z2, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z1, Z1
+	VPADDD       Z24, Z9, Z9
+	VMOVDQU32    Z14, Z26
+	VPTERNLOGD   $0xca, Z8, Z15, Z26
+	VPADDD       Z26, Z9, Z9
+	VPRORD       $0x06, Z14, Z26
+	VPRORD       $0x0b, Z14, Z27
+	VPRORD       $0x19, Z14, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z9, Z9
+	VPADDD       Z9, Z13, Z13
+	VMOVDQU32    Z10, Z25
+	VPTERNLOGD   $0xe8, Z12, Z11, Z25
+	VPADDD       Z25, Z9, Z9
+	VPRORD       $0x02, Z10, Z25
+	VPRORD       $0x0d, Z10, Z27
+	VPRORD       $0x16, Z10, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z9, Z9
+	VPADDD       Z24, Z17, Z17
+	VMOVDQU32    Z22, Z26
+	VPTERNLOGD   $0xca, Z16, Z23, Z26
+	VPADDD       Z26, Z17, Z17
+	VPRORD       $0x06, Z22, Z26
+	VPRORD       $0x0b, Z22, Z27
+	VPRORD       $0x19, Z22, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z17, Z17
+	VPADDD       Z17, Z21, Z21
+	VMOVDQU32    Z18, Z25
+	VPTERNLOGD   $0xe8, Z20, Z19, Z25
+	VPADDD       Z25, Z17, Z17
+	VPRORD       $0x02, Z18, Z25
+	VPRORD       $0x0d, Z18, Z27
+	VPRORD       $0x16, Z18, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z17, Z17
+	VPBROADCASTD 28(BX), Z24
+	VPADDD       Z24, Z0, Z0
+	VMOVDQU32    Z5, Z25
+	VPTERNLOGD   $0xca, Z7, Z6, Z25
+	VPADDD       Z25, Z0, Z0
+	VPRORD       $0x06, Z5, Z25
+	VPRORD       $0x0b, Z5, Z27
+	VPRORD       $0x19, Z5, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z0, Z0
+	VPADDD       Z0, Z4, Z4
+	VMOVDQU32    Z1, Z26
+	VPTERNLOGD   $0xe8, Z3, Z2, Z26
+	VPADDD       Z26, Z0, Z0
+	VPRORD       $0x02, Z1, Z26
+	VPRORD       $0x0d, Z1, Z27
+	VPRORD       $0x16, Z1, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z0, Z0
+	VPADDD       Z24, Z8, Z8
+	VMOVDQU32    Z13, Z25
+	VPTERNLOGD   $0xca, Z15, Z14, Z25
+	VPADDD       Z25, Z8, Z8
+	VPRORD       $0x06, Z13, Z25
+	VPRORD       $0x0b, Z13, Z27
+	VPRORD       $0x19, Z13, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z8, Z8
+	VPADDD       Z8, Z12, Z12
+	VMOVDQU32    Z9, Z26
+	VPTERNLOGD   $0xe8, Z11, Z10, Z26
+	VPADDD       Z26, Z8, Z8
+	VPRORD       $0x02, Z9, Z26
+	VPRORD       $0x0d, Z9, Z27
+	VPRORD       $0x16, Z9, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z8, Z8
+	VPADDD       Z24, Z16, Z16
+	VMOVDQU32    Z21, Z25
+	VPTERNLOGD   $0xca, Z23, Z22, Z25
+	VPADDD       Z25, Z16, Z16
+	VPRORD       $0x06, Z21, Z25
+	VPRORD       $0x0b, Z21, Z27
+	VPRORD       $0x19, Z21, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z25
+	VPADDD       Z25, Z16, Z16
+	VPADDD       Z16, Z20, Z20
+	VMOVDQU32    Z17, Z26
+	VPTERNLOGD   $0xe8, Z19, Z18, Z26
+	VPADDD       Z26, Z16, Z16
+	VPRORD       $0x02, Z17, Z26
+	VPRORD       $0x0d, Z17, Z27
+	VPRORD       $0x16, Z17, Z28
+	VPTERNLOGD   $0x96, Z28, Z27, Z26
+	VPADDD       Z26, Z16, Z16
+	ADDQ         $0x00000020, BX
+	DECQ         SI
+	JNZ          rounds
+	VPADDD       (DX), Z0, Z0
+	VMOVDQU32    Z0, (DX)
+	VPADDD       64(DX), Z1, Z1
+	VMOVDQU32    Z1, 64(DX)
+	VPADDD       128(DX), Z2, Z2
+	VMOVDQU32    Z2, 128(DX)
+	VPADDD       192(DX), Z3, Z3
+	VMOVDQU32    Z3, 192(DX)
+	VPADDD       256(DX), Z4, Z4
+	VMOVDQU32    Z4, 256(DX)
+	VPADDD       320(DX), Z5, Z5
+	VMOVDQU32    Z5, 320(DX)
+	VPADDD       384(DX), Z6, Z6
+	VMOVDQU32    Z6, 384(DX)
+	VPADDD       448(DX), Z7, Z7
+	VMOVDQU32    Z7, 448(DX)
+	VPADDD       512(DX), Z8, Z8
+	VMOVDQU32    Z8, 512(DX)
+	VPADDD       576(DX), Z9, Z9
+	VMOVDQU32    Z9, 576(DX)
+	VPADDD       640(DX), Z10, Z10
+	VMOVDQU32    Z10, 640(DX)
+	VPADDD       704(DX), Z11, Z11
+	VMOVDQU32    Z11, 704(DX)
+	VPADDD       768(DX), Z12, Z12
+	VMOVDQU32    Z12, 768(DX)
+	VPADDD       832(DX), Z13, Z13
+	VMOVDQU32    Z13, 832(DX)
+	VPADDD       896(DX), Z14, Z14
+	VMOVDQU32    Z14, 896(DX)
+	VPADDD       960(DX), Z15, Z15
+	VMOVDQU32    Z15, 960(DX)
+	VPADDD       1024(DX), Z16, Z16
+	VMOVDQU32    Z16, 1024(DX)
+	VPADDD       1088(DX), Z17, Z17
+	VMOVDQU32    Z17, 1088(DX)
+	VPADDD       1152(DX), Z18, Z18
+	VMOVDQU32    Z18, 1152(DX)
+	VPADDD       1216(DX), Z19, Z19
+	VMOVDQU32    Z19, 1216(DX)
+	VPADDD       1280(DX), Z20, Z20
+	VMOVDQU32    Z20, 1280(DX)
+	VPADDD       1344(DX), Z21, Z21
+	VMOVDQU32    Z21, 1344(DX)
+	VPADDD       1408(DX), Z22, Z22
+	VMOVDQU32    Z22, 1408(DX)
+	VPADDD       1472(DX), Z23, Z23
+	VMOVDQU32    Z23, 1472(DX)
+	ADDQ         $0x00000100, AX
+	DECQ         CX
+	JNZ          block
+	VZEROUPPER
+	RET
+
+// func inner256x2(schedules *uint32, blocks int, mids *uint32, digests *uint32, scratch *uint32)
+// Requires: AVX, AVX2
+TEXT ·inner256x2(SB), NOSPLIT, $0-40
+	MOVQ    schedules+0(FP), AX
+	MOVQ    mids+16(FP), CX
+	MOVQ    digests+24(FP), DX
+	MOVQ    scratch+32(FP), BX
+	VMOVDQU (CX), Y0
+	VMOVDQU Y0, (DX)
+	VMOVDQU 32(CX), Y0
+	VMOVDQU Y0, 32(DX)
+	VMOVDQU 64(CX), Y0
+	VMOVDQU Y0, 64(DX)
+	VMOVDQU 96(CX), Y0
+	VMOVDQU Y0, 96(DX)
+	VMOVDQU 128(CX), Y0
+	VMOVDQU Y0, 128(DX)
+	VMOVDQU 160(CX), Y0
+	VMOVDQU Y0, 160(DX)
+	VMOVDQU 192(CX), Y0
+	VMOVDQU Y0, 192(DX)
+	VMOVDQU 224(CX), Y0
+	VMOVDQU Y0, 224(DX)
+	VMOVDQU 256(CX), Y0
+	VMOVDQU Y0, 256(DX)
+	VMOVDQU 288(CX), Y0
+	VMOVDQU Y0, 288(DX)
+	VMOVDQU 320(CX), Y0
+	VMOVDQU Y0, 320(DX)
+	VMOVDQU 352(CX), Y0
+	VMOVDQU Y0, 352(DX)
+	VMOVDQU 384(CX), Y0
+	VMOVDQU Y0, 384(DX)
+	VMOVDQU 416(CX), Y0
+	VMOVDQU Y0, 416(DX)
+	VMOVDQU 448(CX), Y0
+	VMOVDQU Y0, 448(DX)
+	VMOVDQU 480(CX), Y0
+	VMOVDQU Y0, 480(DX)
+	LEAQ    (AX), AX
+	MOVQ    blocks+8(FP), CX
+
+block:
+	VMOVDQU      (DX), Y0
+	VMOVDQU      64(DX), Y1
+	VMOVDQU      128(DX), Y2
+	VMOVDQU      192(DX), Y14
+	VMOVDQU      256(DX), Y3
+	VMOVDQU      320(DX), Y4
+	VMOVDQU      384(DX), Y5
+	VMOVDQU      448(DX), Y6
+	VMOVDQU      Y2, (BX)
+	VMOVDQU      Y14, 64(BX)
+	VPXOR        Y1, Y2, Y2
+	VMOVDQU      32(DX), Y7
+	VMOVDQU      96(DX), Y8
+	VMOVDQU      160(DX), Y9
+	VMOVDQU      224(DX), Y14
+	VMOVDQU      288(DX), Y10
+	VMOVDQU      352(DX), Y11
+	VMOVDQU      416(DX), Y12
+	VMOVDQU      480(DX), Y13
+	VMOVDQU      Y9, 32(BX)
+	VMOVDQU      Y14, 96(BX)
+	VPXOR        Y8, Y9, Y9
+	VPBROADCASTD (AX), Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y3, Y14, Y14
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPSRLD       $0x06, Y3, Y14
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y0, Y1, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       64(BX), Y6, Y15
+	VMOVDQU      Y1, 64(BX)
+	VPADDD       Y2, Y6, Y6
+	VPSRLD       $0x02, Y0, Y2
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPBROADCASTD (AX), Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y10, Y2, Y2
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPSRLD       $0x06, Y10, Y2
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y7, Y8, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       96(BX), Y13, Y1
+	VMOVDQU      Y8, 96(BX)
+	VPADDD       Y9, Y13, Y13
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPBROADCASTD 4(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y15, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y15, Y9
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y6, Y0, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       (BX), Y5, Y8
+	VMOVDQU      Y0, (BX)
+	VPADDD       Y14, Y5, Y5
+	VPSRLD       $0x02, Y6, Y14
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 4(AX), Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y1, Y14, Y14
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPSRLD       $0x06, Y1, Y14
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y13, Y7, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       32(BX), Y12, Y0
+	VMOVDQU      Y7, 32(BX)
+	VPADDD       Y2, Y12, Y12
+	VPSRLD       $0x02, Y13, Y2
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPBROADCASTD 8(AX), Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y8, Y2, Y2
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPSRLD       $0x06, Y8, Y2
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y5, Y6, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       64(BX), Y4, Y7
+	VMOVDQU      Y6, 64(BX)
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 8(AX), Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y1, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y12, Y13, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y13, Y14, Y14
+	VPADDD       96(BX), Y11, Y6
+	VMOVDQU      Y13, 96(BX)
+	VPADDD       Y14, Y11, Y11
+	VPSRLD       $0x02, Y12, Y14
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPBROADCASTD 12(AX), Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y8, Y15, Y14
+	VPAND        Y7, Y14, Y14
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPSRLD       $0x06, Y7, Y14
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y5, Y2, Y2
+	VPADDD       (BX), Y3, Y13
+	VMOVDQU      Y5, (BX)
+	VPADDD       Y2, Y3, Y3
+	VPSRLD       $0x02, Y4, Y2
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPBROADCASTD 12(AX), Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y0, Y1, Y2
+	VPAND        Y6, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPSRLD       $0x06, Y6, Y2
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y12, Y9, Y9
+	VPADDD       32(BX), Y10, Y5
+	VMOVDQU      Y12, 32(BX)
+	VPADDD       Y9, Y10, Y10
+	VPSRLD       $0x02, Y11, Y9
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPBROADCASTD 16(AX), Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y7, Y8, Y9
+	VPAND        Y13, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPSRLD       $0x06, Y13, Y9
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y4, Y14, Y14
+	VPADDD       64(BX), Y15, Y12
+	VMOVDQU      Y4, 64(BX)
+	VPADDD       Y14, Y15, Y15
+	VPSRLD       $0x02, Y3, Y14
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPBROADCASTD 16(AX), Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y6, Y0, Y14
+	VPAND        Y5, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPSRLD       $0x06, Y5, Y14
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y11, Y2, Y2
+	VPADDD       96(BX), Y1, Y4
+	VMOVDQU      Y11, 96(BX)
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x02, Y10, Y2
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPBROADCASTD 20(AX), Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y13, Y7, Y2
+	VPAND        Y12, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPSRLD       $0x06, Y12, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y3, Y9, Y9
+	VPADDD       (BX), Y8, Y11
+	VMOVDQU      Y3, (BX)
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x02, Y15, Y9
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPBROADCASTD 20(AX), Y9
+	VPADDD       Y9, Y0, Y0
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPXOR        Y1, Y10, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y10, Y14, Y14
+	VPADDD       32(BX), Y0, Y3
+	VMOVDQU      Y10, 32(BX)
+	VPADDD       Y14, Y0, Y0
+	VPSRLD       $0x02, Y1, Y14
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPBROADCASTD 24(AX), Y14
+	VPADDD       Y14, Y7, Y7
+	VPXOR        Y12, Y13, Y14
+	VPAND        Y11, Y14, Y14
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPSRLD       $0x06, Y11, Y14
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPXOR        Y8, Y15, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y15, Y2, Y2
+	VPADDD       64(BX), Y7, Y10
+	VMOVDQU      Y15, 64(BX)
+	VPADDD       Y2, Y7, Y7
+	VPSRLD       $0x02, Y8, Y2
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPBROADCASTD 24(AX), Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y4, Y5, Y2
+	VPAND        Y3, Y2, Y2
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPSRLD       $0x06, Y3, Y2
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y0, Y1, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y1, Y9, Y9
+	VPADDD       96(BX), Y6, Y15
+	VMOVDQU      Y1, 96(BX)
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y0, Y9
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPBROADCASTD 28(AX), Y9
+	VPADDD       Y9, Y13, Y13
+	VPXOR        Y11, Y12, Y9
+	VPAND        Y10, Y9, Y9
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPSRLD       $0x06, Y10, Y9
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPXOR        Y7, Y8, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y8, Y14, Y14
+	VPADDD       (BX), Y13, Y1
+	VMOVDQU      Y8, (BX)
+	VPADDD       Y14, Y13, Y13
+	VPSRLD       $0x02, Y7, Y14
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPBROADCASTD 28(AX), Y14
+	VPADDD       Y14, Y5, Y5
+	VPXOR        Y3, Y4, Y14
+	VPAND        Y15, Y14, Y14
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPSRLD       $0x06, Y15, Y14
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPXOR        Y6, Y0, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y0, Y2, Y2
+	VPADDD       32(BX), Y5, Y8
+	VMOVDQU      Y0, 32(BX)
+	VPADDD       Y2, Y5, Y5
+	VPSRLD       $0x02, Y6, Y2
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPBROADCASTD 32(AX), Y2
+	VPADDD       Y2, Y12, Y12
+	VPXOR        Y10, Y11, Y2
+	VPAND        Y1, Y2, Y2
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPSRLD       $0x06, Y1, Y2
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPXOR        Y13, Y7, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y7, Y9, Y9
+	VPADDD       64(BX), Y12, Y0
+	VMOVDQU      Y7, 64(BX)
+	VPADDD       Y9, Y12, Y12
+	VPSRLD       $0x02, Y13, Y9
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPBROADCASTD 32(AX), Y9
+	VPADDD       Y9, Y4, Y4
+	VPXOR        Y15, Y3, Y9
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x06, Y8, Y9
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y6, Y14, Y14
+	VPADDD       96(BX), Y4, Y7
+	VMOVDQU      Y6, 96(BX)
+	VPADDD       Y14, Y4, Y4
+	VPSRLD       $0x02, Y5, Y14
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 36(AX), Y14
+	VPADDD       Y14, Y11, Y11
+	VPXOR        Y1, Y10, Y14
+	VPAND        Y0, Y14, Y14
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPSRLD       $0x06, Y0, Y14
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPXOR        Y12, Y13, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y13, Y2, Y2
+	VPADDD       (BX), Y11, Y6
+	VMOVDQU      Y13, (BX)
+	VPADDD       Y2, Y11, Y11
+	VPSRLD       $0x02, Y12, Y2
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPBROADCASTD 36(AX), Y2
+	VPADDD       Y2, Y3, Y3
+	VPXOR        Y8, Y15, Y2
+	VPAND        Y7, Y2, Y2
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPSRLD       $0x06, Y7, Y2
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPXOR        Y4, Y5, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y5, Y9, Y9
+	VPADDD       32(BX), Y3, Y13
+	VMOVDQU      Y5, 32(BX)
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x02, Y4, Y9
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPBROADCASTD 40(AX), Y9
+	VPADDD       Y9, Y10, Y10
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPXOR        Y11, Y12, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y12, Y14, Y14
+	VPADDD       64(BX), Y10, Y5
+	VMOVDQU      Y12, 64(BX)
+	VPADDD       Y14, Y10, Y10
+	VPSRLD       $0x02, Y11, Y14
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPBROADCASTD 40(AX), Y14
+	VPADDD       Y14, Y15, Y15
+	VPXOR        Y7, Y8, Y14
+	VPAND        Y13, Y14, Y14
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPSRLD       $0x06, Y13, Y14
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPXOR        Y3, Y4, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPADDD       96(BX), Y15, Y12
+	VMOVDQU      Y4, 96(BX)
+	VPADDD       Y2, Y15, Y15
+	VPSRLD       $0x02, Y3, Y2
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPBROADCASTD 44(AX), Y2
+	VPADDD       Y2, Y1, Y1
+	VPXOR        Y6, Y0, Y2
+	VPAND        Y5, Y2, Y2
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x06, Y5, Y2
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPXOR        Y10, Y11, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y11, Y9, Y9
+	VPADDD       (BX), Y1, Y4
+	VMOVDQU      Y11, (BX)
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x02, Y10, Y9
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPBROADCASTD 44(AX), Y9
+	VPADDD       Y9, Y8, Y8
+	VPXOR        Y13, Y7, Y9
+	VPAND        Y12, Y9, Y9
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x06, Y12, Y9
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPXOR        Y15, Y3, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y3, Y14, Y14
+	VPADDD       32(BX), Y8, Y11
+	VMOVDQU      Y3, 32(BX)
+	VPADDD       Y14, Y8, Y8
+	VPSRLD       $0x02, Y15, Y14
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPBROADCASTD 48(AX), Y14
+	VPADDD       Y14, Y0, Y0
+	VPXOR        Y5, Y6, Y14
+	VPAND        Y4, Y14, Y14
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPSRLD       $0x06, Y4, Y14
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPXOR        Y1, Y10, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y10, Y2, Y2
+	VPADDD       64(BX), Y0, Y3
+	VMOVDQU      Y10, 64(BX)
+	VPADDD       Y2, Y0, Y0
+	VPSRLD       $0x02, Y1, Y2
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPBROADCASTD 48(AX), Y2
+	VPADDD       Y2, Y7, Y7
+	VPXOR        Y12, Y13, Y2
+	VPAND        Y11, Y2, Y2
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPSRLD       $0x06, Y11, Y2
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPXOR        Y8, Y15, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y15, Y9, Y9
+	VPADDD       96(BX), Y7, Y10
+	VMOVDQU      Y15, 96(BX)
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x02, Y8, Y9
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPBROADCASTD 52(AX), Y9
+	VPADDD       Y9, Y6, Y6
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y3, Y9, Y9
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x06, Y3, Y9
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y1, Y14, Y14
+	VPADDD       (BX), Y6, Y15
+	VMOVDQU      Y1, (BX)
+	VPADDD       Y14, Y6, Y6
+	VPSRLD       $0x02, Y0, Y14
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPBROADCASTD 52(AX), Y14
+	VPADDD       Y14, Y13, Y13
+	VPXOR        Y11, Y12, Y14
+	VPAND        Y10, Y14, Y14
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPSRLD       $0x06, Y10, Y14
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPXOR        Y7, Y8, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y8, Y2, Y2
+	VPADDD       32(BX), Y13, Y1
+	VMOVDQU      Y8, 32(BX)
+	VPADDD       Y2, Y13, Y13
+	VPSRLD       $0x02, Y7, Y2
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPBROADCASTD 56(AX), Y2
+	VPADDD       Y2, Y5, Y5
+	VPXOR        Y3, Y4, Y2
+	VPAND        Y15, Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPSRLD       $0x06, Y15, Y2
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPXOR        Y6, Y0, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       64(BX), Y5, Y8
+	VMOVDQU      Y0, 64(BX)
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y6, Y9
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPBROADCASTD 56(AX), Y9
+	VPADDD       Y9, Y12, Y12
+	VPXOR        Y10, Y11, Y9
+	VPAND        Y1, Y9, Y9
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPSRLD       $0x06, Y1, Y9
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPXOR        Y13, Y7, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y7, Y14, Y14
+	VPADDD       96(BX), Y12, Y0
+	VMOVDQU      Y7, 96(BX)
+	VPADDD       Y14, Y12, Y12
+	VPSRLD       $0x02, Y13, Y14
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPBROADCASTD 60(AX), Y14
+	VPADDD       Y14, Y4, Y4
+	VPXOR        Y15, Y3, Y14
+	VPAND        Y8, Y14, Y14
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPSRLD       $0x06, Y8, Y14
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPXOR        Y5, Y6, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y6, Y2, Y2
+	VPADDD       (BX), Y4, Y7
+	VMOVDQU      Y6, (BX)
+	VPADDD       Y2, Y4, Y4
+	VPSRLD       $0x02, Y5, Y2
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPBROADCASTD 60(AX), Y2
+	VPADDD       Y2, Y11, Y11
+	VPXOR        Y1, Y10, Y2
+	VPAND        Y0, Y2, Y2
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPSRLD       $0x06, Y0, Y2
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPXOR        Y12, Y13, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y13, Y9, Y9
+	VPADDD       32(BX), Y11, Y6
+	VMOVDQU      Y13, 32(BX)
+	VPADDD       Y9, Y11, Y11
+	VPSRLD       $0x02, Y12, Y9
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPBROADCASTD 64(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y8, Y15, Y9
+	VPAND        Y7, Y9, Y9
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y7, Y9
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y5, Y14, Y14
+	VPADDD       64(BX), Y3, Y13
+	VMOVDQU      Y5, 64(BX)
+	VPADDD       Y14, Y3, Y3
+	VPSRLD       $0x02, Y4, Y14
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 64(AX), Y14
+	VPADDD       Y14, Y10, Y10
+	VPXOR        Y0, Y1, Y14
+	VPAND        Y6, Y14, Y14
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPSRLD       $0x06, Y6, Y14
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPXOR        Y11, Y12, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y12, Y2, Y2
+	VPADDD       96(BX), Y10, Y5
+	VMOVDQU      Y12, 96(BX)
+	VPADDD       Y2, Y10, Y10
+	VPSRLD       $0x02, Y11, Y2
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPBROADCASTD 68(AX), Y2
+	VPADDD       Y2, Y15, Y15
+	VPXOR        Y7, Y8, Y2
+	VPAND        Y13, Y2, Y2
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPSRLD       $0x06, Y13, Y2
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPXOR        Y3, Y4, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       (BX), Y15, Y12
+	VMOVDQU      Y4, (BX)
+	VPADDD       Y9, Y15, Y15
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPBROADCASTD 68(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y6, Y0, Y9
+	VPAND        Y5, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y5, Y9
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y10, Y11, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y11, Y14, Y14
+	VPADDD       32(BX), Y1, Y4
+	VMOVDQU      Y11, 32(BX)
+	VPADDD       Y14, Y1, Y1
+	VPSRLD       $0x02, Y10, Y14
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 72(AX), Y14
+	VPADDD       Y14, Y8, Y8
+	VPXOR        Y13, Y7, Y14
+	VPAND        Y12, Y14, Y14
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPSRLD       $0x06, Y12, Y14
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPXOR        Y15, Y3, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y3, Y2, Y2
+	VPADDD       64(BX), Y8, Y11
+	VMOVDQU      Y3, 64(BX)
+	VPADDD       Y2, Y8, Y8
+	VPSRLD       $0x02, Y15, Y2
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPBROADCASTD 72(AX), Y2
+	VPADDD       Y2, Y0, Y0
+	VPXOR        Y5, Y6, Y2
+	VPAND        Y4, Y2, Y2
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPSRLD       $0x06, Y4, Y2
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPXOR        Y1, Y10, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y10, Y9, Y9
+	VPADDD       96(BX), Y0, Y3
+	VMOVDQU      Y10, 96(BX)
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPBROADCASTD 76(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPXOR        Y12, Y13, Y9
+	VPAND        Y11, Y9, Y9
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y11, Y9
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPXOR        Y8, Y15, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y15, Y14, Y14
+	VPADDD       (BX), Y7, Y10
+	VMOVDQU      Y15, (BX)
+	VPADDD       Y14, Y7, Y7
+	VPSRLD       $0x02, Y8, Y14
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 76(AX), Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y3, Y14, Y14
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPSRLD       $0x06, Y3, Y14
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y0, Y1, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       32(BX), Y6, Y15
+	VMOVDQU      Y1, 32(BX)
+	VPADDD       Y2, Y6, Y6
+	VPSRLD       $0x02, Y0, Y2
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPBROADCASTD 80(AX), Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y10, Y2, Y2
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPSRLD       $0x06, Y10, Y2
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y7, Y8, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       64(BX), Y13, Y1
+	VMOVDQU      Y8, 64(BX)
+	VPADDD       Y9, Y13, Y13
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPBROADCASTD 80(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y15, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y15, Y9
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y6, Y0, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       96(BX), Y5, Y8
+	VMOVDQU      Y0, 96(BX)
+	VPADDD       Y14, Y5, Y5
+	VPSRLD       $0x02, Y6, Y14
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 84(AX), Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y1, Y14, Y14
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPSRLD       $0x06, Y1, Y14
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y13, Y7, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       (BX), Y12, Y0
+	VMOVDQU      Y7, (BX)
+	VPADDD       Y2, Y12, Y12
+	VPSRLD       $0x02, Y13, Y2
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPBROADCASTD 84(AX), Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y8, Y2, Y2
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPSRLD       $0x06, Y8, Y2
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y5, Y6, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       32(BX), Y4, Y7
+	VMOVDQU      Y6, 32(BX)
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 88(AX), Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y1, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y12, Y13, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y13, Y14, Y14
+	VPADDD       64(BX), Y11, Y6
+	VMOVDQU      Y13, 64(BX)
+	VPADDD       Y14, Y11, Y11
+	VPSRLD       $0x02, Y12, Y14
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPBROADCASTD 88(AX), Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y8, Y15, Y14
+	VPAND        Y7, Y14, Y14
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPSRLD       $0x06, Y7, Y14
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y5, Y2, Y2
+	VPADDD       96(BX), Y3, Y13
+	VMOVDQU      Y5, 96(BX)
+	VPADDD       Y2, Y3, Y3
+	VPSRLD       $0x02, Y4, Y2
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPBROADCASTD 92(AX), Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y0, Y1, Y2
+	VPAND        Y6, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPSRLD       $0x06, Y6, Y2
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y12, Y9, Y9
+	VPADDD       (BX), Y10, Y5
+	VMOVDQU      Y12, (BX)
+	VPADDD       Y9, Y10, Y10
+	VPSRLD       $0x02, Y11, Y9
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPBROADCASTD 92(AX), Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y7, Y8, Y9
+	VPAND        Y13, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPSRLD       $0x06, Y13, Y9
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y4, Y14, Y14
+	VPADDD       32(BX), Y15, Y12
+	VMOVDQU      Y4, 32(BX)
+	VPADDD       Y14, Y15, Y15
+	VPSRLD       $0x02, Y3, Y14
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPBROADCASTD 96(AX), Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y6, Y0, Y14
+	VPAND        Y5, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPSRLD       $0x06, Y5, Y14
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y11, Y2, Y2
+	VPADDD       64(BX), Y1, Y4
+	VMOVDQU      Y11, 64(BX)
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x02, Y10, Y2
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPBROADCASTD 96(AX), Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y13, Y7, Y2
+	VPAND        Y12, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPSRLD       $0x06, Y12, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y3, Y9, Y9
+	VPADDD       96(BX), Y8, Y11
+	VMOVDQU      Y3, 96(BX)
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x02, Y15, Y9
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPBROADCASTD 100(AX), Y9
+	VPADDD       Y9, Y0, Y0
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPXOR        Y1, Y10, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y10, Y14, Y14
+	VPADDD       (BX), Y0, Y3
+	VMOVDQU      Y10, (BX)
+	VPADDD       Y14, Y0, Y0
+	VPSRLD       $0x02, Y1, Y14
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPBROADCASTD 100(AX), Y14
+	VPADDD       Y14, Y7, Y7
+	VPXOR        Y12, Y13, Y14
+	VPAND        Y11, Y14, Y14
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPSRLD       $0x06, Y11, Y14
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPXOR        Y8, Y15, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y15, Y2, Y2
+	VPADDD       32(BX), Y7, Y10
+	VMOVDQU      Y15, 32(BX)
+	VPADDD       Y2, Y7, Y7
+	VPSRLD       $0x02, Y8, Y2
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPBROADCASTD 104(AX), Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y4, Y5, Y2
+	VPAND        Y3, Y2, Y2
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPSRLD       $0x06, Y3, Y2
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y0, Y1, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y1, Y9, Y9
+	VPADDD       64(BX), Y6, Y15
+	VMOVDQU      Y1, 64(BX)
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y0, Y9
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPBROADCASTD 104(AX), Y9
+	VPADDD       Y9, Y13, Y13
+	VPXOR        Y11, Y12, Y9
+	VPAND        Y10, Y9, Y9
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPSRLD       $0x06, Y10, Y9
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPXOR        Y7, Y8, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y8, Y14, Y14
+	VPADDD       96(BX), Y13, Y1
+	VMOVDQU      Y8, 96(BX)
+	VPADDD       Y14, Y13, Y13
+	VPSRLD       $0x02, Y7, Y14
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPBROADCASTD 108(AX), Y14
+	VPADDD       Y14, Y5, Y5
+	VPXOR        Y3, Y4, Y14
+	VPAND        Y15, Y14, Y14
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPSRLD       $0x06, Y15, Y14
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPXOR        Y6, Y0, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y0, Y2, Y2
+	VPADDD       (BX), Y5, Y8
+	VMOVDQU      Y0, (BX)
+	VPADDD       Y2, Y5, Y5
+	VPSRLD       $0x02, Y6, Y2
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPBROADCASTD 108(AX), Y2
+	VPADDD       Y2, Y12, Y12
+	VPXOR        Y10, Y11, Y2
+	VPAND        Y1, Y2, Y2
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPSRLD       $0x06, Y1, Y2
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPXOR        Y13, Y7, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y7, Y9, Y9
+	VPADDD       32(BX), Y12, Y0
+	VMOVDQU      Y7, 32(BX)
+	VPADDD       Y9, Y12, Y12
+	VPSRLD       $0x02, Y13, Y9
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPBROADCASTD 112(AX), Y9
+	VPADDD       Y9, Y4, Y4
+	VPXOR        Y15, Y3, Y9
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x06, Y8, Y9
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y6, Y14, Y14
+	VPADDD       64(BX), Y4, Y7
+	VMOVDQU      Y6, 64(BX)
+	VPADDD       Y14, Y4, Y4
+	VPSRLD       $0x02, Y5, Y14
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 112(AX), Y14
+	VPADDD       Y14, Y11, Y11
+	VPXOR        Y1, Y10, Y14
+	VPAND        Y0, Y14, Y14
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPSRLD       $0x06, Y0, Y14
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPXOR        Y12, Y13, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y13, Y2, Y2
+	VPADDD       96(BX), Y11, Y6
+	VMOVDQU      Y13, 96(BX)
+	VPADDD       Y2, Y11, Y11
+	VPSRLD       $0x02, Y12, Y2
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPBROADCASTD 116(AX), Y2
+	VPADDD       Y2, Y3, Y3
+	VPXOR        Y8, Y15, Y2
+	VPAND        Y7, Y2, Y2
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPSRLD       $0x06, Y7, Y2
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPXOR        Y4, Y5, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y5, Y9, Y9
+	VPADDD       (BX), Y3, Y13
+	VMOVDQU      Y5, (BX)
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x02, Y4, Y9
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPBROADCASTD 116(AX), Y9
+	VPADDD       Y9, Y10, Y10
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPXOR        Y11, Y12, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y12, Y14, Y14
+	VPADDD       32(BX), Y10, Y5
+	VMOVDQU      Y12, 32(BX)
+	VPADDD       Y14, Y10, Y10
+	VPSRLD       $0x02, Y11, Y14
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPBROADCASTD 120(AX), Y14
+	VPADDD       Y14, Y15, Y15
+	VPXOR        Y7, Y8, Y14
+	VPAND        Y13, Y14, Y14
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPSRLD       $0x06, Y13, Y14
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPXOR        Y3, Y4, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPADDD       64(BX), Y15, Y12
+	VMOVDQU      Y4, 64(BX)
+	VPADDD       Y2, Y15, Y15
+	VPSRLD       $0x02, Y3, Y2
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPBROADCASTD 120(AX), Y2
+	VPADDD       Y2, Y1, Y1
+	VPXOR        Y6, Y0, Y2
+	VPAND        Y5, Y2, Y2
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x06, Y5, Y2
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPXOR        Y10, Y11, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y11, Y9, Y9
+	VPADDD       96(BX), Y1, Y4
+	VMOVDQU      Y11, 96(BX)
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x02, Y10, Y9
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPBROADCASTD 124(AX), Y9
+	VPADDD       Y9, Y8, Y8
+	VPXOR        Y13, Y7, Y9
+	VPAND        Y12, Y9, Y9
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x06, Y12, Y9
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPXOR        Y15, Y3, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y3, Y14, Y14
+	VPADDD       (BX), Y8, Y11
+	VMOVDQU      Y3, (BX)
+	VPADDD       Y14, Y8, Y8
+	VPSRLD       $0x02, Y15, Y14
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPBROADCASTD 124(AX), Y14
+	VPADDD       Y14, Y0, Y0
+	VPXOR        Y5, Y6, Y14
+	VPAND        Y4, Y14, Y14
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPSRLD       $0x06, Y4, Y14
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPXOR        Y1, Y10, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y10, Y2, Y2
+	VPADDD       32(BX), Y0, Y3
+	VMOVDQU      Y10, 32(BX)
+	VPADDD       Y2, Y0, Y0
+	VPSRLD       $0x02, Y1, Y2
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPBROADCASTD 128(AX), Y2
+	VPADDD       Y2, Y7, Y7
+	VPXOR        Y12, Y13, Y2
+	VPAND        Y11, Y2, Y2
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPSRLD       $0x06, Y11, Y2
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPXOR        Y8, Y15, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y15, Y9, Y9
+	VPADDD       64(BX), Y7, Y10
+	VMOVDQU      Y15, 64(BX)
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x02, Y8, Y9
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPBROADCASTD 128(AX), Y9
+	VPADDD       Y9, Y6, Y6
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y3, Y9, Y9
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x06, Y3, Y9
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y1, Y14, Y14
+	VPADDD       96(BX), Y6, Y15
+	VMOVDQU      Y1, 96(BX)
+	VPADDD       Y14, Y6, Y6
+	VPSRLD       $0x02, Y0, Y14
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPBROADCASTD 132(AX), Y14
+	VPADDD       Y14, Y13, Y13
+	VPXOR        Y11, Y12, Y14
+	VPAND        Y10, Y14, Y14
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPSRLD       $0x06, Y10, Y14
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPXOR        Y7, Y8, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y8, Y2, Y2
+	VPADDD       (BX), Y13, Y1
+	VMOVDQU      Y8, (BX)
+	VPADDD       Y2, Y13, Y13
+	VPSRLD       $0x02, Y7, Y2
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPBROADCASTD 132(AX), Y2
+	VPADDD       Y2, Y5, Y5
+	VPXOR        Y3, Y4, Y2
+	VPAND        Y15, Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPSRLD       $0x06, Y15, Y2
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPXOR        Y6, Y0, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       32(BX), Y5, Y8
+	VMOVDQU      Y0, 32(BX)
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y6, Y9
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPBROADCASTD 136(AX), Y9
+	VPADDD       Y9, Y12, Y12
+	VPXOR        Y10, Y11, Y9
+	VPAND        Y1, Y9, Y9
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPSRLD       $0x06, Y1, Y9
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPXOR        Y13, Y7, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y7, Y14, Y14
+	VPADDD       64(BX), Y12, Y0
+	VMOVDQU      Y7, 64(BX)
+	VPADDD       Y14, Y12, Y12
+	VPSRLD       $0x02, Y13, Y14
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPBROADCASTD 136(AX), Y14
+	VPADDD       Y14, Y4, Y4
+	VPXOR        Y15, Y3, Y14
+	VPAND        Y8, Y14, Y14
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPSRLD       $0x06, Y8, Y14
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPXOR        Y5, Y6, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y6, Y2, Y2
+	VPADDD       96(BX), Y4, Y7
+	VMOVDQU      Y6, 96(BX)
+	VPADDD       Y2, Y4, Y4
+	VPSRLD       $0x02, Y5, Y2
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPBROADCASTD 140(AX), Y2
+	VPADDD       Y2, Y11, Y11
+	VPXOR        Y1, Y10, Y2
+	VPAND        Y0, Y2, Y2
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPSRLD       $0x06, Y0, Y2
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPXOR        Y12, Y13, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y13, Y9, Y9
+	VPADDD       (BX), Y11, Y6
+	VMOVDQU      Y13, (BX)
+	VPADDD       Y9, Y11, Y11
+	VPSRLD       $0x02, Y12, Y9
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPBROADCASTD 140(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y8, Y15, Y9
+	VPAND        Y7, Y9, Y9
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y7, Y9
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y5, Y14, Y14
+	VPADDD       32(BX), Y3, Y13
+	VMOVDQU      Y5, 32(BX)
+	VPADDD       Y14, Y3, Y3
+	VPSRLD       $0x02, Y4, Y14
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 144(AX), Y14
+	VPADDD       Y14, Y10, Y10
+	VPXOR        Y0, Y1, Y14
+	VPAND        Y6, Y14, Y14
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPSRLD       $0x06, Y6, Y14
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPXOR        Y11, Y12, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y12, Y2, Y2
+	VPADDD       64(BX), Y10, Y5
+	VMOVDQU      Y12, 64(BX)
+	VPADDD       Y2, Y10, Y10
+	VPSRLD       $0x02, Y11, Y2
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPBROADCASTD 144(AX), Y2
+	VPADDD       Y2, Y15, Y15
+	VPXOR        Y7, Y8, Y2
+	VPAND        Y13, Y2, Y2
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPSRLD       $0x06, Y13, Y2
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPXOR        Y3, Y4, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       96(BX), Y15, Y12
+	VMOVDQU      Y4, 96(BX)
+	VPADDD       Y9, Y15, Y15
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPBROADCASTD 148(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y6, Y0, Y9
+	VPAND        Y5, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y5, Y9
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y10, Y11, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y11, Y14, Y14
+	VPADDD       (BX), Y1, Y4
+	VMOVDQU      Y11, (BX)
+	VPADDD       Y14, Y1, Y1
+	VPSRLD       $0x02, Y10, Y14
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 148(AX), Y14
+	VPADDD       Y14, Y8, Y8
+	VPXOR        Y13, Y7, Y14
+	VPAND        Y12, Y14, Y14
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPSRLD       $0x06, Y12, Y14
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPXOR        Y15, Y3, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y3, Y2, Y2
+	VPADDD       32(BX), Y8, Y11
+	VMOVDQU      Y3, 32(BX)
+	VPADDD       Y2, Y8, Y8
+	VPSRLD       $0x02, Y15, Y2
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPBROADCASTD 152(AX), Y2
+	VPADDD       Y2, Y0, Y0
+	VPXOR        Y5, Y6, Y2
+	VPAND        Y4, Y2, Y2
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPSRLD       $0x06, Y4, Y2
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPXOR        Y1, Y10, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y10, Y9, Y9
+	VPADDD       64(BX), Y0, Y3
+	VMOVDQU      Y10, 64(BX)
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPBROADCASTD 152(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPXOR        Y12, Y13, Y9
+	VPAND        Y11, Y9, Y9
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y11, Y9
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPXOR        Y8, Y15, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y15, Y14, Y14
+	VPADDD       96(BX), Y7, Y10
+	VMOVDQU      Y15, 96(BX)
+	VPADDD       Y14, Y7, Y7
+	VPSRLD       $0x02, Y8, Y14
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 156(AX), Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y3, Y14, Y14
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPSRLD       $0x06, Y3, Y14
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y0, Y1, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       (BX), Y6, Y15
+	VMOVDQU      Y1, (BX)
+	VPADDD       Y2, Y6, Y6
+	VPSRLD       $0x02, Y0, Y2
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPBROADCASTD 156(AX), Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y10, Y2, Y2
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPSRLD       $0x06, Y10, Y2
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y7, Y8, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       32(BX), Y13, Y1
+	VMOVDQU      Y8, 32(BX)
+	VPADDD       Y9, Y13, Y13
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPBROADCASTD 160(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y15, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y15, Y9
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y6, Y0, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       64(BX), Y5, Y8
+	VMOVDQU      Y0, 64(BX)
+	VPADDD       Y14, Y5, Y5
+	VPSRLD       $0x02, Y6, Y14
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 160(AX), Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y1, Y14, Y14
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPSRLD       $0x06, Y1, Y14
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y13, Y7, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       96(BX), Y12, Y0
+	VMOVDQU      Y7, 96(BX)
+	VPADDD       Y2, Y12, Y12
+	VPSRLD       $0x02, Y13, Y2
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPBROADCASTD 164(AX), Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y8, Y2, Y2
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPSRLD       $0x06, Y8, Y2
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y5, Y6, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       (BX), Y4, Y7
+	VMOVDQU      Y6, (BX)
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 164(AX), Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y1, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y12, Y13, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y13, Y14, Y14
+	VPADDD       32(BX), Y11, Y6
+	VMOVDQU      Y13, 32(BX)
+	VPADDD       Y14, Y11, Y11
+	VPSRLD       $0x02, Y12, Y14
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPBROADCASTD 168(AX), Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y8, Y15, Y14
+	VPAND        Y7, Y14, Y14
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPSRLD       $0x06, Y7, Y14
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y5, Y2, Y2
+	VPADDD       64(BX), Y3, Y13
+	VMOVDQU      Y5, 64(BX)
+	VPADDD       Y2, Y3, Y3
+	VPSRLD       $0x02, Y4, Y2
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPBROADCASTD 168(AX), Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y0, Y1, Y2
+	VPAND        Y6, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPSRLD       $0x06, Y6, Y2
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y12, Y9, Y9
+	VPADDD       96(BX), Y10, Y5
+	VMOVDQU      Y12, 96(BX)
+	VPADDD       Y9, Y10, Y10
+	VPSRLD       $0x02, Y11, Y9
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPBROADCASTD 172(AX), Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y7, Y8, Y9
+	VPAND        Y13, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPSRLD       $0x06, Y13, Y9
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y4, Y14, Y14
+	VPADDD       (BX), Y15, Y12
+	VMOVDQU      Y4, (BX)
+	VPADDD       Y14, Y15, Y15
+	VPSRLD       $0x02, Y3, Y14
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPBROADCASTD 172(AX), Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y6, Y0, Y14
+	VPAND        Y5, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPSRLD       $0x06, Y5, Y14
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y11, Y2, Y2
+	VPADDD       32(BX), Y1, Y4
+	VMOVDQU      Y11, 32(BX)
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x02, Y10, Y2
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPBROADCASTD 176(AX), Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y13, Y7, Y2
+	VPAND        Y12, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPSRLD       $0x06, Y12, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y3, Y9, Y9
+	VPADDD       64(BX), Y8, Y11
+	VMOVDQU      Y3, 64(BX)
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x02, Y15, Y9
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPBROADCASTD 176(AX), Y9
+	VPADDD       Y9, Y0, Y0
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y4, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x06, Y4, Y9
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPXOR        Y1, Y10, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y10, Y14, Y14
+	VPADDD       96(BX), Y0, Y3
+	VMOVDQU      Y10, 96(BX)
+	VPADDD       Y14, Y0, Y0
+	VPSRLD       $0x02, Y1, Y14
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPBROADCASTD 180(AX), Y14
+	VPADDD       Y14, Y7, Y7
+	VPXOR        Y12, Y13, Y14
+	VPAND        Y11, Y14, Y14
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPSRLD       $0x06, Y11, Y14
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPXOR        Y8, Y15, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y15, Y2, Y2
+	VPADDD       (BX), Y7, Y10
+	VMOVDQU      Y15, (BX)
+	VPADDD       Y2, Y7, Y7
+	VPSRLD       $0x02, Y8, Y2
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPBROADCASTD 180(AX), Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y4, Y5, Y2
+	VPAND        Y3, Y2, Y2
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPSRLD       $0x06, Y3, Y2
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPXOR        Y0, Y1, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y1, Y9, Y9
+	VPADDD       32(BX), Y6, Y15
+	VMOVDQU      Y1, 32(BX)
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x02, Y0, Y9
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPBROADCASTD 184(AX), Y9
+	VPADDD       Y9, Y13, Y13
+	VPXOR        Y11, Y12, Y9
+	VPAND        Y10, Y9, Y9
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPSRLD       $0x06, Y10, Y9
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPXOR        Y7, Y8, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y8, Y14, Y14
+	VPADDD       64(BX), Y13, Y1
+	VMOVDQU      Y8, 64(BX)
+	VPADDD       Y14, Y13, Y13
+	VPSRLD       $0x02, Y7, Y14
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPBROADCASTD 184(AX), Y14
+	VPADDD       Y14, Y5, Y5
+	VPXOR        Y3, Y4, Y14
+	VPAND        Y15, Y14, Y14
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPSRLD       $0x06, Y15, Y14
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPXOR        Y6, Y0, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y0, Y2, Y2
+	VPADDD       96(BX), Y5, Y8
+	VMOVDQU      Y0, 96(BX)
+	VPADDD       Y2, Y5, Y5
+	VPSRLD       $0x02, Y6, Y2
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPBROADCASTD 188(AX), Y2
+	VPADDD       Y2, Y12, Y12
+	VPXOR        Y10, Y11, Y2
+	VPAND        Y1, Y2, Y2
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPSRLD       $0x06, Y1, Y2
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPXOR        Y13, Y7, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y7, Y9, Y9
+	VPADDD       (BX), Y12, Y0
+	VMOVDQU      Y7, (BX)
+	VPADDD       Y9, Y12, Y12
+	VPSRLD       $0x02, Y13, Y9
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPBROADCASTD 188(AX), Y9
+	VPADDD       Y9, Y4, Y4
+	VPXOR        Y15, Y3, Y9
+	VPAND        Y8, Y9, Y9
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x06, Y8, Y9
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPXOR        Y5, Y6, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y6, Y14, Y14
+	VPADDD       32(BX), Y4, Y7
+	VMOVDQU      Y6, 32(BX)
+	VPADDD       Y14, Y4, Y4
+	VPSRLD       $0x02, Y5, Y14
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPBROADCASTD 192(AX), Y14
+	VPADDD       Y14, Y11, Y11
+	VPXOR        Y1, Y10, Y14
+	VPAND        Y0, Y14, Y14
+	VPXOR        Y10, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPSRLD       $0x06, Y0, Y14
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPXOR        Y12, Y13, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y13, Y2, Y2
+	VPADDD       64(BX), Y11, Y6
+	VMOVDQU      Y13, 64(BX)
+	VPADDD       Y2, Y11, Y11
+	VPSRLD       $0x02, Y12, Y2
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPBROADCASTD 192(AX), Y2
+	VPADDD       Y2, Y3, Y3
+	VPXOR        Y8, Y15, Y2
+	VPAND        Y7, Y2, Y2
+	VPXOR        Y15, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPSRLD       $0x06, Y7, Y2
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPXOR        Y4, Y5, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y5, Y9, Y9
+	VPADDD       96(BX), Y3, Y13
+	VMOVDQU      Y5, 96(BX)
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x02, Y4, Y9
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPBROADCASTD 196(AX), Y9
+	VPADDD       Y9, Y10, Y10
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y6, Y9, Y9
+	VPXOR        Y1, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPSRLD       $0x06, Y6, Y9
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPXOR        Y11, Y12, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y12, Y14, Y14
+	VPADDD       (BX), Y10, Y5
+	VMOVDQU      Y12, (BX)
+	VPADDD       Y14, Y10, Y10
+	VPSRLD       $0x02, Y11, Y14
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPBROADCASTD 196(AX), Y14
+	VPADDD       Y14, Y15, Y15
+	VPXOR        Y7, Y8, Y14
+	VPAND        Y13, Y14, Y14
+	VPXOR        Y8, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPSRLD       $0x06, Y13, Y14
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPXOR        Y3, Y4, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPADDD       32(BX), Y15, Y12
+	VMOVDQU      Y4, 32(BX)
+	VPADDD       Y2, Y15, Y15
+	VPSRLD       $0x02, Y3, Y2
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPBROADCASTD 200(AX), Y2
+	VPADDD       Y2, Y1, Y1
+	VPXOR        Y6, Y0, Y2
+	VPAND        Y5, Y2, Y2
+	VPXOR        Y0, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x06, Y5, Y2
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPXOR        Y10, Y11, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y11, Y9, Y9
+	VPADDD       64(BX), Y1, Y4
+	VMOVDQU      Y11, 64(BX)
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x02, Y10, Y9
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPBROADCASTD 200(AX), Y9
+	VPADDD       Y9, Y8, Y8
+	VPXOR        Y13, Y7, Y9
+	VPAND        Y12, Y9, Y9
+	VPXOR        Y7, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x06, Y12, Y9
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VPXOR        Y15, Y3, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y3, Y14, Y14
+	VPADDD       96(BX), Y8, Y11
+	VMOVDQU      Y3, 96(BX)
+	VPADDD       Y14, Y8, Y8
+	VPSRLD       $0x02, Y15, Y14
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPBROADCASTD 204(AX), Y14
+	VPADDD       Y14, Y0, Y0
+	VPXOR        Y5, Y6, Y14
+	VPAND        Y4, Y14, Y14
+	VPXOR        Y6, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPSRLD       $0x06, Y4, Y14
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y0, Y0
+	VPXOR        Y1, Y10, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y10, Y2, Y2
+	VPADDD       (BX), Y0, Y3
+	VMOVDQU      Y10, (BX)
+	VPADDD       Y2, Y0, Y0
+	VPSRLD       $0x02, Y1, Y2
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPBROADCASTD 204(AX), Y2
+	VPADDD       Y2, Y7, Y7
+	VPXOR        Y12, Y13, Y2
+	VPAND        Y11, Y2, Y2
+	VPXOR        Y13, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPSRLD       $0x06, Y11, Y2
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y7, Y7
+	VPXOR        Y8, Y15, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y15, Y9, Y9
+	VPADDD       32(BX), Y7, Y10
+	VMOVDQU      Y15, 32(BX)
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x02, Y8, Y9
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPBROADCASTD 208(AX), Y9
+	VPADDD       Y9, Y6, Y6
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y3, Y9, Y9
+	VPXOR        Y5, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPSRLD       $0x06, Y3, Y9
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y6, Y6
+	VPXOR        Y0, Y1, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y1, Y14, Y14
+	VPADDD       64(BX), Y6, Y15
+	VMOVDQU      Y1, 64(BX)
+	VPADDD       Y14, Y6, Y6
+	VPSRLD       $0x02, Y0, Y14
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPBROADCASTD 208(AX), Y14
+	VPADDD       Y14, Y13, Y13
+	VPXOR        Y11, Y12, Y14
+	VPAND        Y10, Y14, Y14
+	VPXOR        Y12, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPSRLD       $0x06, Y10, Y14
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y13, Y13
+	VPXOR        Y7, Y8, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y8, Y2, Y2
+	VPADDD       96(BX), Y13, Y1
+	VMOVDQU      Y8, 96(BX)
+	VPADDD       Y2, Y13, Y13
+	VPSRLD       $0x02, Y7, Y2
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPBROADCASTD 212(AX), Y2
+	VPADDD       Y2, Y5, Y5
+	VPXOR        Y3, Y4, Y2
+	VPAND        Y15, Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPSRLD       $0x06, Y15, Y2
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y5, Y5
+	VPXOR        Y6, Y0, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       (BX), Y5, Y8
+	VMOVDQU      Y0, (BX)
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x02, Y6, Y9
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPBROADCASTD 212(AX), Y9
+	VPADDD       Y9, Y12, Y12
+	VPXOR        Y10, Y11, Y9
+	VPAND        Y1, Y9, Y9
+	VPXOR        Y11, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPSRLD       $0x06, Y1, Y9
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y12, Y12
+	VPXOR        Y13, Y7, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y7, Y14, Y14
+	VPADDD       32(BX), Y12, Y0
+	VMOVDQU      Y7, 32(BX)
+	VPADDD       Y14, Y12, Y12
+	VPSRLD       $0x02, Y13, Y14
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPBROADCASTD 216(AX), Y14
+	VPADDD       Y14, Y4, Y4
+	VPXOR        Y15, Y3, Y14
+	VPAND        Y8, Y14, Y14
+	VPXOR        Y3, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPSRLD       $0x06, Y8, Y14
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y4, Y4
+	VPXOR        Y5, Y6, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y6, Y2, Y2
+	VPADDD       64(BX), Y4, Y7
+	VMOVDQU      Y6, 64(BX)
+	VPADDD       Y2, Y4, Y4
+	VPSRLD       $0x02, Y5, Y2
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPBROADCASTD 216(AX), Y2
+	VPADDD       Y2, Y11, Y11
+	VPXOR        Y1, Y10, Y2
+	VPAND        Y0, Y2, Y2
+	VPXOR        Y10, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPSRLD       $0x06, Y0, Y2
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y11, Y11
+	VPXOR        Y12, Y13, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y13, Y9, Y9
+	VPADDD       96(BX), Y11, Y6
+	VMOVDQU      Y13, 96(BX)
+	VPADDD       Y9, Y11, Y11
+	VPSRLD       $0x02, Y12, Y9
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPBROADCASTD 220(AX), Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y8, Y15, Y9
+	VPAND        Y7, Y9, Y9
+	VPXOR        Y15, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPSRLD       $0x06, Y7, Y9
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VPXOR        Y4, Y5, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y5, Y14, Y14
+	VPADDD       (BX), Y3, Y13
+	VMOVDQU      Y5, (BX)
+	VPADDD       Y14, Y3, Y3
+	VPSRLD       $0x02, Y4, Y14
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPBROADCASTD 220(AX), Y14
+	VPADDD       Y14, Y10, Y10
+	VPXOR        Y0, Y1, Y14
+	VPAND        Y6, Y14, Y14
+	VPXOR        Y1, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPSRLD       $0x06, Y6, Y14
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y10, Y10
+	VPXOR        Y11, Y12, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y12, Y2, Y2
+	VPADDD       32(BX), Y10, Y5
+	VMOVDQU      Y12, 32(BX)
+	VPADDD       Y2, Y10, Y10
+	VPSRLD       $0x02, Y11, Y2
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPBROADCASTD 224(AX), Y2
+	VPADDD       Y2, Y15, Y15
+	VPXOR        Y7, Y8, Y2
+	VPAND        Y13, Y2, Y2
+	VPXOR        Y8, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPSRLD       $0x06, Y13, Y2
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y15, Y15
+	VPXOR        Y3, Y4, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       64(BX), Y15, Y12
+	VMOVDQU      Y4, 64(BX)
+	VPADDD       Y9, Y15, Y15
+	VPSRLD       $0x02, Y3, Y9
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPBROADCASTD 224(AX), Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y6, Y0, Y9
+	VPAND        Y5, Y9, Y9
+	VPXOR        Y0, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPSRLD       $0x06, Y5, Y9
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPXOR        Y10, Y11, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y11, Y14, Y14
+	VPADDD       96(BX), Y1, Y4
+	VMOVDQU      Y11, 96(BX)
+	VPADDD       Y14, Y1, Y1
+	VPSRLD       $0x02, Y10, Y14
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPBROADCASTD 228(AX), Y14
+	VPADDD       Y14, Y8, Y8
+	VPXOR        Y13, Y7, Y14
+	VPAND        Y12, Y14, Y14
+	VPXOR        Y7, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPSRLD       $0x06, Y12, Y14
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y8, Y8
+	VPXOR        Y15, Y3, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y3, Y2, Y2
+	VPADDD       (BX), Y8, Y11
+	VMOVDQU      Y3, (BX)
+	VPADDD       Y2, Y8, Y8
+	VPSRLD       $0x02, Y15, Y2
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPBROADCASTD 228(AX), Y2
+	VPADDD       Y2, Y0, Y0
+	VPXOR        Y5, Y6, Y2
+	VPAND        Y4, Y2, Y2
+	VPXOR        Y6, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPSRLD       $0x06, Y4, Y2
+	VPSLLD       $0x1a, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x0b, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x15, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSRLD       $0x19, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPSLLD       $0x07, Y4, Y3
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPXOR        Y1, Y10, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y10, Y9, Y9
+	VPADDD       32(BX), Y0, Y3
+	VMOVDQU      Y10, 32(BX)
+	VPADDD       Y9, Y0, Y0
+	VPSRLD       $0x02, Y1, Y9
+	VPSLLD       $0x1e, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0d, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x13, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x16, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x0a, Y1, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPBROADCASTD 232(AX), Y9
+	VPADDD       Y9, Y7, Y7
+	VPXOR        Y12, Y13, Y9
+	VPAND        Y11, Y9, Y9
+	VPXOR        Y13, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPSRLD       $0x06, Y11, Y9
+	VPSLLD       $0x1a, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x0b, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x15, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSRLD       $0x19, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPSLLD       $0x07, Y11, Y10
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y7, Y7
+	VPXOR        Y8, Y15, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y15, Y14, Y14
+	VPADDD       64(BX), Y7, Y10
+	VMOVDQU      Y15, 64(BX)
+	VPADDD       Y14, Y7, Y7
+	VPSRLD       $0x02, Y8, Y14
+	VPSLLD       $0x1e, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x0d, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x13, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x16, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x0a, Y8, Y15
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VPBROADCASTD 232(AX), Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y3, Y14, Y14
+	VPXOR        Y5, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPSRLD       $0x06, Y3, Y14
+	VPSLLD       $0x1a, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x0b, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x15, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSRLD       $0x19, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPSLLD       $0x07, Y3, Y15
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y6, Y6
+	VPXOR        Y0, Y1, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       96(BX), Y6, Y15
+	VMOVDQU      Y1, 96(BX)
+	VPADDD       Y2, Y6, Y6
+	VPSRLD       $0x02, Y0, Y2
+	VPSLLD       $0x1e, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0d, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x13, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x16, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x0a, Y0, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y6, Y6
+	VPBROADCASTD 236(AX), Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y10, Y2, Y2
+	VPXOR        Y12, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPSRLD       $0x06, Y10, Y2
+	VPSLLD       $0x1a, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x0b, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x15, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSRLD       $0x19, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPSLLD       $0x07, Y10, Y1
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y13, Y13
+	VPXOR        Y7, Y8, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       (BX), Y13, Y1
+	VMOVDQU      Y8, (BX)
+	VPADDD       Y9, Y13, Y13
+	VPSRLD       $0x02, Y7, Y9
+	VPSLLD       $0x1e, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0d, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x13, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x16, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x0a, Y7, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y13, Y13
+	VPBROADCASTD 236(AX), Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y15, Y9, Y9
+	VPXOR        Y4, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPSRLD       $0x06, Y15, Y9
+	VPSLLD       $0x1a, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x0b, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x15, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSRLD       $0x19, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPSLLD       $0x07, Y15, Y8
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VPXOR        Y6, Y0, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       32(BX), Y5, Y8
+	VMOVDQU      Y0, 32(BX)
+	VPADDD       Y14, Y5, Y5
+	VPSRLD       $0x02, Y6, Y14
+	VPSLLD       $0x1e, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0d, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x13, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x16, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x0a, Y6, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VPBROADCASTD 240(AX), Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y1, Y14, Y14
+	VPXOR        Y11, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPSRLD       $0x06, Y1, Y14
+	VPSLLD       $0x1a, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x0b, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x15, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSRLD       $0x19, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPSLLD       $0x07, Y1, Y0
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y12, Y12
+	VPXOR        Y13, Y7, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       64(BX), Y12, Y0
+	VMOVDQU      Y7, 64(BX)
+	VPADDD       Y2, Y12, Y12
+	VPSRLD       $0x02, Y13, Y2
+	VPSLLD       $0x1e, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0d, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x13, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x16, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x0a, Y13, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y12, Y12
+	VPBROADCASTD 240(AX), Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y8, Y2, Y2
+	VPXOR        Y3, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPSRLD       $0x06, Y8, Y2
+	VPSLLD       $0x1a, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x0b, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x15, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSRLD       $0x19, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPSLLD       $0x07, Y8, Y7
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y4, Y4
+	VPXOR        Y5, Y6, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y6, Y9, Y9
+	VPADDD       96(BX), Y4, Y7
+	VMOVDQU      Y6, 96(BX)
+	VPADDD       Y9, Y4, Y4
+	VPSRLD       $0x02, Y5, Y9
+	VPSLLD       $0x1e, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0d, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x13, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x16, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x0a, Y5, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPBROADCASTD 244(AX), Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y1, Y10, Y9
+	VPAND        Y0, Y9, Y9
+	VPXOR        Y10, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPSRLD       $0x06, Y0, Y9
+	VPSLLD       $0x1a, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x0b, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x15, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSRLD       $0x19, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPSLLD       $0x07, Y0, Y6
+	VPXOR        Y6, Y9, Y9
+	VPADDD       Y9, Y11, Y11
+	VPXOR        Y12, Y13, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y13, Y14, Y14
+	VPADDD       (BX), Y11, Y6
+	VMOVDQU      Y13, (BX)
+	VPADDD       Y14, Y11, Y11
+	VPSRLD       $0x02, Y12, Y14
+	VPSLLD       $0x1e, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0d, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x13, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x16, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x0a, Y12, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y11, Y11
+	VPBROADCASTD 244(AX), Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y8, Y15, Y14
+	VPAND        Y7, Y14, Y14
+	VPXOR        Y15, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPSRLD       $0x06, Y7, Y14
+	VPSLLD       $0x1a, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x0b, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x15, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSRLD       $0x19, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPSLLD       $0x07, Y7, Y13
+	VPXOR        Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VPXOR        Y4, Y5, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y5, Y2, Y2
+	VPADDD       32(BX), Y3, Y13
+	VMOVDQU      Y5, 32(BX)
+	VPADDD       Y2, Y3, Y3
+	VPSRLD       $0x02, Y4, Y2
+	VPSLLD       $0x1e, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0d, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x13, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x16, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x0a, Y4, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y3, Y3
+	VPBROADCASTD 248(AX), Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y0, Y1, Y2
+	VPAND        Y6, Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPSRLD       $0x06, Y6, Y2
+	VPSLLD       $0x1a, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x0b, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x15, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSRLD       $0x19, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPSLLD       $0x07, Y6, Y5
+	VPXOR        Y5, Y2, Y2
+	VPADDD       Y2, Y10, Y10
+	VPXOR        Y11, Y12, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y12, Y9, Y9
+	VPADDD       64(BX), Y10, Y5
+	VMOVDQU      Y12, 64(BX)
+	VPADDD       Y9, Y10, Y10
+	VPSRLD       $0x02, Y11, Y9
+	VPSLLD       $0x1e, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0d, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x13, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x16, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x0a, Y11, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y10, Y10
+	VPBROADCASTD 248(AX), Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y7, Y8, Y9
+	VPAND        Y13, Y9, Y9
+	VPXOR        Y8, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPSRLD       $0x06, Y13, Y9
+	VPSLLD       $0x1a, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x0b, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x15, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSRLD       $0x19, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPSLLD       $0x07, Y13, Y12
+	VPXOR        Y12, Y9, Y9
+	VPADDD       Y9, Y15, Y15
+	VPXOR        Y3, Y4, Y9
+	VPAND        Y9, Y14, Y14
+	VPXOR        Y4, Y14, Y14
+	VPADDD       96(BX), Y15, Y12
+	VMOVDQU      Y4, 96(BX)
+	VPADDD       Y14, Y15, Y15
+	VPSRLD       $0x02, Y3, Y14
+	VPSLLD       $0x1e, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0d, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x13, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x16, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x0a, Y3, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y15, Y15
+	VPBROADCASTD 252(AX), Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y6, Y0, Y14
+	VPAND        Y5, Y14, Y14
+	VPXOR        Y0, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPSRLD       $0x06, Y5, Y14
+	VPSLLD       $0x1a, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x0b, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x15, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSRLD       $0x19, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPSLLD       $0x07, Y5, Y4
+	VPXOR        Y4, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VPXOR        Y10, Y11, Y14
+	VPAND        Y14, Y2, Y2
+	VPXOR        Y11, Y2, Y2
+	VPADDD       (BX), Y1, Y4
+	VMOVDQU      Y11, (BX)
+	VPADDD       Y2, Y1, Y1
+	VPSRLD       $0x02, Y10, Y2
+	VPSLLD       $0x1e, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0d, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x13, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x16, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x0a, Y10, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	VPBROADCASTD 252(AX), Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y13, Y7, Y2
+	VPAND        Y12, Y2, Y2
+	VPXOR        Y7, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPSRLD       $0x06, Y12, Y2
+	VPSLLD       $0x1a, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x0b, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x15, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSRLD       $0x19, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPSLLD       $0x07, Y12, Y11
+	VPXOR        Y11, Y2, Y2
+	VPADDD       Y2, Y8, Y8
+	VPXOR        Y15, Y3, Y2
+	VPAND        Y2, Y9, Y9
+	VPXOR        Y3, Y9, Y9
+	VPADDD       32(BX), Y8, Y11
+	VMOVDQU      Y3, 32(BX)
+	VPADDD       Y9, Y8, Y8
+	VPSRLD       $0x02, Y15, Y9
+	VPSLLD       $0x1e, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x0d, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x13, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSRLD       $0x16, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPSLLD       $0x0a, Y15, Y3
+	VPXOR        Y3, Y9, Y9
+	VPADDD       Y9, Y8, Y8
+	VMOVDQU      (DX), Y9
+	VPADDD       Y1, Y9, Y9
+	VMOVDQU      Y9, (DX)
+	VMOVDQU      64(DX), Y9
+	VPADDD       Y10, Y9, Y9
+	VMOVDQU      Y9, 64(DX)
+	VMOVDQU      128(DX), Y9
+	VPADDD       (BX), Y9, Y9
+	VMOVDQU      Y9, 128(DX)
+	VMOVDQU      192(DX), Y9
+	VPADDD       64(BX), Y9, Y9
+	VMOVDQU      Y9, 192(DX)
+	VMOVDQU      256(DX), Y9
+	VPADDD       Y4, Y9, Y9
+	VMOVDQU      Y9, 256(DX)
+	VMOVDQU      320(DX), Y9
+	VPADDD       Y5, Y9, Y9
+	VMOVDQU      Y9, 320(DX)
+	VMOVDQU      384(DX), Y9
+	VPADDD       Y6, Y9, Y9
+	VMOVDQU      Y9, 384(DX)
+	VMOVDQU      448(DX), Y9
+	VPADDD       Y0, Y9, Y9
+	VMOVDQU      Y9, 448(DX)
+	VMOVDQU      32(DX), Y9
+	VPADDD       Y8, Y9, Y9
+	VMOVDQU      Y9, 32(DX)
+	VMOVDQU      96(DX), Y9
+	VPADDD       Y15, Y9, Y9
+	VMOVDQU      Y9, 96(DX)
+	VMOVDQU      160(DX), Y9
+	VPADDD       32(BX), Y9, Y9
+	VMOVDQU      Y9, 160(DX)
+	VMOVDQU      224(DX), Y9
+	VPADDD       96(BX), Y9, Y9
+	VMOVDQU      Y9, 224(DX)
+	VMOVDQU      288(DX), Y9
+	VPADDD       Y11, Y9, Y9
+	VMOVDQU      Y9, 288(DX)
+	VMOVDQU      352(DX), Y9
+	VPADDD       Y12, Y9, Y9
+	VMOVDQU      Y9, 352(DX)
+	VMOVDQU      416(DX), Y9
+	VPADDD       Y13, Y9, Y9
+	VMOVDQU      Y9, 416(DX)
+	VMOVDQU      480(DX), Y9
+	VPADDD       Y7, Y9, Y9
+	VMOVDQU      Y9, 480(DX)
+	ADDQ         $0x00000100, AX
+	DECQ         CX
+	JNZ          block
+	VZEROUPPER
+	RET
+
 // func keysSHA(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
 // Requires: AVX, SHA
 TEXT ·keysSHA(SB), NOSPLIT, $0-32
@@ -15147,6 +26145,846 @@ quad:
 	VPSHUFD     $0x0e, X0, X0
 	SHA256RNDS2 X0, X8, X7
 	VMOVDQU     416(CX), X3
+	VMOVDQU     48(AX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 448(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 480(CX)
+	VPADDD      224(AX), X3, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     48(AX), X6
+	VMOVDQU     64(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 80(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 112(CX)
+	VPADDD      240(AX), X6, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     48(AX), X9
+	VMOVDQU     192(CX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 208(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 240(CX)
+	VPADDD      240(AX), X9, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     48(AX), X12
+	VMOVDQU     320(CX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 336(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 368(CX)
+	VPADDD      240(AX), X12, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     48(AX), X14
+	VMOVDQU     448(CX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 464(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 496(CX)
+	VPADDD      240(AX), X14, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     64(CX), X3
+	VMOVDQU     80(CX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 96(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 64(CX)
+	VPADDD      256(AX), X3, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     192(CX), X6
+	VMOVDQU     208(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 224(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 192(CX)
+	VPADDD      256(AX), X6, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     320(CX), X9
+	VMOVDQU     336(CX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 352(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 320(CX)
+	VPADDD      256(AX), X9, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     448(CX), X12
+	VMOVDQU     464(CX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 480(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 448(CX)
+	VPADDD      256(AX), X12, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     80(CX), X14
+	VMOVDQU     96(CX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 112(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 80(CX)
+	VPADDD      272(AX), X14, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     208(CX), X3
+	VMOVDQU     224(CX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 240(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 208(CX)
+	VPADDD      272(AX), X3, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     336(CX), X6
+	VMOVDQU     352(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 368(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 336(CX)
+	VPADDD      272(AX), X6, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     464(CX), X9
+	VMOVDQU     480(CX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 496(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 464(CX)
+	VPADDD      272(AX), X9, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     96(CX), X12
+	VMOVDQU     112(CX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 64(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 96(CX)
+	VPADDD      288(AX), X12, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     224(CX), X14
+	VMOVDQU     240(CX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 192(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 224(CX)
+	VPADDD      288(AX), X14, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     352(CX), X3
+	VMOVDQU     368(CX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 320(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 352(CX)
+	VPADDD      288(AX), X3, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     480(CX), X6
+	VMOVDQU     496(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 448(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 480(CX)
+	VPADDD      288(AX), X6, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     112(CX), X9
+	VMOVDQU     64(CX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 80(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 112(CX)
+	VPADDD      304(AX), X9, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     240(CX), X12
+	VMOVDQU     192(CX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 208(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 240(CX)
+	VPADDD      304(AX), X12, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     368(CX), X14
+	VMOVDQU     320(CX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 336(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 368(CX)
+	VPADDD      304(AX), X14, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     496(CX), X3
+	VMOVDQU     448(CX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 464(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 496(CX)
+	VPADDD      304(AX), X3, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     64(CX), X6
+	VMOVDQU     80(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 96(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 64(CX)
+	VPADDD      320(AX), X6, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     192(CX), X9
+	VMOVDQU     208(CX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 224(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 192(CX)
+	VPADDD      320(AX), X9, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     320(CX), X12
+	VMOVDQU     336(CX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 352(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 320(CX)
+	VPADDD      320(AX), X12, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     448(CX), X14
+	VMOVDQU     464(CX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 480(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 448(CX)
+	VPADDD      320(AX), X14, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     80(CX), X3
+	VMOVDQU     96(CX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 112(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 80(CX)
+	VPADDD      336(AX), X3, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     208(CX), X6
+	VMOVDQU     224(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 240(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 208(CX)
+	VPADDD      336(AX), X6, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     336(CX), X9
+	VMOVDQU     352(CX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 368(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 336(CX)
+	VPADDD      336(AX), X9, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     464(CX), X12
+	VMOVDQU     480(CX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 496(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 464(CX)
+	VPADDD      336(AX), X12, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     96(CX), X14
+	VMOVDQU     112(CX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 64(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 96(CX)
+	VPADDD      352(AX), X14, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     224(CX), X3
+	VMOVDQU     240(CX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 192(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 224(CX)
+	VPADDD      352(AX), X3, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     352(CX), X6
+	VMOVDQU     368(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 320(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 352(CX)
+	VPADDD      352(AX), X6, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     480(CX), X9
+	VMOVDQU     496(CX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 448(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 480(CX)
+	VPADDD      352(AX), X9, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     112(CX), X12
+	VMOVDQU     64(CX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 80(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VPADDD      368(AX), X12, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     240(CX), X14
+	VMOVDQU     192(CX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 208(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VPADDD      368(AX), X14, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     368(CX), X3
+	VMOVDQU     320(CX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 336(CX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VPADDD      368(AX), X3, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     496(CX), X6
+	VMOVDQU     448(CX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 464(CX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VPADDD      368(AX), X6, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VPADDD      2080(BX), X1, X1
+	VMOVDQU     X1, (CX)
+	VPADDD      2096(BX), X2, X2
+	VMOVDQU     X2, 16(CX)
+	VPADDD      2080(BX), X4, X4
+	VMOVDQU     X4, 128(CX)
+	VPADDD      2096(BX), X5, X5
+	VMOVDQU     X5, 144(CX)
+	VPADDD      2080(BX), X7, X7
+	VMOVDQU     X7, 256(CX)
+	VPADDD      2096(BX), X8, X8
+	VMOVDQU     X8, 272(CX)
+	VPADDD      2080(BX), X10, X10
+	VMOVDQU     X10, 384(CX)
+	VPADDD      2096(BX), X11, X11
+	VMOVDQU     X11, 400(CX)
+	ADDQ        $0x00000200, CX
+	DECQ        SI
+	JNZ         quad
+	VMOVDQU     (BX), X0
+	VMOVDQU     128(BX), X1
+	VMOVDQU     256(BX), X2
+	VMOVDQU     384(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 320(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 256(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 64(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, (DX)
+	VMOVDQU     16(BX), X0
+	VMOVDQU     144(BX), X1
+	VMOVDQU     272(BX), X2
+	VMOVDQU     400(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 448(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 384(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 192(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 128(DX)
+	VMOVDQU     512(BX), X0
+	VMOVDQU     640(BX), X1
+	VMOVDQU     768(BX), X2
+	VMOVDQU     896(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 336(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 272(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 80(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 16(DX)
+	VMOVDQU     528(BX), X0
+	VMOVDQU     656(BX), X1
+	VMOVDQU     784(BX), X2
+	VMOVDQU     912(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 464(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 400(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 208(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 144(DX)
+	VMOVDQU     1024(BX), X0
+	VMOVDQU     1152(BX), X1
+	VMOVDQU     1280(BX), X2
+	VMOVDQU     1408(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 352(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 288(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 96(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 32(DX)
+	VMOVDQU     1040(BX), X0
+	VMOVDQU     1168(BX), X1
+	VMOVDQU     1296(BX), X2
+	VMOVDQU     1424(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 480(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 416(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 224(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 160(DX)
+	VMOVDQU     1536(BX), X0
+	VMOVDQU     1664(BX), X1
+	VMOVDQU     1792(BX), X2
+	VMOVDQU     1920(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 368(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 304(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 112(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 48(DX)
+	VMOVDQU     1552(BX), X0
+	VMOVDQU     1680(BX), X1
+	VMOVDQU     1808(BX), X2
+	VMOVDQU     1936(BX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 496(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 432(DX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 240(DX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 176(DX)
+	RET
+
+// func midsSHA(block *uint32, secrets *uint32, keys *uint32, scratch *uint32)
+// Requires: AVX, SHA
+TEXT ·midsSHA(SB), NOSPLIT, $0-32
+	MOVQ        block+0(FP), AX
+	MOVQ        secrets+8(FP), CX
+	MOVQ        keys+16(FP), DX
+	MOVQ        scratch+24(FP), BX
+	VPSHUFD     $0xb1, 384(AX), X0
+	VPSHUFD     $0xb1, 400(AX), X1
+	VPUNPCKLQDQ X0, X1, X2
+	VPUNPCKHQDQ X0, X1, X3
+	VMOVDQU     X2, 2048(BX)
+	VMOVDQU     X3, 2064(BX)
+	VPSHUFD     $0xb1, 416(AX), X0
+	VPSHUFD     $0xb1, 432(AX), X1
+	VPUNPCKLQDQ X0, X1, X2
+	VPUNPCKHQDQ X0, X1, X3
+	VMOVDQU     X2, 2080(BX)
+	VMOVDQU     X3, 2096(BX)
+	VMOVDQU     (CX), X0
+	VMOVDQU     64(CX), X1
+	VMOVDQU     128(CX), X2
+	VMOVDQU     192(CX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 32(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 160(BX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 288(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 416(BX)
+	VMOVDQU     16(CX), X0
+	VMOVDQU     80(CX), X1
+	VMOVDQU     144(CX), X2
+	VMOVDQU     208(CX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 544(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 672(BX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 800(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 928(BX)
+	VMOVDQU     32(CX), X0
+	VMOVDQU     96(CX), X1
+	VMOVDQU     160(CX), X2
+	VMOVDQU     224(CX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 1056(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 1184(BX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 1312(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 1440(BX)
+	VMOVDQU     48(CX), X0
+	VMOVDQU     112(CX), X1
+	VMOVDQU     176(CX), X2
+	VMOVDQU     240(CX), X3
+	VPUNPCKLDQ  X1, X0, X4
+	VPUNPCKLDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 1568(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 1696(BX)
+	VPUNPCKHDQ  X1, X0, X4
+	VPUNPCKHDQ  X3, X2, X5
+	VPUNPCKLQDQ X5, X4, X6
+	VMOVDQU     X6, 1824(BX)
+	VPUNPCKHQDQ X5, X4, X6
+	VMOVDQU     X6, 1952(BX)
+	LEAQ        (BX), CX
+	MOVQ        $0x00000004, SI
+
+quad:
+	VMOVDQU     2048(BX), X1
+	VMOVDQU     2064(BX), X2
+	VMOVDQU     2048(BX), X4
+	VMOVDQU     2064(BX), X5
+	VMOVDQU     2048(BX), X7
+	VMOVDQU     2064(BX), X8
+	VMOVDQU     2048(BX), X10
+	VMOVDQU     2064(BX), X11
+	VMOVDQU     128(AX), X0
+	VPADDD      32(CX), X0, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     128(AX), X0
+	VPADDD      160(CX), X0, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     128(AX), X0
+	VPADDD      288(CX), X0, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     128(AX), X0
+	VPADDD      416(CX), X0, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     144(AX), X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     144(AX), X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     144(AX), X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     144(AX), X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     160(AX), X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     160(AX), X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     160(AX), X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     160(AX), X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     176(AX), X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     176(AX), X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     176(AX), X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     176(AX), X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     48(AX), X3
+	VMOVDQU     32(CX), X14
+	VMOVDQU     16(AX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 32(AX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 64(CX)
+	VPADDD      192(AX), X14, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     48(AX), X6
+	VMOVDQU     160(CX), X3
+	VMOVDQU     16(AX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 32(AX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 192(CX)
+	VPADDD      192(AX), X3, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     48(AX), X9
+	VMOVDQU     288(CX), X6
+	VMOVDQU     16(AX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 32(AX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 320(CX)
+	VPADDD      192(AX), X6, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     48(AX), X12
+	VMOVDQU     416(CX), X9
+	VMOVDQU     16(AX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 32(AX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 448(CX)
+	VPADDD      192(AX), X9, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     16(AX), X12
+	VMOVDQU     32(AX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 48(AX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 80(CX)
+	VPADDD      208(AX), X12, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     16(AX), X14
+	VMOVDQU     32(AX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 48(AX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 208(CX)
+	VPADDD      208(AX), X14, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     16(AX), X3
+	VMOVDQU     32(AX), X15
+	SHA256MSG1  X15, X3
+	VPALIGNR    $0x04, 48(AX), X6, X15
+	VPADDD      X15, X3, X3
+	SHA256MSG2  X6, X3
+	VMOVDQU     X3, 336(CX)
+	VPADDD      208(AX), X3, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     16(AX), X6
+	VMOVDQU     32(AX), X15
+	SHA256MSG1  X15, X6
+	VPALIGNR    $0x04, 48(AX), X9, X15
+	VPADDD      X15, X6, X6
+	SHA256MSG2  X9, X6
+	VMOVDQU     X6, 464(CX)
+	VPADDD      208(AX), X6, X0
+	SHA256RNDS2 X0, X10, X11
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X11, X10
+	VMOVDQU     32(AX), X9
+	VMOVDQU     48(AX), X15
+	SHA256MSG1  X15, X9
+	VPALIGNR    $0x04, 64(CX), X12, X15
+	VPADDD      X15, X9, X9
+	SHA256MSG2  X12, X9
+	VMOVDQU     X9, 96(CX)
+	VPADDD      224(AX), X9, X0
+	SHA256RNDS2 X0, X1, X2
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X2, X1
+	VMOVDQU     32(AX), X12
+	VMOVDQU     48(AX), X15
+	SHA256MSG1  X15, X12
+	VPALIGNR    $0x04, 192(CX), X14, X15
+	VPADDD      X15, X12, X12
+	SHA256MSG2  X14, X12
+	VMOVDQU     X12, 224(CX)
+	VPADDD      224(AX), X12, X0
+	SHA256RNDS2 X0, X4, X5
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X5, X4
+	VMOVDQU     32(AX), X14
+	VMOVDQU     48(AX), X15
+	SHA256MSG1  X15, X14
+	VPALIGNR    $0x04, 320(CX), X3, X15
+	VPADDD      X15, X14, X14
+	SHA256MSG2  X3, X14
+	VMOVDQU     X14, 352(CX)
+	VPADDD      224(AX), X14, X0
+	SHA256RNDS2 X0, X7, X8
+	VPSHUFD     $0x0e, X0, X0
+	SHA256RNDS2 X0, X8, X7
+	VMOVDQU     32(AX), X3
 	VMOVDQU     48(AX), X15
 	SHA256MSG1  X15, X3
 	VPALIGNR    $0x04, 448(CX), X6, X15

@@ -20,7 +20,8 @@ func arm64() []byte {
 		}
 	}
 	f.WriteString("GLOBL shuffles<>(SB), RODATA|NOPTR, $32\n")
-	f.keys()
+	f.keys("keys", keyShape)
+	f.keys("mids", padShape)
 	f.aes()
 	f.inner()
 	f.outer()
@@ -136,13 +137,13 @@ func (f *armFile) compress(shape blockShape, input int) {
 	}
 }
 
-func (f *armFile) keys() {
-	f.function("keysARM", []string{"block", "secrets", "keys", "scratch"}, []string{"secrets", "keys"}, func() {
+func (f *armFile) keys(stage string, shape blockShape) {
+	f.function(stage+"ARM", []string{"block", "secrets", "keys", "scratch"}, []string{"secrets", "keys"}, func() {
 		for secret := range 4 {
 			f.load(0, startAt, abcd(secret))
 			f.load(0, startAt+16, efgh(secret))
 		}
-		f.compress(keyShape, 1)
+		f.compress(shape, 1)
 		for half, first := range []int{abcd(0), efgh(0)} {
 			f.load(0, initialAt+16*half, armRows)
 			for _, r := range column(first) {

@@ -27,6 +27,12 @@ func (l *laneHash) load(from Mem) {
 	}
 }
 
+func (l *laneHash) store(to Mem) {
+	for i, r := range l.state {
+		l.w.move(r, row(to, i))
+	}
+}
+
 // begin comes before a block's first round.
 func (l *laneHash) begin() { l.w.xor(l.state[1], l.state[2], l.carry) }
 
@@ -38,12 +44,18 @@ func (l *laneHash) addShared(word Mem, to Op) {
 
 // round runs one round. keyed is the round constant plus any shared message word; word is nil or one that varies.
 func (l *laneHash) round(keyed Mem, word Op) {
-	a, b, c := l.state[0], l.state[1], l.state[2]
-	d, e, f, g, h := l.state[3], l.state[4], l.state[5], l.state[6], l.state[7]
+	h := l.state[7]
 	l.addShared(keyed, h)
 	if word != nil {
 		VPADDD(word, h, h)
 	}
+	l.mix()
+}
+
+// mix is the rest of a round, once the message word has been added to h.
+func (l *laneHash) mix() {
+	a, b, c := l.state[0], l.state[1], l.state[2]
+	d, e, f, g, h := l.state[3], l.state[4], l.state[5], l.state[6], l.state[7]
 	l.w.choose(e, f, g, l.temp[0])
 	VPADDD(l.temp[0], h, h)
 	l.w.sigma(bigSigma1, e, l.temp)
@@ -116,15 +128,15 @@ func (l *laneHash) expand(shape blockShape, t int, block Mem, word func(int) Mem
 	return sum
 }
 
-func laneKeys(w width) {
-	function(w.name("keys"), keysParams, "is the keys stage in vector lanes.")
+func laneKeys(w width, stage string, shape blockShape) {
+	function(w.name(stage), keysParams, "is the", stage, "stage in vector lanes.")
 	block, secrets, keys, scratch := pointer("block"), pointer("secrets"), pointer("keys"), pointer("scratch")
 	l := newLaneHash(w, w.registers())
 	repeat("pass", w.passes(), int(w), []Mem{secrets, keys}, func() {
 		for i, r := range l.state {
 			VPBROADCASTD(block.Offset(startAt+4*i), r)
 		}
-		l.compress(keyShape, block, secrets, scratch)
+		l.compress(shape, block, secrets, scratch)
 		for i, r := range l.state {
 			l.addShared(block.Offset(initialAt+4*i), r)
 			w.move(r, row(keys, i))
@@ -139,9 +151,7 @@ func laneInner(w width) {
 	l := newLaneHash(w, w.registers())
 	repeat("pass", w.passes(), int(w), []Mem{mids, digests}, func() {
 		l.load(mids)
-		for i, r := range l.state {
-			w.move(r, row(digests, i))
-		}
+		l.store(digests)
 		eachBlock(schedules, func(schedule Mem) {
 			l.begin()
 			for t := range 64 {

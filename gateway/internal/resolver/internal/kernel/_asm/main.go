@@ -1,10 +1,11 @@
 // Command _asm writes the scan kernels' assembly. Run it through go generate in the parent folder.
 //
-// A kernel is made of four stages, each of which handles one group of 16 secrets and reads and
+// A kernel is made of five stages, each of which handles one group of 16 secrets and reads and
 // writes them word-sliced, so that stages for different instruction sets can be combined:
 //
 //	keys   secrets -> the AES keys of an obfuscated2 opening
 //	aes    keys -> the keystream word over the opening's tag
+//	mids   secrets xor a pad -> the midstates after that key block of an HMAC
 //	inner  inner midstates -> the inner digests of a hello's HMAC
 //	outer  outer midstates and inner digests -> the first word of the HMAC
 package main
@@ -38,6 +39,7 @@ type blockShape struct{ first, end int }
 
 var (
 	keyShape   = blockShape{8, 12} // 32 shared bytes, the secret, padding
+	padShape   = blockShape{0, 4}  // the secret xor the pad, the pad
 	outerShape = blockShape{0, 8}  // the inner digest, padding
 )
 
@@ -56,14 +58,19 @@ func main() {
 	ConstraintExpr("amd64,!purego")
 	shuffles := newAESShuffles()
 	for _, w := range []width{ymm, zmm} {
-		laneKeys(w)
+		laneKeys(w, "keys", keyShape)
+		laneKeys(w, "mids", padShape)
 		laneInner(w)
 		laneOuter(w)
 	}
 	for _, w := range []width{xmm, ymm, zmm} {
 		aesStage(w, shuffles)
 	}
-	niKeys()
+	innerGroups(2)
+	innerGroups(3)
+	innerHalves()
+	niKeys("keys", keyShape)
+	niKeys("mids", padShape)
 	niInner()
 	niOuter()
 	leaf7()

@@ -168,8 +168,8 @@ func packShared(from, to Mem) {
 	VMOVDQU(x[3], to.Offset(16))
 }
 
-func niKeys() {
-	function("keysSHA", keysParams, "is the keys stage with SHA-NI.")
+func niKeys(stage string, shape blockShape) {
+	function(stage+"SHA", keysParams, "is the", stage, "stage with SHA-NI.")
 	block, secrets, keys, scratch := pointer("block"), pointer("secrets"), pointer("keys"), pointer("scratch")
 	start := scratch.Offset(groupLen * slotLen)
 	initial := start.Offset(32)
@@ -180,7 +180,7 @@ func niKeys() {
 		for _, s := range streams {
 			s.load(start)
 		}
-		niCompress(streams, keyShape, block)
+		niCompress(streams, shape, block)
 		for _, s := range streams {
 			s.feedForward(initial)
 		}
