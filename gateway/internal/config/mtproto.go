@@ -1,8 +1,10 @@
 package config
 
 import (
+	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,8 +18,10 @@ import (
 // MTProto is the [mtproto] table.
 type MTProto struct {
 	Modes      mtproto.Mode
-	Domain     string   // goes into ee links
+	Domain     string   // goes into ee links; without the "*." of a wildcard
+	Wildcard   bool     // each new user gets a name below Domain
 	Domains    []string // older domains still served, each masked by its own site
+	Wildcards  []string // those of Domains that were written with "*."
 	Mask       Endpoint // IsZero: none
 	MaskSource Source
 	MaskGroup  mtproto.Group // 0: the one that the site chooses
@@ -28,7 +32,10 @@ type MTProto struct {
 	IgnoreTimeSkew bool // accept a hello whatever its time
 }
 
-const httpsPort = 443
+const (
+	httpsPort      = 443
+	wildcardPrefix = "*."
+)
 
 func (m *MTProto) read(t *table, scan *resolver.Options) {
 	m.Modes = mtproto.TLS
@@ -39,8 +46,14 @@ func (m *MTProto) read(t *table, scan *resolver.Options) {
 		on := readList(modes, oneOf("tls", "secure", "classic"))
 		m.Modes, _ = mtproto.ParseModes(on...) // it knows these three
 	}
-	read(t.get("domain"), &m.Domain, optional(parseHostName))
-	m.Domains = readList(t.get("domains"), text(parseHostName))
+	read(t.get("domain"), &m.Domain, optional(parseDomain))
+	m.Domain, m.Wildcard = strings.CutPrefix(m.Domain, wildcardPrefix)
+	m.Domains = readList(t.get("domains"), text(parseDomain))
+	for i, domain := range m.Domains {
+		if bare, ok := strings.CutPrefix(domain, wildcardPrefix); ok {
+			m.Domains[i], m.Wildcards = bare, append(m.Wildcards, bare)
+		}
+	}
 	if m.Domain != "" {
 		m.Mask = Endpoint{Host: m.Domain, Port: httpsPort}
 	}
@@ -59,6 +72,19 @@ func (m *MTProto) read(t *table, scan *resolver.Options) {
 	m.Clock.Behind = readOr(t.get("clock_behind"), 10*time.Minute, period)
 	read(t.get("ignore_time_skew"), &m.IgnoreTimeSkew, boolean)
 	scan.Kernel = readOr(t.get("kernel"), "auto", text(word[string]))
+}
+
+// parseDomain reads a host name, which may begin with "*.".
+func parseDomain(s string) (string, error) {
+	bare, wildcard := strings.CutPrefix(s, wildcardPrefix)
+	if strings.Contains(bare, "*") || wildcard && !strings.Contains(strings.TrimSuffix(bare, "."), ".") {
+		return "", fmt.Errorf(`%s is not a wildcard for one domain; write it like "*.example.org"`, quote(s))
+	}
+	name, err := parseHostName(bare)
+	if err != nil || !wildcard {
+		return name, err
+	}
+	return wildcardPrefix + name, nil
 }
 
 // ParseHost reads a host name or an IP address.
@@ -87,7 +113,7 @@ func (c *Config) MaskOptions() (o mask.Options) {
 	m := &c.MTProto
 	o.Group = m.MaskGroup
 	primary := mask.Target{
-		Domain: m.Domain, Host: m.Mask.Host, Port: m.Mask.Port, Unix: m.Mask.Unix,
+		Domain: m.Domain, Wildcard: m.Wildcard, Host: m.Mask.Host, Port: m.Mask.Port, Unix: m.Mask.Unix,
 	}
 	switch m.MaskSource.HeaderForm() {
 	case proxyhdr.V1:
@@ -102,7 +128,7 @@ func (c *Config) MaskOptions() (o mask.Options) {
 	o.Targets = []mask.Target{primary}
 	if !m.Mask.IsZero() {
 		for _, domain := range m.Domains {
-			o.Targets = append(o.Targets, mask.Target{Domain: domain, Host: domain, Port: httpsPort})
+			o.Targets = append(o.Targets, mask.Target{Domain: domain, Wildcard: slices.Contains(m.Wildcards, domain), Host: domain, Port: httpsPort})
 		}
 	}
 	for i := range c.Listeners {

@@ -50,6 +50,9 @@ func (e *exam) checkMasks(ctx context.Context) (found []Finding) {
 			continue
 		}
 		found = append(found, about(s.Domain, OK.say("%s speaks TLS 1.3, and its first flight of %d bytes is imitated", s.Target, s.Shape.Flight))...)
+		if o.Targets[i].Wildcard {
+			found = append(found, about(s.Domain, e.checkWildcard(ctx, o.Targets[i], s.Addrs)...)...)
+		}
 		if i > 0 || len(s.Addrs) == 0 {
 			continue
 		}

@@ -17,12 +17,14 @@ import (
 	"sync/atomic"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/subdomain"
 )
 
 // Target says where a domain's site is. With neither Host nor Unix there is no
 // site: visitors have nowhere to go, and users are answered in a common shape.
 type Target struct {
 	Domain   string // the name in links, and in the probe's SNI
+	Wildcard bool   // the site also serves every name one label below Domain
 	Host     string // a name or an address
 	Port     uint16
 	Unix     string // a socket's path, in place of Host and Port
@@ -114,13 +116,18 @@ func (m *Mask) Wait(ctx context.Context) {
 // unknown or empty name, and for a site that has no address. It is never nil.
 func (m *Mask) Site(serverName string) *Site {
 	sites := *m.sites.Load()
-	serverName = strings.TrimSuffix(serverName, ".")
+	serverName = strings.ToLower(strings.TrimSuffix(serverName, "."))
+	best := sites[0]
 	for _, site := range sites[1:] {
-		if strings.EqualFold(site.Domain, serverName) && site.Usable() {
+		switch {
+		case !site.Usable():
+		case strings.EqualFold(site.Domain, serverName):
 			return site
+		case site.Wildcard && subdomain.Below(serverName, site.Domain) && serverName != sites[0].Domain:
+			best = site
 		}
 	}
-	return sites[0]
+	return best
 }
 
 // OwnProbe reports whether a visitor's first bytes are one of our own probes,

@@ -192,9 +192,12 @@ func TestTheAddressThatAnswersComesFirst(t *testing.T) {
 func TestSitesByName(t *testing.T) {
 	t.Parallel()
 	primary, old := serve(t, func(net.Conn) {}), serve(t, func(net.Conn) {})
-	old.Domain = "old.example"
+	old.Domain, old.Wildcard = "old.example", true
 	m := start(t, Options{Targets: []Target{primary, old, {Domain: "nowhere.example"}}})
-	for name, want := range map[string]Target{"": primary, "example.org": primary, "x": primary, "OLD.example.": old, "nowhere.example": primary} {
+	for name, want := range map[string]Target{
+		"": primary, "example.org": primary, "x": primary, "OLD.example.": old, "nowhere.example": primary,
+		"CDN1.old.example": old, "a.b.old.example": primary,
+	} {
 		if got := m.Site(name); got.Target != want || got.Primary() != (want == primary) {
 			t.Errorf("%q: %+v", name, got.Target)
 		}
