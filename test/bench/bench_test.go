@@ -63,7 +63,10 @@ type settings struct {
 func (s *settings) scaled(clients int) int { return min(clients, cmp.Or(s.mostClients, clients)) }
 
 func suites() []suite {
-	return []suite{telegramSuite(), rekeySuite(), tagSuite(), gatherSuite(), streamSuite(), udpSuite(), crowdSuite(), scanSuite(), jobSuite(), usersSuite(), stressSuite()}
+	return []suite{
+		telegramSuite(), rekeySuite(), tagSuite(), gatherSuite(), pathSuite(), streamSuite(), udpSuite(),
+		crowdSuite(), domainsSuite(), usersSuite(), scanSuite(), jobSuite(), stressSuite(),
+	}
 }
 
 func BenchmarkCompare(b *testing.B) {
@@ -210,11 +213,11 @@ func (s *settings) runWorkload(t testing.TB, table *table, w workload, measure f
 // TestWorkloadsRun keeps the benchmark in working order. It judges no figure.
 func TestWorkloadsRun(t *testing.T) {
 	s := &settings{
-		workloads: regexp.MustCompile(`/(media|parts|chat|exchange|bulk|bulk-8|slow-8|upload|round-trip|connection)$`),
+		workloads: regexp.MustCompile(`/(media|parts|chat|exchange|bulk|bulk-8|slow-8|singles|upload|round-trip|connection)$`),
 		against:   regexp.MustCompile(`no proxy|go-mmproxy|nginx|haproxy`),
 		rounds:    1, window: 10 * time.Millisecond, proxyCPU: allowedCPUs(t)[0], mostClients: 2,
 	}
-	for _, suite := range []suite{telegramSuite(), rekeySuite(), tagSuite(), streamSuite(), udpSuite()} {
+	for _, suite := range []suite{telegramSuite(), rekeySuite(), tagSuite(), gatherSuite(), streamSuite(), udpSuite()} {
 		table := s.runSuite(t, suite)
 		if len(table.results) == 0 || len(table.notes) > 0 {
 			t.Errorf("the %s suite is not whole:\n%s", suite.name, table.markdown())

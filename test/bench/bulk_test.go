@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"sync/atomic"
+	"strings"
 	"time"
 
 	"mmgate/test/internal/lab"
@@ -29,46 +29,61 @@ func writeEndless(w io.Writer) error {
 // the machine, and Gbit/s.
 func bulk(flows int) func(*proxy) ([]float64, error) {
 	return func(p *proxy) ([]float64, error) {
-		var received atomic.Int64
-		c, err := p.streaming(p.scaled(flows), &received, func(_ int, s session, warm func()) error {
-			conn, err := s.(downloader).askEndless()
-			buffer := make([]byte, readSize)
-			for got, n := 0, 0; err == nil; got += n {
-				if got >= warmBytes {
-					warm()
-				}
-				n, err = conn.Read(buffer)
-				received.Add(int64(n))
-			}
-			return err
-		})
+		if flows > 8 {
+			defer p.limitBuffers()()
+		}
+		c, err := p.countBytes(p.scaled(flows), 2*p.window)
 		return append(c.perGigabyte(), 8/c.wall/1e9), err
 	}
+}
+
+// countBytes gives the cost of one byte of so many downloads.
+func (p *proxy) countBytes(flows int, span time.Duration) (cost, error) {
+	return p.streaming(flows, span, func(_ int, s session, warm func()) error {
+		conn, err := s.(downloader).askEndless()
+		buffer := make([]byte, readSize)
+		for got, n := 0, 0; err == nil; got += n {
+			if got >= warmBytes {
+				warm()
+			}
+			n, err = conn.Read(buffer)
+		}
+		return err
+	})
 }
 
 // slowBulk is bulk to readers that are slower than the backend, so the proxy waits for room to write.
 func slowBulk(flows int) func(*proxy) ([]float64, error) {
 	return func(p *proxy) ([]float64, error) {
-		// With the loopback's 64 KB segments, socket buffers would take in megabytes for each reader.
-		p.host.Sh("ip link set lo mtu 1500")
-		defer p.host.Sh("ip link set lo mtu 65536")
-		var received atomic.Int64
+		defer p.limitBuffers()()
 		flows := p.scaled(flows)
-		c, err := p.streaming(flows, &received, func(_ int, s session, warm func()) error {
+		c, err := p.streaming(flows, 2*p.window, func(_ int, s session, warm func()) error {
 			conn, err := s.(downloader).askEndless()
 			if err != nil {
 				return err
 			}
-			return readSlowly(conn.(*net.TCPConn), slowRate/float64(flows), &received, warm)
+			return readSlowly(conn, slowRate/float64(flows), warm)
 		})
 		return c.perGigabyte(), err
 	}
 }
 
-func readSlowly(conn *net.TCPConn, rate float64, received *atomic.Int64, warm func()) error {
-	if err := conn.SetReadBuffer(128 << 10); err != nil {
-		return err
+// limitBuffers gives the host's new sockets buffers of 512 KiB at most, and Ethernet's segments. Without
+// that they take in megabytes each, so a round would measure their filling, and with many flows the
+// kernel's shortage of memory for TCP.
+func (p *proxy) limitBuffers() (undo func()) {
+	const files = "/proc/sys/net/ipv4/tcp_rmem /proc/sys/net/ipv4/tcp_wmem"
+	before := strings.Split(p.host.Sh("cat "+files), "\n")
+	set := func(rmem, wmem, mtu string) {
+		p.host.Sysctl("net.ipv4.tcp_rmem", rmem)
+		p.host.Sysctl("net.ipv4.tcp_wmem", wmem)
+		p.host.Sh("ip link set lo mtu " + mtu)
 	}
+	set("4096 131072 524288", "4096 16384 524288", "1500")
+	return func() { set(before[0], before[1], "65536") }
+}
+
+func readSlowly(conn net.Conn, rate float64, warm func()) error {
 	clock, err := newClock()
 	if err != nil {
 		return err
@@ -83,15 +98,14 @@ func readSlowly(conn *net.TCPConn, rate float64, received *atomic.Int64, warm fu
 		if _, err := io.ReadFull(conn, buffer); err != nil {
 			return err
 		}
-		received.Add(int64(len(buffer)))
 		if err := clock.sleepUntil(moments.next(float64(len(buffer)) / rate)); err != nil {
 			return err
 		}
 	}
 }
 
-func bulkWorkload(name, label string, flows int, g goal, without ...string) workload {
-	return workload{name: name, run: bulk(flows), without: without, rows: append(cpuRows(label, "ms per GB", g), row{subRow + "Gbit/s", itself()})}
+func bulkRows(label string, g goal) []row {
+	return append(cpuRows(label, "ms per GB", g), row{subRow + "Gbit/s", itself()})
 }
 
 // tcpBulkWorkloads has fast and slow readers, with few flows and many.
@@ -99,7 +113,7 @@ func tcpBulkWorkloads() (all []workload) {
 	level := bestPeer().atMost(1)
 	for _, flows := range []int{1, 8, 200} {
 		all = append(all,
-			bulkWorkload(fmt.Sprint("bulk-", flows), "Bulk, "+count(flows, "fast reader"), flows, level),
+			workload{name: fmt.Sprint("bulk-", flows), run: bulk(flows), rows: bulkRows("Bulk, "+count(flows, "fast reader"), level)},
 			workload{name: fmt.Sprint("slow-", flows), run: slowBulk(flows), rows: cpuRows("Bulk, "+count(flows, "slow reader"), "ms per GB", level)})
 	}
 	return all
@@ -114,8 +128,8 @@ func uploadWorkload(g goal, without ...string) workload {
 }
 
 // streaming opens flows sessions and runs read on each, which goes on until its session is closed.
-// When all have called warm, it measures the cost of one unit of progress.
-func (p *proxy) streaming(flows int, progress *atomic.Int64, read func(flow int, s session, warm func()) error) (cost, error) {
+// When all have called warm, it measures the cost of one byte received, over the span.
+func (p *proxy) streaming(flows int, span time.Duration, read func(flow int, s session, warm func()) error) (cost, error) {
 	all, err := p.open(flows, messageSize)
 	if err != nil {
 		all.close()
@@ -149,16 +163,16 @@ func (p *proxy) streaming(flows int, progress *atomic.Int64, read func(flow int,
 			return cost{}, err
 		}
 	}
-	time.Sleep(p.window / 5) // buffers grow to their size
-	before, first := p.read(), progress.Load()
+	time.Sleep(span / 5) // buffers grow to their size
+	before, first := p.read(), p.received.Load()
 	for patience := time.Now().Add(lab.Patience); ; {
 		select {
-		case <-time.After(2 * p.window):
+		case <-time.After(span):
 		case err := <-ended:
 			running--
 			return cost{}, err
 		}
-		if done := progress.Load() - first; done > 0 {
+		if done := p.received.Load() - first; done > 0 {
 			return p.read().minus(before).divide(float64(done)), nil
 		}
 		if time.Now().After(patience) {

@@ -147,7 +147,7 @@ func (pt pattern) run(p *proxy) ([]float64, error) {
 	for i := range files {
 		files[i] = pt.newDownload(i)
 	}
-	c, err := p.streaming(len(files), &p.written, func(flow int, s session, warm func()) error {
+	c, err := p.streaming(len(files), 2*p.window, func(flow int, s session, warm func()) error {
 		return files[flow].fetch(s.(downloader), warm)
 	})
 	var delays []float64

@@ -64,14 +64,11 @@ type pacedConn struct {
 	net.Conn
 	downloads atomic.Int32
 	schedule  schedule
-	written   *atomic.Int64
 }
 
 func (c *pacedConn) Write(p []byte) (sent int, err error) {
 	if c.downloads.Load() == 0 {
-		sent, err = c.Conn.Write(p)
-		c.written.Add(int64(sent))
-		return sent, err
+		return c.Conn.Write(p)
 	}
 	clock, err := newClock()
 	if err != nil {
@@ -86,7 +83,6 @@ func (c *pacedConn) Write(p []byte) (sent int, err error) {
 		}
 		n, err := c.Conn.Write(p[sent:][:size])
 		sent += n
-		c.written.Add(int64(n))
 		if err != nil {
 			return sent, err
 		}
@@ -95,15 +91,12 @@ func (c *pacedConn) Write(p []byte) (sent int, err error) {
 }
 
 // A pacedListener accepts pacedConns.
-type pacedListener struct {
-	net.Listener
-	written *atomic.Int64
-}
+type pacedListener struct{ net.Listener }
 
 func (l pacedListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &pacedConn{Conn: conn, written: l.written}, nil
+	return &pacedConn{Conn: conn}, nil
 }

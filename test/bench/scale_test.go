@@ -3,7 +3,6 @@ package bench
 import (
 	"errors"
 	"io"
-	"math"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -93,7 +92,7 @@ func stressSuite() suite {
 				{"KB for each", itself().atMost(1.5)},
 				{"CPU for all, % of a core", itself().atMost(1)},
 			}},
-			{name: "strangers", run: strangers, fresh: true, rounds: 3, rows: []row{
+			{name: "strangers", run: strangers, fresh: true, rounds: 2, rows: []row{
 				{"Strangers a second, twice what can be scanned", itself()},
 				{"p99 of an open connection's round trip without them, µs", itself()},
 				{"The same with them, µs", itself()},
@@ -101,7 +100,7 @@ func stressSuite() suite {
 				{"Returning users who fail to get in, %", itself().atMost(0)},
 				{"New users from other prefixes who fail to get in, %", itself().atMost(0)},
 			}},
-			{name: "restart", run: restart, fresh: true, rounds: 3, rows: []row{
+			{name: "restart", run: restart, fresh: true, rounds: 2, rows: []row{
 				{"All users connect at once with no hints, s", itself()},
 				{"All users reconnect at once after a restart, s", itself().atMost(2)},
 				{"Secrets tried for each after the restart", itself().atMost(16)},
@@ -194,8 +193,10 @@ func (p *proxy) floodStrangers(interval time.Duration) (stop func() float64) {
 			}
 			var err error
 			if *slot, err = p.host.TryDial("tcp", network+number(float64(1+sent%250)), proxyAddr); err == nil {
-				// The gateway may already have turned it away.
-				_, _ = (*slot).Write(mt.NewOpening(mt.Options{Secret: mt.Secret("stranger"), HelloSize: helloSize}).Flight)
+				// Every other stranger knows a user's domain.
+				domain := []string{mt.Domain, p.domainOf(sent % p.users)}[sent%2]
+				hello := mt.NewOpening(mt.Options{Secret: mt.Secret("stranger"), Domain: domain, HelloSize: helloSize}).Flight
+				_, _ = (*slot).Write(hello) // the gateway may already have turned it away
 			}
 		}
 		elapsed := time.Since(began).Seconds()
@@ -246,7 +247,6 @@ func (p *proxy) watch(open sessions, span time.Duration) (s service, err error) 
 		}
 		return err
 	})
-	slices.Sort(trips)
-	s.p99 = trips[int(math.Ceil(0.99*float64(len(trips))))-1]
+	s.p99 = percentile(trips, 99)
 	return s, err
 }

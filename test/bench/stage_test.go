@@ -72,10 +72,11 @@ type proxy struct {
 	host    *lab.Host      // the clients'
 	dial    func(caller) (session, error)
 
-	written   atomic.Int64 // by the backends
-	users     int
-	addresses addressBook
-	known     []caller // have connected before, from these addresses
+	received   atomic.Int64 // bytes, by all clients
+	users      int
+	ownDomains bool // the users are in the store, each with a domain
+	addresses  addressBook
+	known      []caller // have connected before, from these addresses
 }
 
 // A caller is one client. Contenders use the fields that mean something to them.
@@ -101,9 +102,21 @@ type downloader interface {
 	askEndless() (net.Conn, error)
 }
 
-// listen opens a backend's port.
-func (p *proxy) listen(h *lab.Host, addr string) net.Listener {
-	return pacedListener{h.Listen(addr), &p.written}
+// dialTCP opens a client's connection, whose reads count as p.received.
+func (p *proxy) dialTCP(from, addr string) (net.Conn, error) {
+	conn, err := p.host.TryDial("tcp", from, addr)
+	return countingConn{conn, &p.received}, err
+}
+
+type countingConn struct {
+	net.Conn
+	received *atomic.Int64
+}
+
+func (c countingConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	c.received.Add(int64(n))
+	return n, err
 }
 
 // cpu is the proxy's own user and system time.

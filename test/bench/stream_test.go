@@ -61,13 +61,13 @@ type front func(*stage, *lab.Host) *lab.Process
 func stream(start front) func(*stage) *proxy {
 	return func(s *stage) *proxy {
 		p := &proxy{stage: s, host: tune(lab.NewHost(s))}
-		fake.Serve(s, p.listen(p.host, backendAddr), serveStream)
+		fake.Serve(s, pacedListener{p.host.Listen(backendAddr)}, serveStream)
 		addr := backendAddr
 		if start != nil {
 			p.process, addr = start(s, p.host), proxyAddr
 		}
 		p.dial = func(c caller) (session, error) {
-			conn, err := p.host.TryDial("tcp", "", addr)
+			conn, err := p.dialTCP("", addr)
 			client := &streamClient{Conn: conn}
 			if start != nil {
 				client.header = fmt.Appendf(nil, "PROXY TCP4 %s 127.0.0.1 %d %d\r\n", c.from, claimedPort, proxyPort)

@@ -47,7 +47,7 @@ func tagged(start taggedProxy) func(*stage) *proxy {
 		lab.Check(p, err)
 		// A proxy mixes its own address into a link's keys, and wants a public one.
 		edge.Sh(fmt.Sprintf("ip address add %s dev lo; ip route add local %s dev lo src %[1]s table local", lab.Edge4, middleIP))
-		middle := fakemiddle.New(p, p.listen(edge, middleAddr), fakemiddle.Options{Secret: string(secret), Answer: answerPacket})
+		middle := fakemiddle.New(p, pacedListener{edge.Listen(middleAddr)}, fakemiddle.Options{Secret: string(secret), Answer: answerPacket})
 		dir := lab.Dir(p)
 		start(p, edge, lab.WriteFile(p, dir, "list.conf", middle.List(2)), lab.WriteFile(p, dir, "secret", string(secret)))
 		p.process.Await("a client at the middle proxy", func() bool {
@@ -70,7 +70,8 @@ func zigTagged(p *proxy, edge *lab.Host, _, _ string) {
 }
 
 func mtproxyTagged(p *proxy, edge *lab.Host, list, secret string) {
-	p.process = p.serve(edge, "tcp", proxyPort, os.Getenv("MTPROXY"), "--user", "root", "--slaves", "0", "--max-special-connections", "4096",
+	p.process = p.serve(edge, "tcp", proxyPort, os.Getenv("MTPROXY"), "--user", "root", "--slaves", "0",
+		"--connections", "8192", "--max-special-connections", "4096",
 		"--http-ports", fmt.Sprint(proxyPort), "--mtproto-secret", mt.Secret(0), "--domain", mt.Domain,
 		"--proxy-tag", adTag, "--aes-pwd", secret, list)
 }

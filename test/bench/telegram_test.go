@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	manyUsers = 2500
-	helloSize = 1800
-	mtg       = "mtg"
-	zig       = "mtproto.zig"
+	manyUsers   = 2500
+	helloSize   = 1800
+	usersInFile = 100_000
+	mtg         = "mtg"
+	zig         = "mtproto.zig"
 )
 
 // A telegramProxy starts a proxy for so many users on proxyPort, and sets
@@ -43,7 +44,7 @@ func telegramSuite() suite {
 			chatWorkload(),
 			exchangeWorkload(bestPeer()),
 			workload{name: "connection", run: returningUsers, rows: cpuRows("Connection", "µs", bestPeer().atMost(0.8))},
-			bulkWorkload("bulk", "Bulk", 8, bestPeer().atMost(0.5), mtg),
+			workload{name: "bulk", run: bulk(8), without: []string{mtg}, rows: bulkRows("Bulk", bestPeer().atMost(0.5))},
 			uploadWorkload(bestPeer().atMost(0.7), mtg),
 			workload{name: "idle", run: idle(1500, 16<<10), fresh: true, rounds: 1, rows: []row{
 				{"Idle connection, KB", bestPeer().atMost(0.25)}, {"Idle connection, descriptors", itself().atMost(2)},
@@ -67,7 +68,7 @@ func rekeySuite() suite {
 
 func mmgateRekeying(p *proxy, edge *lab.Host) {
 	secret := mt.Secret("rekey")
-	fake.Serve(p, p.listen(edge, backendAddr), serveTelegram(secret))
+	fake.Serve(p, pacedListener{edge.Listen(backendAddr)}, serveTelegram(secret))
 	p.startGateway(edge, "", "to = \"workers\"\n"+
 		testbed.Pool("workers", fmt.Sprintf("rekey = %q\nhealth = \"off\"\nsource = \"gateway\"", secret), backendAddr))
 }
@@ -97,14 +98,15 @@ func (s *stage) telegramBetween(client, edge *lab.Host, addr string, users int, 
 	// The peers have the DCs' addresses built in, so the fake takes those.
 	edge.Own("149.154.160.0/20", "95.161.76.100")
 	p := &proxy{stage: s, host: client, users: users}
-	fake.Serve(s, p.listen(edge, "0.0.0.0:443"), serveTelegram())
+	fake.Serve(s, pacedListener{edge.Listen("0.0.0.0:443")}, serveTelegram())
 	p.dial = func(c caller) (session, error) {
-		conn, err := client.TryDial("tcp", c.from, addr)
+		conn, err := p.dialTCP(c.from, addr)
 		if err != nil {
 			return nil, err
 		}
 		opened, err := mt.Handshake(conn, mt.Options{
-			Secret: mt.Secret(c.user), Mode: c.mode, DC: c.dc, HelloSize: helloSize, Coalesce: true, LongRecords: true,
+			Secret: mt.Secret(c.user), Mode: c.mode, DC: c.dc, Domain: p.domainOf(c.user),
+			HelloSize: helloSize, Coalesce: true, LongRecords: true,
 		})
 		if err != nil {
 			conn.Close()
@@ -135,10 +137,13 @@ func mmgateAlone(p *proxy, edge *lab.Host) { p.startGateway(edge, "", `to = "tel
 // startGateway runs mmgate with more lines for [telegram], and with the rest of its listener's settings
 // and any further tables. Strangers go to maskAddr.
 func (p *proxy) startGateway(edge *lab.Host, telegram, destination string) {
-	const usersInFile = 100_000
 	g := testbed.On(p, edge, edge, "").Gateway
 	var files []string
-	for first := 0; first < p.users; first += usersInFile {
+	domain := mt.Domain
+	if p.ownDomains {
+		domain = "*." + domain
+	}
+	for first := 0; first < p.users && !p.ownDomains; first += usersInFile {
 		path := g.Write(fmt.Sprintf("config%d.py", len(files)), pythonUsers(first, min(p.users, first+usersInFile)))
 		files = append(files, fmt.Sprintf("%q", path))
 	}
@@ -150,7 +155,7 @@ func (p *proxy) startGateway(edge *lab.Host, telegram, destination string) {
 		%s
 		[[listen]]
 		addr = "0.0.0.0:%d"
-		%s`, strings.Join(files, ", "), mt.Domain, maskAddr, cmp.Or(telegram, `middle_config = "none.conf"`), proxyPort, destination))
+		%s`, strings.Join(files, ", "), domain, maskAddr, cmp.Or(telegram, `middle_config = "none.conf"`), proxyPort, destination))
 	fake.Serve(p, edge.Listen(maskAddr), serveMinimalMask)
 	p.gateway, p.process = g, p.startPinned(g)
 }
@@ -198,7 +203,7 @@ force_media_middle_proxy = false
 [server]
 %s
 port = %d
-bind_address = "127.0.0.1"
+bind_address = "0.0.0.0"
 public_ip = "127.0.0.1"
 max_connections = 8192
 unsafe_override_limits = true

@@ -4,42 +4,66 @@ import (
 	"bytes"
 	"fmt"
 	"net"
+	"sync/atomic"
 
 	"github.com/pires/go-proxyproto"
 
-	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
 )
 
 func udpSuite() suite {
 	return suite{
-		name: "udp", title: "UDP: a PROXY v2 header on every datagram, transparent send",
+		name: "udp", title: "UDP",
 		contenders: []contender{
-			{name: noProxy, role: floor, start: datagrams(nil)},
+			{name: noProxy, role: floor, start: plainDatagrams(nil)},
 			{name: "go-mmproxy", role: peer, start: datagrams(goMMProxy("udp"))},
+			{name: "nginx", role: peer, start: plainDatagrams(nginxDatagrams)},
 			{name: "mmgate", start: datagrams(mmgateFlags("udp"))},
 		},
 		workloads: []workload{
+			{name: "bulk", run: datagramBulk(true), rows: bulkRows("Bulk, with offload", bestPeer().atMost(0.5))},
+			{name: "singles", run: datagramBulk(false), rows: bulkRows("Bulk, datagram by datagram", bestPeer().atMost(1))},
 			{name: "round-trip", run: roundTrips, rows: cpuRows("Round trip", "µs", bestPeer().atMost(1))},
-			{name: "idle", run: idle(5000, messageSize), fresh: true, rounds: 3, without: []string{noProxy}, rows: []row{
+			{name: "idle", run: idle(5000, messageSize), fresh: true, rounds: 1, without: []string{noProxy, "nginx"}, rows: []row{
 				{"Idle flow, KB", itself().atMost(1)}, {"Idle flow, descriptors", itself()},
 			}},
 		},
 	}
 }
 
+func newDatagramBackend(s *stage) (p *proxy, sender *atomic.Value) {
+	p, sender = &proxy{stage: s, host: tune(lab.NewHost(s))}, new(atomic.Value)
+	go serveDatagrams(p.host.ListenUDP(backendAddr), sender)
+	return p, sender
+}
+
+// nginxDatagrams has the easier job, since nginx takes no PROXY header on UDP.
+func nginxDatagrams(s *stage, h *lab.Host) *lab.Process {
+	return s.serve(h, "udp", proxyPort, h.NginxCommand(fmt.Sprintf(
+		"stream { server { listen %s udp; proxy_timeout 10s; proxy_pass %s; } }", proxyAddr, backendAddr))...)
+}
+
+// plainDatagrams have no header.
+func plainDatagrams(start front) func(*stage) *proxy {
+	return func(s *stage) *proxy {
+		p, _ := newDatagramBackend(s)
+		addr := backendAddr
+		if start != nil {
+			p.process, addr = start(s, p.host), proxyAddr
+		}
+		p.dial = func(caller) (session, error) {
+			conn, err := p.host.TryDial("udp", "", addr)
+			return &datagramClient{Conn: conn}, err
+		}
+		return p
+	}
+}
+
+// datagrams each have a PROXY v2 header, and are sent on from the address that it names.
 func datagrams(start front) func(*stage) *proxy {
 	return func(s *stage) *proxy {
-		p := &proxy{stage: s, host: tune(lab.NewHost(s))}
-		senders := fake.NewUDPEcho(s, p.host.ListenUDP(backendAddr))
-		if start == nil {
-			p.dial = func(caller) (session, error) {
-				conn, err := p.host.TryDial("udp", "", backendAddr)
-				return &datagramClient{Conn: conn}, err
-			}
-			return p
-		}
+		p, sender := newDatagramBackend(s)
 		p.process = start(s, p.host)
 		p.dial = func(c caller) (session, error) {
 			header, err := proxyproto.HeaderProxyFromAddrs(2, &net.UDPAddr{IP: net.ParseIP(c.from), Port: claimedPort},
@@ -52,7 +76,7 @@ func datagrams(start front) func(*stage) *proxy {
 		}
 		c := p.newcomer(0)
 		lab.Check(s, p.visit(c))
-		if got, want := senders.Last(s), lab.Addr(c.from, claimedPort); got != want {
+		if got, want := sender.Load(), lab.Addr(c.from, claimedPort); got != want {
 			s.Fatalf("the backend saw %s, want %s", got, want)
 		}
 		return p
