@@ -55,11 +55,11 @@ func (g *Gateway) handleReload(*admin.Request) (any, error) {
 }
 
 func (g *Gateway) handleUpgrade(*admin.Request) (any, error) {
-	pid, err := g.upgrade()
+	pid, moved, err := g.upgrade()
 	if err != nil {
 		return nil, refused(err)
 	}
-	return map[string]any{"pid": pid, "kept_connections": g.openClients()}, nil
+	return map[string]any{"pid": pid, "moved_connections": moved.Moved, "closed_connections": moved.Closed, "kept_connections": moved.Kept}, nil
 }
 
 func (g *Gateway) handleFlush(*admin.Request) (any, error) { return struct{}{}, g.state.Users.Flush() }

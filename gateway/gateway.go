@@ -106,7 +106,9 @@ func New(cfg *Config, opts Options) (*Gateway, error) {
 	g.onClose(g.log.Close)
 	if err := g.open(cfg); err != nil {
 		g.close()
-		g.tellPredecessor(err)
+		if g.predecessor != nil {
+			g.predecessor.Report(err)
+		}
 		return nil, err
 	}
 	for _, b := range g.inherited.Drained {

@@ -36,7 +36,7 @@ var layers = []string{
 
 	// These import nothing of ours.
 	"/relay /ctr /telegram/cbc /proxyhdr /sni /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
-		"/handover /systemd /config/draft /users/files/wholefile " +
+		"/handover /transfer /systemd /config/draft /users/files/wholefile " +
 		"gateway/api transparent balancer netsetup",
 }
 

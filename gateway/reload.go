@@ -12,11 +12,13 @@ import (
 var errStopping = errors.New("this process is stopping, or has been replaced by an upgrade")
 
 // Reload reads the config file again and applies it, dropping no client. After an error nothing has
-// changed. It logs its outcome, and does nothing for a Config that came from flags.
+// changed. It logs its outcome. A Config that came from flags has no file, so Reload then upgrades
+// to the binary now on disk, which reads the flags again.
 func (g *Gateway) Reload() error {
 	path := g.config().Path
 	if path == "" {
-		return nil
+		_, _, err := g.upgrade()
+		return err
 	}
 	err := g.reload(path)
 	if err != nil {
@@ -111,17 +113,17 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 		return err
 	}
 	c.undos = append(c.undos, ports.Abort)
-	release, err := g.routing.Hold(cfg)
+	hold, err := g.routing.Hold(cfg)
 	if err != nil {
 		return err
 	}
-	c.undos = append(c.undos, release)
+	c.undos = append(c.undos, hold.Release)
 	c.commits = append(c.commits, func() {
 		g.telegram.Configure(cfg.Telegram.DCs, cfg.Telegram.Middle, cfg.Limits.TaggedMemory)
 		pools.Commit()
 		access.Commit()
 		g.masks.Configure(cfg.MaskOptions())
-		ports.Commit(release)
+		ports.Commit(hold)
 	})
 	if g.state == nil {
 		return nil

@@ -12,22 +12,27 @@ const drainPoll = 20 * time.Millisecond
 
 // Run serves until ctx ends. It then stops accepting, gives open connections the config's
 // drain_timeout to finish, saves its state and removes its routing. After an upgrade it returns by
-// itself, once its connections have ended or upgrade_timeout has passed. Call it once.
+// itself, once the connections that could not move have ended or upgrade_timeout has passed. Call it once.
 func (g *Gateway) Run(ctx context.Context) error {
 	defer g.close()
+	defer g.stop()
 	defer context.AfterFunc(ctx, g.stop)()
 	g.serve()
-	g.tellPredecessor(nil)
-	g.front.ReceiveFlows()
-	g.systemd.Ready()
-	close(g.ready)
-
 	done := make(chan struct{})
 	defer close(done)
 	go g.systemd.Watch(g.pingLoops, done)
 	if g.state != nil {
 		stopSaving := g.state.KeepSaving(g.replaced)
 		defer stopSaving()
+	}
+	serving := func() {
+		g.systemd.Ready()
+		close(g.ready)
+	}
+	if g.predecessor != nil {
+		g.takeOver(serving)
+	} else {
+		serving()
 	}
 
 	select {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/handover"
 	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/systemd"
@@ -30,49 +31,79 @@ type drainedBackend struct {
 	Addr string `json:"addr"`
 }
 
-// upgrade hands the ports to the binary now on disk, and returns its process id once it serves.
-// Run then returns when our own clients have left. After an error we serve as before.
-func (g *Gateway) upgrade() (pid int, err error) {
+// upgrade hands the ports and the connections to the binary now on disk, and returns its process id.
+// Run then returns when the connections that could not move have ended. After an error we serve on.
+func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 	g.changing.Lock()
 	defer g.changing.Unlock()
+	defer func() {
+		if err != nil {
+			g.log.Error("upgrade failed", "error", err)
+		}
+	}()
 	switch {
 	case g.draining.Load():
-		return 0, errStopping
+		return 0, moved, errStopping
 	case os.Getpid() == 1:
-		return 0, errors.New("the gateway is its container's first process, whose exit would end the successor too; replace the container")
+		return 0, moved, errors.New("the gateway is its container's first process, whose exit would end the successor too; replace the container")
 	}
 	successor, err := g.startSuccessor()
 	if err != nil {
-		err = fmt.Errorf("%s did not take over, and the old process goes on serving: %w", g.path, err)
-		g.log.Error("upgrade failed", "error", err)
-		return 0, err
+		return 0, moved, fmt.Errorf("%s did not take over, and the old process goes on serving: %w", g.path, err)
 	}
 	g.draining.Store(true)
-	g.systemd.HandOver(successor.Pid())
-	g.services.Retire()
+	if g.services != nil {
+		g.services.Retire()
+	}
 	g.front.HandOver(successor.Streams[flowsStream])
-	g.log.Info("upgraded; this process only keeps its open connections", "successor", successor.Pid())
+	moved, err = g.sendConns(successor)
+	if err != nil && g.stopping.Err() == nil { // a process that was told to stop leaves the ports to its successor
+		err = errors.Join(err, g.takeBack(successor))
+		return 0, moved, fmt.Errorf("%s failed while it took over, and the old process goes on serving; %d connections had left it, and were reset: %w",
+			g.path, moved.Moved, err)
+	}
+	g.systemd.HandOver(successor.Pid())
+	g.front.Close()
+	g.log.Info("upgraded", "successor", successor.Pid(), "moved", moved.Moved, "closed", moved.Closed, "kept", moved.Kept)
 	close(g.replaced)
-	return successor.Pid(), nil
+	return successor.Pid(), moved, nil
+}
+
+// takeBack ends a successor that failed in mid-move, and serves new clients and commands again.
+func (g *Gateway) takeBack(successor *handover.Successor) error {
+	successor.Stop(context.Background())
+	g.draining.Store(false)
+	g.front.Start()
+	g.rereadUsage()
+	if g.services != nil {
+		g.services.Reinstate()
+	}
+	return g.apply(g.config()) // opens the sockets that were closed here
 }
 
 func (g *Gateway) startSuccessor() (*handover.Successor, error) {
 	ctx, cancel := context.WithTimeoutCause(g.stopping, successorTimeout, fmt.Errorf("it was not serving after %v", successorTimeout))
 	defer cancel()
-	if err := handover.CheckConfig(ctx, g.path, g.config().Path); err != nil {
-		return nil, err
-	}
-	if err := g.state.Users.FlushForHandover(); err != nil {
-		return nil, fmt.Errorf("the latest usage cannot be saved, and would end with the old process: %w", err)
-	}
-	successor, err := handover.Start(handover.Plan{
+	plan := handover.Plan{
 		Path: g.path, Args: os.Args, Env: systemd.SuccessorEnv(), Sockets: g.sockets.All(),
-		Streams: append(state.Streams(), flowsStream), Note: g.upgradeNote(),
-	})
+		Streams: []string{flowsStream, connsStream}, Note: g.upgradeNote(),
+	}
+	if g.state != nil {
+		if err := handover.CheckConfig(ctx, g.path, g.config().Path); err != nil {
+			return nil, err
+		}
+		if err := g.state.Users.FlushForHandover(); err != nil {
+			return nil, fmt.Errorf("the latest usage cannot be saved, and would end with the old process: %w", err)
+		}
+		plan.Streams = append(plan.Streams, state.Streams()...)
+	}
+	successor, err := handover.Start(plan)
 	if err != nil {
 		return nil, err
 	}
-	g.state.SendCaches(successor.Streams)
+	if g.state != nil {
+		g.state.SendCaches(successor.Streams)
+	}
 	return successor, successor.Await(ctx)
 }
 
@@ -104,11 +135,4 @@ func (g *Gateway) inherit(cfg *Config) (err error) {
 
 func errStateDir(cfg *Config) error {
 	return fmt.Errorf("%s: state_dir cannot change while the gateway runs; stop it, move the folder and start it again", cfg.Path)
-}
-
-// tellPredecessor says that we serve, or why we will not.
-func (g *Gateway) tellPredecessor(failure error) {
-	if g.predecessor != nil {
-		g.predecessor.Report(failure)
-	}
 }

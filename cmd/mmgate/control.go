@@ -31,19 +31,23 @@ func newUpgradeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "upgrade",
 		Short: "Hand over to the binary now on disk, dropping no client",
-		Long: `Start the binary now on disk, pass it the listening sockets, and return once it
-serves. The old process keeps its connections until they end or upgrade_timeout
-passes. If the new one fails, the old one goes on serving.`,
+		Long: `Start the binary now on disk, and move the listening sockets and the open
+connections to it. If it fails, the old process goes on serving. A connection
+that cannot move is closed if it is a user's, and Telegram opens it again. Any
+other stays with the old process, for upgrade_timeout at most.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			answer, err := post[struct {
-				Pid  int `json:"pid"`
-				Kept int `json:"kept_connections"`
+				Pid    int `json:"pid"`
+				Moved  int `json:"moved_connections"`
+				Closed int `json:"closed_connections"`
+				Kept   int `json:"kept_connections"`
 			}](cmd, "/v1/upgrade")
 			if err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Process %d serves now. Connections left with the old one: %d.\n", answer.Pid, answer.Kept)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Process %d serves now. Connections: %d moved, %d closed for Telegram to reopen, %d left with the old process.\n",
+				answer.Pid, answer.Moved, answer.Closed, answer.Kept)
 			return err
 		},
 	}

@@ -130,6 +130,13 @@ func (a *Services) Retire() {
 	clear(a.stops)
 }
 
+// Reinstate undoes Retire, from the next Prepare on.
+func (a *Services) Reinstate() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.retired = false
+}
+
 // Close calls Retire, and gives the requests under way a few seconds to end.
 func (a *Services) Close() {
 	a.Retire()

@@ -28,6 +28,7 @@ type conn struct {
 	tagged *tagged.Client
 
 	meter                  // gives lease, backend and record
+	pool     *route.Route  // the backend's
 	slot     limit.Slot    // counts towards the limits for the client's address
 	eviction evictionEntry // while the client is unidentified or masked
 

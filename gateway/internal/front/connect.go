@@ -91,7 +91,7 @@ func (c *conn) nextDestination() stage {
 	case r.IsTelegram(): // the opening inside FakeTLS names the DC
 		return stageReply
 	}
-	c.backend = backend
+	c.pool, c.backend = r, backend
 	target := backend.Target()
 	u.dialer.start(u.dialer.single(target.Addr), target.Path, r.Settings.Source, r.Settings.ConnectTimeout)
 	return stageDial

@@ -48,7 +48,9 @@ func (srv *Server) openPort(l *Listener) (port, error) {
 
 func (srv *Server) servePorts() {
 	for _, l := range srv.Snapshot().Listeners {
-		srv.ports[PortKey(l.Listener)].serve(l)
+		if p := srv.ports[PortKey(l.Listener)]; p != nil { // HandOver closes those of UDP
+			p.serve(l)
+		}
 	}
 }
 

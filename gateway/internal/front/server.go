@@ -20,6 +20,7 @@ import (
 	"mmgate/gateway/internal/relay/datagram"
 	"mmgate/gateway/internal/replay"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/tagged"
@@ -120,13 +121,13 @@ func (p *Pending) Abort() {
 	}
 }
 
-// Commit puts the config in force. release is called, in a goroutine of its own, once the config
+// Commit puts the config in force. hold is released, in a goroutine of its own, once the config
 // has been replaced and its last connection has ended.
-func (p *Pending) Commit(release func()) {
+func (p *Pending) Commit(hold *routing.Hold) {
 	srv := p.srv
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	p.next.onRelease = release
+	p.next.routing = hold
 	old := srv.snapshot.Swap(p.next)
 	for key, opened := range p.opened {
 		srv.ports[key] = opened
@@ -159,14 +160,17 @@ func (srv *Server) Start() {
 	}
 }
 
-// HandOver sends the UDP flows to a successor that has the same sockets, and closes the ports.
+// HandOver sends the UDP flows to a successor that has the same sockets, and stops accepting.
+// The TCP ports stay open, so that if the successor fails, Start serves them again.
 func (srv *Server) HandOver(flows *os.File) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	srv.udp.handOver(flows)
 	for key, p := range srv.ports {
 		p.retire()
-		srv.closePort(key)
+		if _, tcp := p.(tcpPort); !tcp {
+			srv.closePort(key)
+		}
 	}
 }
 

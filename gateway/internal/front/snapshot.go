@@ -19,6 +19,7 @@ import (
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/route"
+	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/sni"
 	"mmgate/gateway/internal/upstream"
 )
@@ -34,8 +35,8 @@ type Snapshot struct {
 	maxConns  int64
 	verbosity int // as go-mmproxy's -v
 
-	refs      atomic.Int64 // its connections and flows, plus one while it is in force
-	onRelease func()
+	refs    atomic.Int64 // its connections and flows, plus one while it is in force
+	routing *routing.Hold
 }
 
 func (srv *Server) newSnapshot(cfg *config.Config, pools *upstream.Plan, access *logs.AccessPlan) *Snapshot {
@@ -65,7 +66,7 @@ func (srv *Server) newSnapshot(cfg *config.Config, pools *upstream.Plan, access 
 func (s *Snapshot) release() {
 	refs := s.refs.Add(-1)
 	if refs == 0 {
-		go s.onRelease()
+		go s.routing.Release()
 	}
 }
 

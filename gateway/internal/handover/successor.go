@@ -105,8 +105,7 @@ func (s *Successor) Await(ctx context.Context) error {
 		s.Streams[control].Close()
 		return nil
 	}
-	s.Streams.Close()
-	s.stop(ctx)
+	s.Stop(ctx)
 	if cause, ok := strings.CutPrefix(line, errorPrefix); ok {
 		return errors.New(strings.TrimSpace(cause))
 	}
@@ -116,9 +115,10 @@ func (s *Successor) Await(ctx context.Context) error {
 	return fmt.Errorf("it ended before it served (%v); the gateway's log has what it printed", s.state)
 }
 
-// stop lets a successor that has given up remove its routing, and kills one that hangs.
-func (s *Successor) stop(ctx context.Context) {
+// Stop closes the streams. It lets a successor that has given up remove its routing, and kills one that hangs.
+func (s *Successor) Stop(ctx context.Context) {
 	const grace = 5 * time.Second
+	s.Streams.Close()
 	select {
 	case <-s.exited:
 	case <-ctx.Done():

@@ -78,3 +78,13 @@ func (r Reason) String() string { return table[r].label }
 
 // Explain is a sentence for an operator, with the fix if there is one.
 func (r Reason) Explain() string { return table[r].text }
+
+// ByLabel reverses String. It returns None for a label of another release.
+func ByLabel(label string) Reason {
+	for r, d := range table {
+		if d.label == label {
+			return Reason(r) //nolint:gosec // a test keeps it below Max
+		}
+	}
+	return None
+}

@@ -18,6 +18,7 @@ type SavedPipe struct {
 	IdleTimeout time.Duration
 	IdleFor     time.Duration
 	LingerLeft  time.Duration // zero unless a socket has failed
+	Gather      bool
 }
 
 // SavedFlow is one direction of a SavedPipe.
@@ -81,7 +82,7 @@ func (p *Pipe) Owner() Owner { return p.owner }
 // them, the codecs and the meter. The owner is not told.
 func (p *Pipe) Detach() (SavedPipe, Plan) {
 	l := p.loop
-	saved := SavedPipe{Up: p.save(&p.up), Down: p.save(&p.down), IdleTimeout: p.idle, IdleFor: l.now - p.active}
+	saved := SavedPipe{Up: p.save(&p.up), Down: p.save(&p.down), IdleTimeout: p.idle, IdleFor: l.now - p.active, Gather: p.gather}
 	if p.up.throttled || p.down.throttled { // waiting for the meter is not idling
 		saved.IdleFor = 0
 	}
@@ -125,7 +126,7 @@ func (k *kernelPipe) drain() []byte {
 // and the owner. The sockets must have SO_LINGER 0 and be unwatched. Nothing moves until the loop's
 // next turn, when epoll reports all that they are ready for. After an error the pipe has ended.
 func (p *Pipe) Resume(l *Loop, saved *SavedPipe, plan *Plan) error {
-	*p = Pipe{loop: l, owner: plan.Owner, meter: plan.Meter, idle: saved.IdleTimeout, active: l.now - saved.IdleFor, armed: true}
+	*p = Pipe{loop: l, owner: plan.Owner, meter: plan.Meter, idle: saved.IdleTimeout, active: l.now - saved.IdleFor, armed: true, gather: saved.Gather}
 	if p.meter == nil {
 		p.meter = unmetered{}
 	}
@@ -178,3 +179,6 @@ func (l *Loop) Handlers(first int) iter.Seq2[int, Handler] {
 
 // ClearLinger undoes SO_LINGER 0 on fd, so that closing it sends what is queued and then a FIN.
 func ClearLinger(fd int) { resetOnClose(fd, false) }
+
+// Remaining is how long a scheduled timer still runs.
+func (l *Loop) Remaining(t *Timer) time.Duration { return t.when - l.now }

@@ -3,6 +3,7 @@
 package routing
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -35,28 +36,30 @@ type Manager struct {
 	log    *slog.Logger
 
 	mu    sync.Mutex
-	holds map[*hold]bool
+	holds map[*Hold]bool
 }
 
-// hold is the routing that one config needs.
-type hold struct {
-	cfg      *config.Config
+// Hold is the routing that one config needs. Nil holds nothing.
+type Hold struct {
+	manager  *Manager
+	cfg      *config.Config // nil if it came from a predecessor
+	mark     uint32
 	backends map[netsetup.Backend]bool
 	releases []func()
 }
 
 // New installs nothing yet.
 func New(log *slog.Logger) *Manager {
-	return &Manager{keeper: netsetup.NewKeeper(log), log: log, holds: map[*hold]bool{}}
+	return &Manager{keeper: netsetup.NewKeeper(log), log: log, holds: map[*Hold]bool{}}
 }
 
 // Hold checks the capability and installs the routing that cfg needs, if any.
-// Call release when cfg has been replaced and its last connection has ended.
+// Release it when cfg has been replaced and its last connection has ended.
 // Both can wait for DNS or for the kernel, so neither may run on a loop.
-func (r *Manager) Hold(cfg *config.Config) (release func(), err error) {
+func (r *Manager) Hold(cfg *config.Config) (*Hold, error) {
 	backends := Backends(cfg)
 	if len(backends) == 0 {
-		return func() {}, nil
+		return nil, nil //nolint:nilnil // nil holds nothing
 	}
 	if err := transparent.Check(); err != nil {
 		if cfg.MMProxy == nil {
@@ -65,24 +68,57 @@ func (r *Manager) Hold(cfg *config.Config) (release func(), err error) {
 		return nil, err
 	}
 	if cfg.Routing == config.RoutingOff {
-		return func() {}, nil
+		return nil, nil //nolint:nilnil // nil holds nothing
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	h := &hold{cfg: cfg, backends: map[netsetup.Backend]bool{}}
+	h := &Hold{manager: r, cfg: cfg, mark: cfg.Mark, backends: map[netsetup.Backend]bool{}}
 	if err := h.extend(r.keeper, backends); err != nil {
 		return nil, fmt.Errorf("set up routing: %w", err)
 	}
 	r.holds[h] = true
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.holds, h)
-		for _, release := range h.releases {
-			release()
-		}
-	}, nil
+	return h, nil
+}
+
+// Release removes the routing that nothing else holds.
+func (h *Hold) Release() {
+	if h == nil {
+		return
+	}
+	h.manager.mu.Lock()
+	defer h.manager.mu.Unlock()
+	delete(h.manager.holds, h)
+	for _, release := range h.releases {
+		release()
+	}
+}
+
+// Saved is what a Hold's TCP connections need, for a successor that takes them. Add fields, and rename none.
+type Saved struct {
+	Mark     uint32
+	Backends []netsetup.Backend // in a fixed order
+}
+
+// Save may follow Release.
+func (h *Hold) Save() Saved {
+	if h == nil {
+		return Saved{}
+	}
+	h.manager.mu.Lock()
+	defer h.manager.mu.Unlock()
+	backends := slices.SortedFunc(maps.Keys(h.backends), func(a, b netsetup.Backend) int {
+		return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Port, b.Port), cmp.Compare(a.LastPort, b.LastPort))
+	})
+	return Saved{Mark: h.mark, Backends: slices.DeleteFunc(backends, func(b netsetup.Backend) bool { return b.UDP })}
+}
+
+// Restore is Hold for what a predecessor has saved.
+func (r *Manager) Restore(saved Saved) (*Hold, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := &Hold{manager: r, mark: saved.Mark, backends: map[netsetup.Backend]bool{}}
+	return h, h.extend(r.keeper, slices.Clone(saved.Backends))
 }
 
 // Resolved adds the routing for a host name's new addresses. It is upstream.Options.Resolved.
@@ -113,12 +149,12 @@ func (r *Manager) Collector() prometheus.Collector {
 func (r *Manager) Close() { r.keeper.Close() }
 
 // extend holds those of backends that h does not hold yet.
-func (h *hold) extend(keeper *netsetup.Keeper, backends []netsetup.Backend) error {
+func (h *Hold) extend(keeper *netsetup.Keeper, backends []netsetup.Backend) error {
 	backends = slices.DeleteFunc(backends, func(b netsetup.Backend) bool { return h.backends[b] })
 	if len(backends) == 0 {
 		return nil
 	}
-	plan, err := netsetup.NewPlan(backends, h.cfg.Mark)
+	plan, err := netsetup.NewPlan(backends, h.mark)
 	if err != nil {
 		return err
 	}

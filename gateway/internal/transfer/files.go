@@ -2,7 +2,7 @@ package transfer
 
 import "golang.org/x/sys/unix"
 
-// File names a socket within its message. The zero File names none.
+// File names a socket within its message.
 type File int
 
 // Files holds the sockets of one message. While a socket is here nobody reads or writes it, and
@@ -14,20 +14,14 @@ func (f *Files) Add(fd int) File {
 	// This fails only for a descriptor that is no socket.
 	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	f.fds = append(f.fds, fd)
-	return File(len(f.fds))
+	return File(len(f.fds) - 1)
 }
 
 // Take gives a socket to the caller, once. It still has SO_LINGER 0.
-func (f *Files) Take(file File) (fd int, ok bool) {
-	if file < 1 || int(file) > len(f.fds) {
-		return -1, false
-	}
-	fd, f.fds[file-1] = f.fds[file-1], -1
-	return fd, fd >= 0
+func (f *Files) Take(file File) (fd int) {
+	fd, f.fds[file] = f.fds[file], -1
+	return fd
 }
-
-// Len is the number of sockets that were added.
-func (f *Files) Len() int { return len(f.fds) }
 
 // Close resets the sockets that nobody has taken.
 func (f *Files) Close() {

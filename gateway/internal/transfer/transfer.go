@@ -27,6 +27,9 @@ const (
 	countLen = 4
 )
 
+// ErrEnded means that the other process has closed the stream, or has died.
+var ErrEnded = errors.New("the other process has ended")
+
 var errNoRoom = errors.New("this process has run out of descriptors; raise its limit (LimitNOFILE, ulimit -n)")
 
 // Conn is one end of the stream. One goroutine uses it, and any may close it.
@@ -55,7 +58,9 @@ func (c *Conn) Close() { c.conn.Close() }
 func (c *Conn) SetTimeout(d time.Duration) { c.conn.SetDeadline(time.Now().Add(d)) }
 
 // Send sends value and the sockets that it names. It closes them here, even when it fails. files may be nil.
-func (c *Conn) Send(value any, files *Files) error {
+func (c *Conn) Send(value any, files *Files) error { return nameEnd(c.send(value, files)) }
+
+func (c *Conn) send(value any, files *Files) error {
 	if files != nil {
 		err := c.sendSockets(files.fds)
 		files.Close()
@@ -88,9 +93,19 @@ func (c *Conn) Receive(value any) (*Files, error) {
 	}
 	if err != nil {
 		files.Close()
-		return nil, err
+		return nil, nameEnd(err)
 	}
 	return files, nil
+}
+
+// nameEnd turns each of the ways in which the peer's end shows into ErrEnded.
+func nameEnd(err error) error {
+	for _, end := range []error{io.EOF, io.ErrUnexpectedEOF, unix.EPIPE, unix.ECONNRESET} {
+		if errors.Is(err, end) {
+			return ErrEnded
+		}
+	}
+	return err
 }
 
 func (c *Conn) receiveSockets(files *Files) error {
