@@ -33,7 +33,7 @@ func (g *Gateway) flushUsage() {
 	if g.state == nil {
 		return
 	}
-	if err := g.state.Users.Flush(); err != nil { // it is tried again until this process ends
+	if err := g.state.Users.FlushForHandover(); err != nil { // it is tried again until this process ends
 		g.log.Error("the latest usage could not be saved", "error", err)
 	}
 }
@@ -80,4 +80,8 @@ func (g *Gateway) takeOver(serving func()) {
 }
 
 // rereadUsage follows the end of the time in which two processes billed users.
-func (g *Gateway) rereadUsage() {}
+func (g *Gateway) rereadUsage() {
+	if g.state != nil {
+		g.state.Users.MoveEnded()
+	}
+}
