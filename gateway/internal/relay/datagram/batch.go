@@ -29,16 +29,17 @@ type hop struct {
 	local  [16]byte              // IPv4 is mapped
 }
 
-// control has room for one IP_PKTINFO or IPV6_PKTINFO message.
+// control has room for one IP_PKTINFO, IPV6_PKTINFO or UDP_GRO message.
 type control struct {
 	unix.Cmsghdr
 	info unix.Inet6Pktinfo
 }
 
-// slot is the place of one datagram.
+// slot is the place of one datagram, or of several replies that the kernel has coalesced.
 type slot struct {
 	buffer  []byte
 	payload []byte
+	segment int        // the size of each coalesced reply but the last, or 0
 	vector  unix.Iovec // all of buffer
 	from    hop
 	control control
@@ -51,9 +52,7 @@ type batch struct {
 	slots             [batchLen]slot
 	requests, replies [batchLen]message // for reading into slots, with and without addresses
 
-	out    [batchLen]message
-	parts  [batchLen][2]unix.Iovec // a header, and a payload in slots
-	queued int                     // in out
+	out outbox // its payloads lie in slots
 
 	used int     // slots that hold replies
 	via  *Socket // which they leave by
@@ -68,6 +67,7 @@ func newBatch() *batch {
 		s.vector = vectorOf(s.buffer)
 		b.replies[i].Iov = &s.vector
 		b.replies[i].SetIovlen(1)
+		s.attachControl(&b.replies[i])
 		b.requests[i] = b.replies[i]
 		s.attach(&b.requests[i])
 	}
@@ -83,6 +83,10 @@ func vectorOf(b []byte) unix.Iovec {
 // attach points m at the slot's address and control message.
 func (s *slot) attach(m *message) {
 	m.Name, m.Namelen = (*byte)(unsafe.Pointer(&s.from.sender)), unix.SizeofSockaddrInet6
+	s.attachControl(m)
+}
+
+func (s *slot) attachControl(m *message) {
 	m.Control = (*byte)(unsafe.Pointer(&s.control))
 	m.SetControllen(int(unsafe.Sizeof(s.control)))
 }
@@ -111,99 +115,84 @@ func (b *batch) receiveRequests(fd int) (n int) {
 }
 
 // receiveReplies reads from a backend's socket: into the slots that are free if many is set, else into one.
-func (b *batch) receiveReplies(via *Socket, fd int, many bool) ([]slot, unix.Errno) {
+// gro says that the socket has UDP_GRO.
+func (b *batch) receiveReplies(via *Socket, fd int, many, gro bool) ([]slot, unix.Errno) {
 	if b.via != via || b.used == batchLen {
 		b.flushReplies()
 	}
 	start := b.used
 	var n int
 	var errno unix.Errno
-	if many {
+	switch {
+	case many:
 		n, errno = transfer(unix.SYS_RECVMMSG, fd, b.replies[start:])
-	} else if n, errno = relay.Recv(fd, b.slots[start].buffer); errno == 0 {
-		b.replies[start].length, n = uint32(n), 1 //nolint:gosec // at most slotLen
+	case gro:
+		n, errno = transfer(unix.SYS_RECVMMSG, fd, b.replies[start:start+1])
+	default:
+		if n, errno = relay.Recv(fd, b.slots[start].buffer); errno == 0 {
+			b.replies[start].length, n = uint32(n), 1 //nolint:gosec // at most slotLen
+		}
+	}
+	if errno != 0 {
+		n = 0
 	}
 	b.via, b.used = via, start+n
 	for i := start; i < b.used; i++ {
-		b.slots[i].payload = b.slots[i].buffer[:b.replies[i].length]
+		s, m := &b.slots[i], &b.replies[i]
+		s.payload, s.segment = s.buffer[:m.length], 0
+		if gro && m.Controllen > 0 {
+			s.segment = s.control.groSize()
+		}
+		s.attachControl(m) // the kernel has shortened the length
 	}
 	return b.slots[start:b.used], errno
 }
 
+// queueReply adds one datagram to those that leave by b.via.
+func (b *batch) queueReply(header, payload []byte, to *hop, limit *segmentLimit) {
+	if b.out.full() {
+		b.sendReplies()
+	}
+	b.out.add(header, payload, to, limit)
+}
+
+func (b *batch) sendReplies() {
+	if lost := b.out.send(b.via.fd).lost; lost > 0 {
+		b.via.policy().Lost(b.via.loop.Index(), lost)
+	}
+}
+
 // flushReplies sends what is queued, and frees every slot.
 func (b *batch) flushReplies() {
-	via := b.via
-	b.via, b.used = nil, 0
-	if via == nil {
-		b.queued = 0 // requests that a panic left behind
-	} else if lost, _ := b.send(via.fd); lost > 0 {
-		via.policy().Lost(via.loop.Index(), lost)
-	}
-}
-
-// queue adds a datagram to the next send, and returns its message.
-func (b *batch) queue(header, payload []byte) *message {
-	m, parts := &b.out[b.queued], &b.parts[b.queued]
-	b.queued++
-	*parts = [2]unix.Iovec{vectorOf(header), vectorOf(payload)}
-	*m = message{Msghdr: unix.Msghdr{Iov: &parts[0], Iovlen: 2}}
-	if len(header) == 0 {
-		m.Iov, m.Iovlen = &parts[1], 1
-	}
-	return m
-}
-
-// send writes what is queued. UDP may lose datagrams, so nothing waits for room.
-//
-// An ICMP error about an earlier datagram fails the next write, which then sends
-// nothing; so each datagram gets a second try.
-func (b *batch) send(fd int) (lost int, unreachable bool) {
-	rest, retried := b.out[:b.queued], false
-	b.queued = 0
-	for len(rest) > 0 {
-		n, errno := sendSome(fd, rest)
-		unreachable = unreachable || isUnreachable(errno)
-		switch {
-		case errno == 0:
-			rest, retried = rest[n:], false
-		case errno == unix.EAGAIN:
-			return lost + len(rest), unreachable
-		case retried:
-			rest, retried, lost = rest[1:], false, lost+1
-		default:
-			retried = true
-		}
-	}
-	return lost, unreachable
-}
-
-// sendSome is sendmmsg, but for a lone plain datagram, which costs less through send.
-func sendSome(fd int, messages []message) (int, unix.Errno) {
-	if m := &messages[0]; len(messages) == 1 && m.Name == nil && m.Iovlen == 1 {
-		_, errno := relay.Send(fd, unsafe.Slice(m.Iov.Base, m.Iov.Len))
-		return 1, errno
-	}
-	return transfer(unix.SYS_SENDMMSG, fd, messages)
-}
-
-// address makes m go to the sender of to, from the address that it wrote to. A
-// wildcard socket would otherwise answer from the host's primary address.
-func (s *slot) address(m *message, to *hop) {
-	s.from, s.control = *to, control{}
-	s.attach(m)
-	if to.sender.Family == unix.AF_INET {
-		s.control.Level, s.control.Type = unix.SOL_IP, unix.IP_PKTINFO
-		s.control.SetLen(unix.CmsgLen(unix.SizeofInet4Pktinfo))
-		m.SetControllen(unix.CmsgSpace(unix.SizeofInet4Pktinfo))
-		s.control.info4().Spec_dst = [4]byte(to.local[12:])
+	if b.via == nil {
+		b.out.reset() // requests that a panic left behind
 		return
 	}
-	s.control.Level, s.control.Type = unix.SOL_IPV6, unix.IPV6_PKTINFO
-	s.control.SetLen(unix.CmsgLen(unix.SizeofInet6Pktinfo))
-	s.control.info.Addr = to.local
-	if isGroup(netip.AddrFrom16(to.local).Unmap()) {
-		m.SetControllen(0)
+	b.sendReplies()
+	b.via, b.used = nil, 0
+}
+
+// setSource makes a reply leave from the address that its sender wrote to. A
+// wildcard socket would otherwise answer from the host's primary address.
+func (c *control) setSource(to *hop) {
+	switch {
+	case to.sender.Family == unix.AF_INET:
+		c.Level, c.Type = unix.SOL_IP, unix.IP_PKTINFO
+		c.SetLen(unix.CmsgLen(unix.SizeofInet4Pktinfo))
+		c.info4().Spec_dst = [4]byte(to.local[12:])
+	case !isGroup(netip.AddrFrom16(to.local).Unmap()):
+		c.Level, c.Type = unix.SOL_IPV6, unix.IPV6_PKTINFO
+		c.SetLen(unix.CmsgLen(unix.SizeofInet6Pktinfo))
+		c.info.Addr = to.local
 	}
+}
+
+// space returns the length of c with its padding, which is 0 if c is not set.
+func (c *control) space() int {
+	if c.Len == 0 {
+		return 0
+	}
+	return unix.CmsgSpace(int(c.Len) - unix.CmsgLen(0)) //nolint:gosec // a few bytes
 }
 
 // isGroup reports whether addr stands for many hosts, and so cannot be a source.

@@ -52,7 +52,7 @@ type Opener interface {
 // Session is the policy's side of one flow. Calls never overlap, but they come
 // from any loop.
 type Session interface {
-	// Count is told of a datagram's payload, on its way up to the backend or down from it.
+	// Count is told of the payload of one or more datagrams, on its way up to the backend or down from it.
 	Count(loop int, up bool, size int)
 	// Unreachable reports that the backend refused a datagram. The flow goes on:
 	// over the route returned, or else over the one it has.

@@ -178,22 +178,13 @@ func TestTrafficEitherWayPutsOffTheEnd(t *testing.T) {
 	r, client := (&rig{listen: wildcard4}).start(t), newPeer(t, "127.0.0.1:0")
 	to := r.at("127.0.0.1")
 	source := r.exchange(client, to, "ping", "ping")
-	eachFlow := func(fn func(*flow)) {
-		for i, s := range r.sockets {
-			r.loops[i].Do(func() {
-				if s.flows != nil {
-					fn(s.flows)
-				}
-			})
-		}
-	}
 	for _, traffic := range []func(){
 		func() { client.send(to, "up"); r.backend.want("up") },
 		func() { r.backend.send(source, "down"); client.want("down") },
 	} {
-		eachFlow(func(f *flow) { f.active -= 2 * f.route.Idle })
+		r.eachFlow(func(f *flow) { f.active -= 2 * f.route.Idle })
 		traffic()
-		eachFlow((*flow).Expire)
+		r.eachFlow((*flow).Expire)
 		if r.table.Len() != 1 {
 			t.Fatal("a busy flow has ended")
 		}

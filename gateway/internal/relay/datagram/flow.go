@@ -22,6 +22,8 @@ type flow struct {
 	timer          relay.Timer
 	next, previous *flow
 	singles        uint8 // reads since the last that asked for many replies; it stays 0 while they come in bursts
+	gro            bool  // route.FD has UDP_GRO
+	downLimit      segmentLimit
 
 	// mu is held across each write to route.FD, so that the owner cannot close it,
 	// and the kernel reuse its number, under another loop.
@@ -33,6 +35,7 @@ type flow struct {
 	active   time.Duration
 	greeted  bool // route.Up has gone out, and has not been refused
 	reported bool // a call of unreachable is on its way to the owner
+	upLimit  segmentLimit
 }
 
 // forward sends requests to the backend from s's loop, and returns how many were lost.
@@ -49,22 +52,22 @@ func (f *flow) forward(s *Socket, requests []slot) (lost int) {
 		if f.route.UpOnce && f.greeted {
 			header = nil
 		}
-		s.batch.queue(header, requests[i].payload)
+		s.batch.out.add(header, requests[i].payload, nil, &f.upLimit)
 		f.greeted = true
 	}
-	lost, unreachable := s.batch.send(f.route.FD)
-	if unreachable && !f.reported { // the write took the error that the owner would have read
+	result := s.batch.out.send(f.route.FD)
+	if result.unreachable && !f.reported { // the write took the error that the owner would have read
 		f.reported = true
 		fd := f.route.FD
 		f.owner.loop.PostFor(f, func() { f.unreachable(fd) })
 	}
-	return lost
+	return result.lost
 }
 
 // Ready implements relay.Handler: the backend has answered, or refused.
 func (f *flow) Ready(fd int, _ relay.Events) {
 	s := f.owner
-	replies, errno := s.batch.receiveReplies(s, fd, f.singles == 0)
+	replies, errno := s.batch.receiveReplies(s, fd, f.singles == 0, f.gro)
 	if len(replies) <= 1 {
 		f.singles = (f.singles + 1) % tryManyEvery
 	}
@@ -73,6 +76,10 @@ func (f *flow) Ready(fd int, _ relay.Events) {
 			f.unreachable(fd)
 		}
 		return
+	}
+	if len(replies) >= burstLen && !f.gro {
+		enableGRO(fd)
+		f.gro = true
 	}
 	f.queueReplies(replies)
 	if s.reading {
@@ -88,8 +95,12 @@ func (f *flow) queueReplies(replies []slot) {
 	defer f.mu.Unlock()
 	f.active = s.loop.Now()
 	for i := range replies {
-		f.session.Count(s.loop.Index(), false, len(replies[i].payload))
-		replies[i].address(s.batch.queue(f.route.Down, replies[i].payload), &f.replyTo)
+		rest, size := replies[i].payload, replies[i].segment
+		f.session.Count(s.loop.Index(), false, len(rest))
+		for ; size > 0 && len(rest) > size; rest = rest[size:] {
+			s.batch.queueReply(f.route.Down, rest[:size], &f.replyTo, &f.downLimit)
+		}
+		s.batch.queueReply(f.route.Down, rest, &f.replyTo, &f.downLimit)
 	}
 }
 
@@ -120,7 +131,7 @@ func (f *flow) reroute(fd int) bool {
 		return true
 	}
 	loop.Close(f.route.FD)
-	f.route = route
+	f.route, f.gro, f.upLimit = route, false, f.owner.limit
 	return loop.WatchLevel(route.FD, f) == nil
 }
 

@@ -18,13 +18,15 @@ type Socket struct {
 	local    netip.AddrPort // as bound
 	flows    *flow          // a doubly linked list
 	reading  bool
+	limit    segmentLimit // that a new flow starts with
 }
 
 // NewSocket puts fd on loop. It must report each datagram's destination, as a
 // UDP socket from package transparent does. The caller closes fd, after Close.
 func (l *Listener) NewSocket(loop *relay.Loop, fd int) *Socket {
 	local, _ := transparent.LocalAddr(fd) // fails only for a descriptor that is no socket
-	return &Socket{listener: l, loop: loop, batch: l.table.batchOf(loop), fd: fd, local: local}
+	growSendBuffer(fd)
+	return &Socket{listener: l, loop: loop, batch: l.table.batchOf(loop), fd: fd, local: local, limit: initialLimit(fd)}
 }
 
 // StartReading serves new datagrams, if the socket does not already.
@@ -157,7 +159,7 @@ func (s *Socket) flowOf(opener Opener, origin Origin, path Path) (f *flow, why r
 	if why != reason.None {
 		return nil, why
 	}
-	opened := &flow{owner: s, origin: origin, session: session, route: route, active: s.loop.Now()}
+	opened := &flow{owner: s, origin: origin, session: session, route: route, active: s.loop.Now(), upLimit: s.limit, downLimit: s.limit}
 	if err := s.loop.WatchLevel(route.FD, opened); err != nil {
 		s.loop.Close(route.FD)
 		session.End(s.loop.Index(), origin, reason.TooManyFlows)
