@@ -35,7 +35,7 @@ var layers = []string{
 	"/mtproto /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.
-	"/relay /ctr /telegram/cbc /proxyhdr /sni /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
+	"/relay /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
 		"/handover /transfer /systemd /config/draft /users/files/wholefile " +
 		"gateway/api transparent balancer netsetup",
 }

@@ -3,6 +3,7 @@ package front
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/limit"
@@ -23,7 +24,7 @@ type Receiver struct {
 	// Equal ones are shared, so that they do not pile up over many upgrades. The keys are printed values.
 	known     map[string]*Listener
 	snapshots map[string]*Snapshot
-	nextLoop  int
+	resumed   []int // connections, by loop
 }
 
 // NewReceiver greets the predecessor, which must not hear that we serve before that. The caller closes stream.
@@ -32,7 +33,7 @@ func (srv *Server) NewReceiver(stream *transfer.Conn, routes *routing.Manager) *
 	_ = stream.Send(greeting{Versions: []int{stateVersion}, TaggedVersions: []int{tagged.StateVersion}}, nil)
 	return &Receiver{
 		srv: srv, stream: stream, routing: routes, links: srv.Carrier.NewReceiver(),
-		known: map[string]*Listener{}, snapshots: map[string]*Snapshot{},
+		known: map[string]*Listener{}, snapshots: map[string]*Snapshot{}, resumed: make([]int, len(srv.shards)),
 	}
 }
 
@@ -82,9 +83,10 @@ func (r *Receiver) resume(b *batch, files *transfer.Files) (ack, error) {
 	if len(b.Conns) == 0 {
 		return ack{}, nil
 	}
-	// The loop changes with each batch, since this process may have more of them.
-	sh := r.srv.shards[r.nextLoop%len(r.srv.shards)]
-	r.nextLoop++
+	// This process may have another number of loops, so the emptiest takes the batch.
+	emptiest := slices.Index(r.resumed, slices.Min(r.resumed))
+	r.resumed[emptiest] += len(b.Conns)
+	sh := r.srv.shards[emptiest]
 	sh.loop.Do(func() {
 		for i := range b.Conns {
 			saved := &b.Conns[i]

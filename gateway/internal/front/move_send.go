@@ -21,7 +21,10 @@ const (
 	// long a user's client then has to answer our FIN. Together they stay under 5 s.
 	handshakeGrace = 2500 * time.Millisecond
 	closeGrace     = 1500 * time.Millisecond
-	movePoll       = 10 * time.Millisecond
+	// dialGrace replaces handshakeGrace while a connection waits for us or for a server, which a
+	// client cannot prolong. It is under moveTimeout.
+	dialGrace = 20 * time.Second
+	movePoll  = 10 * time.Millisecond
 )
 
 // Moved says what an upgrade did with the open connections.
@@ -94,7 +97,7 @@ func (s *Sender) moveAll() error {
 	if _, err := s.send(&batch{Expected: int(open.Load())}, nil); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(handshakeGrace); open.Load() > 0; {
+	for began := time.Now(); open.Load() > 0; {
 		before := s.moved
 		for _, sh := range s.srv.shards {
 			if err := s.moveShard(sh); err != nil {
@@ -110,12 +113,22 @@ func (s *Sender) moveAll() error {
 		if s.stream.Pending() { // the successor sends nothing unasked, so it has ended
 			return transfer.ErrEnded
 		}
-		if time.Now().After(deadline) {
+		if waited := time.Since(began); waited > dialGrace || waited > handshakeGrace && !s.anyDialing() {
 			break
 		}
 		time.Sleep(movePoll)
 	}
 	return nil
+}
+
+// anyDialing reports whether a connection is being looked up or dialled.
+func (s *Sender) anyDialing() (found bool) {
+	s.eachConn(func(c *conn) {
+		if u := c.setup; u != nil && (u.scan != nil || u.stage == stageDC || u.stage == stageDial) {
+			found = true
+		}
+	})
+	return found
 }
 
 // moveShard goes once through a loop's connections.
