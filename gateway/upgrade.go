@@ -46,6 +46,8 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 		return 0, moved, errStopping
 	case os.Getpid() == 1:
 		return 0, moved, errors.New("the gateway is its container's first process, whose exit would end the successor too; replace the container")
+	case systemd.CannotHandOver():
+		return 0, moved, errors.New("systemd would end the successor with this process; give the unit Type=notify and NotifyAccess=all, and restart it once")
 	}
 	successor, err := g.startSuccessor()
 	if err != nil {

@@ -22,5 +22,6 @@ if systemctl is-active --quiet mmgate.service && ! /usr/bin/mmgate upgrade -c $c
 fi
 
 if systemctl is-active --quiet 'mmgate-mmproxy@*.service'; then
-	echo "mmgate: the mmgate-mmproxy@ units keep the old release until you restart them, which ends their connections"
+	systemctl reload 'mmgate-mmproxy@*.service' || true
+	echo "mmgate: the mmgate-mmproxy@ units were told to upgrade. Restart any whose journal does not say \"upgraded\"."
 fi

@@ -56,3 +56,9 @@ func (s *Notifier) Watch(ping func(), done <-chan struct{}) {
 func SuccessorEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "WATCHDOG_PID=") })
 }
+
+// CannotHandOver reports that this is the main process of a unit that takes no notifications. Its
+// exit would end a successor too. Before version 248, systemd gives no way to tell.
+func CannotHandOver() bool {
+	return os.Getenv("SYSTEMD_EXEC_PID") == strconv.Itoa(os.Getpid()) && os.Getenv("NOTIFY_SOCKET") == ""
+}
