@@ -43,7 +43,7 @@ func TestRetriedRenewalRenewsOnce(t *testing.T) {
 	}
 	equal(t, "answers that are not marked as replayed", applied, 1)
 
-	c := b.Connect(testbed.Direct, "alice") // keeps the old process through the upgrade
+	c := b.Connect(testbed.Direct, "alice")
 	b.waitTotal("alice", testbed.WireBytes(c))
 	retry := func(when string) user {
 		u := data[user](t, payment.must("PATCH", "/v1/users/alice", renewal))

@@ -118,9 +118,9 @@ func TestReadinessFollowsBackendsAndDraining(t *testing.T) {
 func TestEveryListenerSurvivesAnUpgrade(t *testing.T) {
 	b := startBot(t, onTCP(9091, token)+"[metrics]\nlisten = \"127.0.0.1:9090\"\n"+verifyTable)
 	b.add("alice")
-	c := b.Connect(testbed.Spliced, "alice") // stays with the old process
+	c := b.Connect(testbed.Spliced, "alice")
 	b.Cmd("upgrade")
-	b.WaitMetric(0, "mmgate_connections")
+	b.WaitMetric(1, "mmgate_connections")
 
 	scrape, err := b.Edge.HTTP().Get("http://127.0.0.1:9090/metrics")
 	lab.Check(t, err)

@@ -14,13 +14,13 @@ import (
 
 func (m *machine) reload(*rapid.T) { m.Cmd("reload") }
 
-// upgrade has clients talk through both processes. The old one ends with its last client.
+// upgrade has both moved and new clients talk to the successor alone.
 func (m *machine) upgrade(t *rapid.T) {
 	m.Cmd("upgrade")
+	lab.Eventually(m.T, "the old process to end", func() bool { return len(m.Pids()) == 1 })
 	m.connectAll(t)
 	m.talk(t)
 	m.hangUp(t)
-	lab.Eventually(m.T, "the old process to end", func() bool { return len(m.Pids()) == 1 })
 }
 
 func (m *machine) stop(t *rapid.T) {

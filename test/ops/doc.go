@@ -1,2 +1,2 @@
-// Package ops tests what an operator does to a running gateway: reloads, upgrades, stops and backups.
+// Package ops tests what an operator does to a running gateway: reloads, stops and backups, and what systemd hears.
 package ops

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,7 +20,6 @@ const (
 	direct  = lab.Edge4 + ":443"  // MTProto to the DC
 	workers = lab.Edge4 + ":444"  // MTProto to a rekeyed worker
 	plain   = lab.Edge4 + ":2222" // TCP to a banner
-	udp     = lab.Edge4 + ":5353"
 )
 
 var alice, rekey = mt.Secret("alice"), mt.Secret("rekey")
@@ -39,12 +36,9 @@ func config(top string) string {
 	}.String()
 }
 
-type rig struct {
-	*testbed.Bed
-	real string // the binary under test, to which Binary is a link
-}
+type rig struct{ *testbed.Bed }
 
-// newRig prepares a gateway whose binary can be replaced. It does not run yet.
+// newRig prepares a gateway that does not run yet.
 func newRig(t *testing.T, top string) *rig {
 	t.Parallel()
 	r := &rig{Bed: testbed.New(t).WithTelegram()}
@@ -52,8 +46,6 @@ func newRig(t *testing.T, top string) *rig {
 	fake.NewBanner(t, r.Edge.Listen("127.0.0.1:22"))
 	fake.NewUDPEcho(t, r.Edge.ListenUDP("127.0.0.1:53"))
 	r.Configure(config(top))
-	r.real, r.Binary = r.Binary, filepath.Join(r.Dir, "mmgate")
-	r.install(r.real)
 	return r
 }
 
@@ -61,12 +53,6 @@ func start(t *testing.T, top string) *rig {
 	r := newRig(t, top)
 	r.Start()
 	return r
-}
-
-// install puts a program in the gateway's place on disk.
-func (r *rig) install(program string) {
-	lab.Check(r.T, os.Symlink(program, r.Binary+".new"))
-	lab.Check(r.T, os.Rename(r.Binary+".new", r.Binary))
 }
 
 // edit replaces the one place in the base config where from stands.
