@@ -39,7 +39,7 @@ func randomRun(random *rand.Rand, header string) []string {
 }
 
 func sendRuns(random *rand.Rand, from peer, to netip.AddrPort, header string) (payloads []string) {
-	for range 2 { // which fit in a socket's default buffer
+	for range 2 { // which fit in a socket's buffer, even at the default rmem_max
 		run := randomRun(random, header)
 		if len(run) > 1 && run[len(run)-1] != "" && random.IntN(2) == 0 {
 			from.sendSegmented(to, run)
@@ -72,10 +72,11 @@ func TestDatagramsKeepBoundariesAndOrder(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(seed), 1))
 			r := (&rig{listen: c.listen, proxied: c.header != "", route: c.route}).start(t)
 			to, client := r.at(c.ip), newPeer(t, netip.AddrPortFrom(netip.MustParseAddr(c.ip), 0).String())
-			client.SetReadBuffer(1 << 20)
-			r.backend.SetReadBuffer(1 << 20)
+			must(0, client.SetReadBuffer(1<<20))
+			must(0, r.backend.SetReadBuffer(1<<20))
 			source := r.exchange(client, to, c.header, string(c.route.Up))
 			r.eachFlow(func(f *flow) {
+				must(0, unix.SetsockoptInt(f.route.FD, unix.SOL_SOCKET, unix.SO_RCVBUF, 1<<20))
 				if c.refuse { // the kernel segments nothing for a socket without checksums
 					must(0, unix.SetsockoptInt(f.route.FD, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
 					must(0, unix.SetsockoptInt(f.owner.fd, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
