@@ -42,11 +42,17 @@ func received(t *testing.T, conn net.Conn) (n int64) {
 	return n
 }
 
+// A local stream gets large buffers after 8 MiB at over 130 Mbit/s, so one is short and the other slower.
 func TestAStalledTransferHoldsLittleKernelMemoryAndCountsWhatLeft(t *testing.T) {
-	eachWay(t, "", func(t *testing.T, r *relay, f flow) {
-		// What the receiver's kernel takes must not bring the stream to 32 MiB, where it gets a large buffer.
+	t.Parallel()
+	t.Run("flat out", func(t *testing.T) { stallAfter(t, 4<<20, "") })
+	t.Run("at 60 Mbit/s", func(t *testing.T) { stallAfter(t, 20<<20, "rate_up = \"60Mbit\"\nrate_down = \"60Mbit\"") })
+}
+
+func stallAfter(t *testing.T, size int, listener string) {
+	eachWay(t, listener, func(t *testing.T, r *relay, f flow) {
 		lab.Check(t, f.to.SetReadBuffer(1<<20))
-		transfer(t, f, 20<<20)
+		transfer(t, f, size)
 		sent := fill(t, f.from)
 		if queued, _ := edgeMemory(r); queued == 0 || queued >= 1e6 {
 			t.Errorf("the gateway's sockets hold %d bytes", queued)

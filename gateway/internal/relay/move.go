@@ -34,12 +34,13 @@ type SavedFlow struct {
 
 // SavedQueue is a SendQueue apart from its socket, which keeps the options that were set on it.
 type SavedQueue struct {
-	Unbilled            int32
-	BilledAhead         uint16
-	Interval, Retry     uint8
-	Up                  bool
-	Bulk, Fast, Probing bool
-	DueIn, SilentFor    time.Duration // zero: not due, and not silent
+	Unbilled         int32
+	BilledAhead      uint16
+	Interval, Retry  uint8
+	Up               bool
+	Bulk, Probing    bool
+	Batches          uint8
+	DueIn, SilentFor time.Duration // zero: not due, and not silent
 }
 
 // Save bills what has left the socket, and returns the rest. held is as for Bill.
@@ -47,7 +48,7 @@ func (q *SendQueue) Save(m BillingMeter, held int, now time.Duration) SavedQueue
 	q.Bill(m, held)
 	s := SavedQueue{
 		Unbilled: q.unbilled, BilledAhead: q.billedAhead, Interval: q.interval, Retry: q.retry,
-		Up: q.up, Bulk: q.bulk, Fast: q.fast, Probing: q.probing,
+		Up: q.up, Bulk: q.bulk, Batches: q.batches, Probing: q.probing,
 	}
 	if q.due != 0 {
 		s.DueIn = max(q.due-now, 1)
@@ -62,7 +63,7 @@ func (q *SendQueue) Save(m BillingMeter, held int, now time.Duration) SavedQueue
 func (q *SendQueue) Restore(fd int, s SavedQueue, m BillingMeter, now time.Duration) {
 	*q = SendQueue{
 		fd: int32(fd), unbilled: s.Unbilled, billedAhead: s.BilledAhead, interval: s.Interval, retry: s.Retry,
-		up: s.Up, bulk: s.Bulk, fast: s.Fast, probing: s.Probing,
+		up: s.Up, bulk: s.Bulk, batches: s.Batches, probing: s.Probing,
 	}
 	if s.DueIn != 0 {
 		q.due = now + s.DueIn

@@ -37,10 +37,10 @@ type SendQueue struct {
 	unbilled    int32  // given to Hold, and not yet to Bill
 	billedAhead uint16 // at most billAhead
 	interval    uint8  // seconds
+	batches     uint8  // times that billBatch gathered within billDelay, which is over 130 Mbit/s
 	retry       uint8  // milliseconds; see Retry
 	up          bool
 	bulk        bool // billAhead was passed, and the backlog is limited
-	fast        bool // billBatch has gathered within billDelay, which is over 130 Mbit/s
 	probing     bool // the kernel has been told to retry at least once an interval
 }
 
@@ -74,7 +74,7 @@ func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
 		limitUnsent(int(q.fd), maxUnsent)
 	}
 	if q.unbilled >= billBatch {
-		q.fast = true
+		q.batches = min(q.batches+1, batchesUntilRelease)
 		q.Bill(m, 0)
 	}
 	q.unbilled += int32(n)

@@ -85,7 +85,7 @@ func TestOnlySoManyFastFlowsGetALargeWindow(t *testing.T) {
 	l.Do(func() { l.released = releasedPerLoop - 1 })
 	hurry := func(want windowState) *rig {
 		r := newRig(t, l, Plan{})
-		l.Do(func() { r.pipe.down.window, r.pipe.down.out.fast = fixed, true })
+		l.Do(func() { r.pipe.down.window, r.pipe.down.out.batches = fixed, batchesUntilRelease })
 		go pour(r.server, noise(100_000))
 		readAll(t, r.client)
 		l.Do(func() {

@@ -15,10 +15,15 @@ const (
 	released
 )
 
-// A fixed buffer makes the sender wait for our window updates. On one host its sending then runs on
-// our core, which adds 40% to the CPU of a stream that nothing else slows. So a very fast flow is
-// released, and releasedPerLoop bounds the flows that can then hold megabytes when they stall.
-const releasedPerLoop = 16
+const (
+	// A fixed buffer makes the sender wait for our window updates. On one host its sending then runs
+	// on our core, which adds 40% to the CPU of a stream that nothing else slows. So a flow is released
+	// after this many of SendQueue's batches. One would not do: the kernel of a receiver that has
+	// stopped reading can take that much by itself.
+	batchesUntilRelease = 2
+	// releasedPerLoop bounds the flows that can hold megabytes when they stall.
+	releasedPerLoop = 16
+)
 
 // fitWindow follows a read from f that goes to the socket of to.
 func (p *Pipe) fitWindow(f, to *flow) {
@@ -29,7 +34,7 @@ func (p *Pipe) fitWindow(f, to *flow) {
 			f.window = fixed
 			setReceiveBuffer(int(f.fd), nearReceiveBuffer)
 		}
-	case f.window == fixed && f.out.fast && p.loop.released < releasedPerLoop:
+	case f.window == fixed && f.out.batches >= batchesUntilRelease && p.loop.released < releasedPerLoop:
 		f.window = fixedForGood
 		if isNear(int(to.fd)) {
 			f.window = released
