@@ -67,7 +67,7 @@ lint-tools: $(GOLANGCI_LINT)
 bench: build
 	cd test/bench && MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Compare -benchtime 1x
 
-# Times each command with 100,000 users.
+# Times the commands and routes, on small and large gateways.
 bench-commands: build
 	cd test/bench && MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Commands -benchtime 1x
 

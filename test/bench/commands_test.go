@@ -1,15 +1,13 @@
 package bench
 
 import (
-	"bytes"
-	"cmp"
 	"database/sql"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -21,74 +19,155 @@ import (
 	"mmgate/test/internal/testbed"
 )
 
-const (
-	commandUsers = 100_000
-	singleTarget = 100 * time.Millisecond
-	reportTarget = time.Second
-)
-
-// timedCommands run in this order in each round, which leaves the users as it found them.
-var timedCommands = []struct {
-	line   string
-	target time.Duration
-	lines  int // the least that it prints
-}{
-	{"status", singleTarget, 8},
-	{"user add newcomer --quota 50GB --expires 30d", singleTarget, 8},
-	{"user set newcomer --renew 30d", singleTarget, 7},
-	{"user link newcomer", singleTarget, 1},
-	{"user why user500", singleTarget, 8},
-	{"user kick user500", singleTarget, 1},
-	{"user rm newcomer", singleTarget, 1},
-	{"user ls", reportTarget, commandUsers},
-	{"user ls --json", reportTarget, commandUsers},
-	{"user ls user777", reportTarget, 100},
-	{"user ls --status ok --expires-within 7d --sort expires", reportTarget, 1000},
-	{"user ls --sort used --limit 50", reportTarget, 50},
-	{"user export", reportTarget, commandUsers},
-	{"user export --json", reportTarget, commandUsers},
-	{"stats", reportTarget, 50},
-	{"stats --csv", reportTarget, commandUsers},
-	{"stats --json", reportTarget, commandUsers},
+// timedCalls run in this order in each round, which leaves the users as it found them. A line is a
+// command, or a request to the API and its body.
+var timedCalls = []string{
+	"status",
+	"check",
+	"reload",
+	"doctor --json",
+	"top -n 1 -i 100ms",
+	"user add newcomer --quota 50GB --expires 30d",
+	"user set newcomer --renew 30d",
+	"user link newcomer",
+	"user why user50",
+	"user kick user50",
+	"user rm newcomer",
+	"user ls",
+	"user ls --json",
+	"user ls user77",
+	"user ls --status ok --expires-within 7d --sort expires",
+	"user ls --sort used --limit 50",
+	"user export",
+	"user export --json",
+	"user import more.csv --dry-run",
+	"user import more.csv",
+	"user import more.csv --overwrite",
+	"user set --search extra --extend 1d --yes",
+	"user rm --search extra --yes",
+	"stats",
+	"stats --csv",
+	"stats --json",
+	"stats --period all",
+	"stats --period all --days",
+	"stats --period all --user user50 --days",
+	"backup backup.db",
+	"GET /metrics",
+	"GET /v1/users",
+	"GET /v1/users/user50",
+	"GET /v1/users/user50/links",
+	"GET /v1/users/user50/refusals",
+	`POST /v1/users {"username":"newcomer"}`,
+	`PATCH /v1/users/newcomer {"max_unique_ips":5}`,
+	"POST /v1/users/newcomer/rotate-secret {}",
+	"POST /v1/users/newcomer/disable",
+	"POST /v1/users/newcomer/reset-quota",
+	"DELETE /v1/users/newcomer",
+	"GET /v1/selection?status=expired",
+	"GET /v1/usage",
+	"GET /v1/live",
+	"GET /v1/health/ready",
+	"GET /v1/system/info",
+	"GET /v1/stats/summary",
+	"GET /v1/stats/users/active-ips",
+	"GET /v1/stats/users/quota",
+	"upgrade",
 }
 
-// BenchmarkCommands times the operator's commands, from start to exit, against a
-// running gateway whose 100,000 users all have limits and DAYS of traffic. It prints
-// the median of ROUNDS. CPU is the command's and the gateway's together.
+var configCalls = []string{"check", "reload", "status", "backend ls", "GET /metrics", "upgrade"}
+
+// A subject is one column: a running gateway, which start makes.
+type subject struct {
+	name  string
+	start func(testing.TB) *testbed.Bed
+}
+
+// BenchmarkCommands times what operators and their scripts call, on small and large gateways.
+// AGAINST picks the columns, and WORKLOADS the rows.
 func BenchmarkCommands(b *testing.B) {
-	rounds := readSettings(b).rounds
-	bed := bedWithCustomers(b)
-	walls, cpus := make([][]time.Duration, len(timedCommands)), make([][]time.Duration, len(timedCommands))
-	for range rounds {
-		for i, c := range timedCommands {
-			wall, cpu := timeCommand(bed, c.line, c.lines)
-			walls[i], cpus[i] = append(walls[i], wall), append(cpus[i], cpu)
-		}
-	}
-	middle := func(all []time.Duration) time.Duration { return slices.Sorted(slices.Values(all))[len(all)/2] }
-	fmt.Printf("\n| With %d users | Time, ms | CPU, ms | Target, ms | |\n|---|---|---|---|---|\n", commandUsers)
-	for i, c := range timedCommands {
-		wall, verdict := middle(walls[i]), "held"
-		if wall > c.target {
-			verdict = "missed"
-		}
-		fmt.Printf("| `%s` | %d | %d | %d | %s |\n", c.line, wall.Milliseconds(), middle(cpus[i]).Milliseconds(), c.target.Milliseconds(), verdict)
-	}
+	s := readSettings(b)
+	text := s.timeCalls(b, "Commands and routes", timedCalls, []subject{
+		customers(100, 365), customers(10_000, 365), customers(100_000, 30),
+	}) + s.timeCalls(b, "Large configs", configCalls, []subject{
+		largeConfig(1, 1), largeConfig(1000, 1), largeConfig(4, 2500),
+	})
+	fmt.Println(text+"\nwrote", lab.WriteFile(b, filepath.Join(lab.Root(b), "dist/bench"), "commands.md", text))
 }
 
-func bedWithCustomers(b *testing.B) *testbed.Bed {
+func (s *settings) timeCalls(t testing.TB, title string, calls []string, subjects []subject) string {
+	calls = slices.DeleteFunc(slices.Clone(calls), func(call string) bool { return !s.workloads.MatchString(call) })
+	head, rule, cells := "| Time (CPU), ms |", "| --- |", make([]string, len(calls))
+	for _, subject := range subjects {
+		if !s.against.MatchString(subject.name) || len(calls) == 0 {
+			continue
+		}
+		head, rule = head+" "+subject.name+" |", rule+" --: |"
+		own := &stage{TB: t, settings: s}
+		t.Cleanup(own.clear)
+		bed := subject.start(own)
+		walls, cpus := make([][]float64, len(calls)), make([][]float64, len(calls))
+		for range s.rounds {
+			for i, call := range calls {
+				wall, cpu := timeCall(bed, call)
+				walls[i], cpus[i] = append(walls[i], 1e3*wall.Seconds()), append(cpus[i], 1e3*cpu.Seconds())
+			}
+		}
+		own.clear()
+		for i := range calls {
+			cells[i] += fmt.Sprintf(" %s (%s) |", number(math.Ceil(median(walls[i]))), number(math.Ceil(median(cpus[i]))))
+		}
+	}
+	if len(calls) == 0 || cells[0] == "" {
+		return ""
+	}
+	text := fmt.Sprintf("\n### %s\n\n%s\n%s\n", title, head, rule)
+	for i, call := range calls {
+		text += fmt.Sprintf("| `%s` |%s\n", call, cells[i])
+	}
+	return text
+}
+
+// largeConfig has TCP listeners with a pool each.
+func largeConfig(listeners, backends int) subject {
+	return subject{count(listeners, "listener") + ", " + count(listeners*backends, "backend"), func(t testing.TB) *testbed.Bed {
+		var config strings.Builder
+		for i := range listeners {
+			addrs := make([]string, backends)
+			for j := range addrs {
+				addrs[j] = fmt.Sprintf("127.0.%d.%d:%d", j/250, 1+j%250, 20_000+i)
+			}
+			name := fmt.Sprint("pool", i)
+			config.WriteString(testbed.Listener(10_000+i, "tcp", name) + testbed.Pool(name, `health = "off"`, addrs...))
+		}
+		bed := testbed.New(t)
+		bed.Run(config.String())
+		return bed
+	}}
+}
+
+// customers all have limits, and traffic on each of so many days. more.csv holds as many again.
+func customers(users, days int) subject {
+	return subject{count(users, "user") + ", " + count(days, "day"), func(t testing.TB) *testbed.Bed {
+		return bedWithCustomers(t, users, days)
+	}}
+}
+
+func customersCSV(prefix string, users int) string {
+	var text strings.Builder
+	text.WriteString("name,secret,data_quota_bytes,expiration_rfc3339,max_unique_ips,note\n")
+	for i := range users {
+		name, expires := fmt.Sprint(prefix, i), time.Now().AddDate(0, 0, i%60-10).UTC().Format(time.RFC3339)
+		fmt.Fprintf(&text, "%s,%s,50000000000,%s,3,customer %d\n", name, mt.Secret(name), expires, i)
+	}
+	return text.String()
+}
+
+func bedWithCustomers(b testing.TB, users, days int) *testbed.Bed {
 	bed := testbed.New(b).WithTelegram()
 	bed.Run(testbed.Config{MTProto: `modes = ["tls"]`}.String())
-	var users strings.Builder
-	users.WriteString("name,secret,data_quota_bytes,expiration_rfc3339,max_unique_ips,note\n")
-	for i := range commandUsers {
-		expires := time.Now().AddDate(0, 0, i%60-10).UTC().Format(time.RFC3339)
-		fmt.Fprintf(&users, "user%d,%s,50000000000,%s,3,customer %[1]d\n", i, mt.Secret(fmt.Sprint("user", i)), expires)
-	}
-	bed.Cmd("user", "import", bed.Write("users.csv", users.String()))
+	bed.Cmd("user", "import", bed.Write("users.csv", customersCSV("user", users)))
+	bed.Write("more.csv", customersCSV("extra", users))
 	bed.Stop()
-	days, err := strconv.Atoi(cmp.Or(os.Getenv("DAYS"), "30"))
-	lab.Check(b, err)
 	db, err := sql.Open("sqlite", filepath.Join(bed.StateDir, "users.db")+"?_pragma=busy_timeout(10000)")
 	lab.Check(b, err)
 	defer db.Close()
@@ -103,7 +182,7 @@ func bedWithCustomers(b *testing.B) *testbed.Bed {
 }
 
 // addUsage writes days of history for every user straight into the store, since real traffic would take hours.
-func addUsage(b *testing.B, db *sql.DB, days int) {
+func addUsage(b testing.TB, db *sql.DB, days int) {
 	_, err := db.Exec(fmt.Sprintf(`
 		WITH RECURSIVE ago(n) AS (SELECT %d - 1 UNION ALL SELECT n - 1 FROM ago WHERE n > 0)
 		INSERT INTO usage (day, name, worker, slot, rev, up, down, connects)
@@ -114,22 +193,36 @@ func addUsage(b *testing.B, db *sql.DB, days int) {
 	lab.Check(b, err)
 }
 
-// timeCommand sends the output to a file, so that reading it takes no time from the command.
-func timeCommand(bed *testbed.Bed, line string, leastLines int) (wall, cpu time.Duration) {
+// timeCall gives the time from start to end, and the CPU of the command and the gateway together.
+func timeCall(bed *testbed.Bed, line string) (wall, cpu time.Duration) {
+	gateway := &proxy{process: bed.Process}
+	gateway.awaitIdle(20*time.Millisecond, time.Minute)
+	before, start := bed.CPU(), time.Now()
+	words := append(strings.Fields(line), "")
+	if strings.HasPrefix(words[1], "/") {
+		bed.Call(words[0], words[1], words[2])
+	} else {
+		cpu = runCommand(bed, strings.Fields(line))
+	}
+	wall = time.Since(start)
+	if line == "upgrade" { // the old process's CPU goes with it
+		lab.EventuallyEqual(bed.T, "the processes", 1, func() int { return len(bed.Pids()) })
+		before = 0
+	}
+	return wall, cpu + bed.CPU() - before
+}
+
+// runCommand sends the output to a file, so that reading it takes no time from the command.
+func runCommand(bed *testbed.Bed, args []string) (cpu time.Duration) {
+	lab.Check(bed.T, os.RemoveAll(filepath.Join(bed.Dir, "backup.db")))
 	out, err := os.Create(filepath.Join(bed.Dir, "output"))
 	lab.Check(bed.T, err)
 	defer out.Close()
-	cmd := exec.Command(bed.Binary, strings.Fields(line)...)
+	cmd := exec.Command(bed.Binary, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = bed.Dir, out, out
-
-	gatewayCPU, start := bed.CPU(), time.Now()
-	failure := bed.Edge.Do(cmd.Run)
-	wall = time.Since(start)
-
-	text, err := os.ReadFile(out.Name())
-	lab.Check(bed.T, err)
-	if lines := bytes.Count(text, []byte("\n")); failure != nil || lines < leastLines {
-		bed.T.Fatalf("mmgate %s: %v, with %d lines, want at least %d:\n%.1000s", line, failure, lines, leastLines, text)
+	if failure := bed.Edge.Do(cmd.Run); failure != nil {
+		text, _ := os.ReadFile(out.Name()) // it only adds to the message
+		bed.T.Fatalf("mmgate %s: %v:\n%.2000s", strings.Join(args, " "), failure, text)
 	}
-	return wall, bed.CPU() - gatewayCPU + cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 }

@@ -37,6 +37,7 @@ func (s *stage) clear() {
 	for _, fn := range slices.Backward(s.cleanups) {
 		fn()
 	}
+	s.cleanups = nil
 }
 
 // tune lets a host open short connections for as long as a run lasts.
@@ -66,14 +67,16 @@ func (s *stage) serve(h *lab.Host, protocol string, port int, command ...string)
 // A proxy is a running contender, and the way to be its client.
 type proxy struct {
 	*stage
-	process *lab.Process   // nil for no proxy
-	workers []*lab.Process // behind it, on the same core
-	gateway *lab.Gateway   // if it is mmgate with a config file
-	host    *lab.Host      // the clients'
-	dial    func(caller) (session, error)
+	process   *lab.Process     // nil for no proxy
+	workers   []*lab.Process   // behind it, on the same core
+	gateway   *lab.Gateway     // if it is mmgate with a config file
+	host      *lab.Host        // the clients'
+	datagrams *datagramBackend // for UDP
+	dial      func(caller) (session, error)
 
-	received   atomic.Int64 // bytes, by all clients
+	received   atomic.Int64 // bytes, at the far end of all transfers
 	users      int
+	shortHello bool // 517 bytes, as older apps send
 	ownDomains bool // the users are in the store, each with a domain
 	addresses  addressBook
 	known      []caller // have connected before, from these addresses

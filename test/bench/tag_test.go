@@ -43,6 +43,7 @@ type taggedProxy func(p *proxy, edge *lab.Host, list, secret string)
 
 func tagged(start taggedProxy) func(*stage) *proxy {
 	return telegram(1, func(p *proxy, edge *lab.Host) {
+		p.shortHello = true // MTProxy takes no longer ones, and no handshake is measured here
 		secret, err := hex.DecodeString(middleSecret)
 		lab.Check(p, err)
 		// A proxy mixes its own address into a link's keys, and wants a public one.

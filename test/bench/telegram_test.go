@@ -104,9 +104,13 @@ func (s *stage) telegramBetween(client, edge *lab.Host, addr string, users int, 
 		if err != nil {
 			return nil, err
 		}
+		size := helloSize
+		if p.shortHello {
+			size = 517
+		}
 		opened, err := mt.Handshake(conn, mt.Options{
 			Secret: mt.Secret(c.user), Mode: c.mode, DC: c.dc, Domain: p.domainOf(c.user),
-			HelloSize: helloSize, Coalesce: true, LongRecords: true,
+			HelloSize: size, Coalesce: true, LongRecords: true,
 		})
 		if err != nil {
 			conn.Close()

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"net"
-	"sync/atomic"
 
 	"github.com/pires/go-proxyproto"
 
@@ -22,8 +21,10 @@ func udpSuite() suite {
 			{name: "mmgate", start: datagrams(mmgateFlags("udp"))},
 		},
 		workloads: []workload{
-			{name: "bulk", run: datagramBulk(true), rows: bulkRows("Bulk, with offload", bestPeer().atMost(0.5))},
-			{name: "singles", run: datagramBulk(false), rows: bulkRows("Bulk, datagram by datagram", bestPeer().atMost(1))},
+			{name: "bulk", run: datagramBulk(true), rows: bulkRows("Download, with offload", bestPeer().atMost(0.5))},
+			{name: "singles", run: datagramBulk(false), rows: bulkRows("Download, datagram by datagram", bestPeer().atMost(1))},
+			{name: "upload", run: datagramUpload(true), rows: cpuRows("Upload, with offload", "ms per GB", bestPeer().atMost(0.5))},
+			{name: "upload-singles", run: datagramUpload(false), rows: cpuRows("Upload, datagram by datagram", "ms per GB", bestPeer().atMost(1))},
 			{name: "round-trip", run: roundTrips, rows: cpuRows("Round trip", "µs", bestPeer().atMost(1))},
 			{name: "idle", run: idle(5000, messageSize), fresh: true, rounds: 1, without: []string{noProxy, "nginx"}, rows: []row{
 				{"Idle flow, KB", itself().atMost(1)}, {"Idle flow, descriptors", itself()},
@@ -32,10 +33,11 @@ func udpSuite() suite {
 	}
 }
 
-func newDatagramBackend(s *stage) (p *proxy, sender *atomic.Value) {
-	p, sender = &proxy{stage: s, host: tune(lab.NewHost(s))}, new(atomic.Value)
-	go serveDatagrams(p.host.ListenUDP(backendAddr), sender)
-	return p, sender
+func newDatagramProxy(s *stage) *proxy {
+	p := &proxy{stage: s, host: tune(lab.NewHost(s))}
+	p.datagrams = &datagramBackend{conn: p.host.ListenUDP(backendAddr), received: &p.received}
+	go p.datagrams.serve()
+	return p
 }
 
 // nginxDatagrams has the easier job, since nginx takes no PROXY header on UDP.
@@ -47,7 +49,7 @@ func nginxDatagrams(s *stage, h *lab.Host) *lab.Process {
 // plainDatagrams have no header.
 func plainDatagrams(start front) func(*stage) *proxy {
 	return func(s *stage) *proxy {
-		p, _ := newDatagramBackend(s)
+		p := newDatagramProxy(s)
 		addr := backendAddr
 		if start != nil {
 			p.process, addr = start(s, p.host), proxyAddr
@@ -63,7 +65,7 @@ func plainDatagrams(start front) func(*stage) *proxy {
 // datagrams each have a PROXY v2 header, and are sent on from the address that it names.
 func datagrams(start front) func(*stage) *proxy {
 	return func(s *stage) *proxy {
-		p, sender := newDatagramBackend(s)
+		p := newDatagramProxy(s)
 		p.process = start(s, p.host)
 		p.dial = func(c caller) (session, error) {
 			header, err := proxyproto.HeaderProxyFromAddrs(2, &net.UDPAddr{IP: net.ParseIP(c.from), Port: claimedPort},
@@ -76,7 +78,7 @@ func datagrams(start front) func(*stage) *proxy {
 		}
 		c := p.newcomer(0)
 		lab.Check(s, p.visit(c))
-		if got, want := sender.Load(), lab.Addr(c.from, claimedPort); got != want {
+		if got, want := p.datagrams.sender.Load(), lab.Addr(c.from, claimedPort); got != want {
 			s.Fatalf("the backend saw %s, want %s", got, want)
 		}
 		return p
