@@ -20,6 +20,8 @@ const (
 	batch      = 120 // the most connections that are in flight at once
 	population = 3*batch + 20
 	movingLine = "moving the open connections"
+
+	awaitingHandshake = "while a handshake is awaited"
 )
 
 // A move is an upgrade in slow motion. Only one of its processes runs at a time, and the old one
@@ -50,11 +52,8 @@ var steps = []struct {
 		m.reachStart()
 		m.alternateUntil(func() bool { return len(m.heldBy(m.successor)) > batch })
 	}},
-	{"after the last batch", batch, func(m *move) {
-		m.reachStart()
-		m.alternateUntil(func() bool { return len(m.heldBy(m.successor)) == population })
-		m.turn(m.old)
-	}},
+	{awaitingHandshake, batch, (*move).reachEnd},
+	{"after the last batch", batch, (*move).reachEnd},
 }
 
 func TestTheSuccessorIsKilledAtEachStep(t *testing.T) {
@@ -70,18 +69,25 @@ func killAtEachStep(t *testing.T, choose func(*move) (victim, survivor int)) {
 	r := start(t, "loops = 2")
 	var open []*connection
 	for _, step := range steps {
-		t.Log("killing", step.name)
 		open = r.populate(open)
+		var unfinished *stream
+		if step.name == awaitingHandshake {
+			unfinished = r.beginHandshake(direct)
+		}
 		m := r.beginMove(open)
 		step.reach(m)
 		victim, survivor := choose(m)
 		own, inOld, inNew := m.heldBy(survivor), m.heldBy(m.old), m.heldBy(m.successor)
+		t.Logf("killing %s: the old process holds %d connections and its successor %d", step.name, len(inOld), len(inNew))
 		lab.Check(t, syscall.Kill(victim, syscall.SIGKILL))
 		lab.Check(t, syscall.Kill(survivor, syscall.SIGCONT))
 		if err := <-m.result; err == nil {
 			t.Fatal("the upgrade reports success")
 		}
 		r.waitGone(victim)
+		if unfinished != nil {
+			unfinished.Close()
+		}
 
 		open = slices.DeleteFunc(open, func(c *connection) bool {
 			err := c.check()
@@ -232,6 +238,12 @@ func (m *move) heldBy(pid int) map[*connection]bool {
 
 func (m *move) reachStart() {
 	m.alternateUntil(func() bool { return strings.Count(m.Log(), movingLine) > m.earlierMoves })
+}
+
+func (m *move) reachEnd() {
+	m.reachStart()
+	m.alternateUntil(func() bool { return len(m.heldBy(m.successor)) == population })
+	m.turn(m.old)
 }
 
 // alternateUntil gives the processes turns, and asks after each whether to go on.

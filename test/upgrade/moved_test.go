@@ -160,16 +160,21 @@ func TestTheConfigChangesInTheUpgrade(t *testing.T) {
 	r.hangUpAll(all)
 }
 
+// beginHandshake exchanges the FakeTLS hellos, and holds the opening back for the first packet.
+func (r *rig) beginHandshake(p path) *stream {
+	r.T.Helper()
+	s := r.silent(p)
+	var err error
+	s.telegram, err = mt.Handshake(s.socket, mt.Options{Secret: mt.Secret(p.user), Coalesce: true})
+	lab.Check(r.T, err)
+	return s
+}
+
 func TestAHandshakeFinishesFirst(t *testing.T) {
 	r := start(t, "")
 	var all []*stream
 	for _, p := range []path{direct, rekeyed, tagged} {
-		s := r.silent(p)
-		var err error
-		// The opening that follows the hello is held back for the first packet.
-		s.telegram, err = mt.Handshake(s.socket, mt.Options{Secret: mt.Secret(p.user), Coalesce: true})
-		lab.Check(t, err)
-		all = append(all, s)
+		all = append(all, r.beginHandshake(p))
 	}
 	old, done := r.Pid(), make(chan struct{})
 	var got counts
@@ -193,9 +198,7 @@ func TestAHandshakeFinishesFirst(t *testing.T) {
 func TestAUserWhoseHandshakeStallsIsClosedCleanly(t *testing.T) {
 	r := newRig(t, "")
 	r.Start()
-	s, old := r.silent(direct), r.Pid()
-	_, err := mt.Handshake(s.socket, mt.Options{Secret: mt.Secret(direct.user), Coalesce: true})
-	lab.Check(t, err)
+	s, old := r.beginHandshake(direct), r.Pid()
 	lab.WantText(t, r.Cmd("upgrade"), "0 moved, 1 closed", ", 0 left")
 	lab.Check(t, s.expectEOF())
 	s.Close()
