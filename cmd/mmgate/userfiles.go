@@ -22,8 +22,8 @@ is standard input. Users who are not in the file stay.
 
 A column that is not understood stops the import, until --column names its FIELD or
 --skip-column leaves it out. The fields are username, secret, enabled, disabled,
-expires, max_conns, max_ips, quota, quota_period, rate_up, rate_down, ad_tag, used
-and note. A unit after a field, as in quota_gb, is that of its bare numbers.`
+expires, max_conns, max_ips, quota, quota_period, rate_up, rate_down, ad_tag, used,
+note and domain. A unit after a field, as in quota_gb, is that of its bare numbers.`
 
 func newUserImportCommand() *cobra.Command {
 	cmd := &cobra.Command{

@@ -59,6 +59,7 @@ func settingFlags(cmd *cobra.Command) userFields {
 	flags.Func("rate-up", "limit uploads to `RATE`: 10Mbit, 2MB/s or none", optional(body, "rate_limit_up_bps", api.ParseRate))
 	flags.Func("rate-down", "limit downloads to `RATE`", optional(body, "rate_limit_down_bps", api.ParseRate))
 	flags.Func("ad-tag", "show this user the channel of `TAG`, or none for the gateway's", optional(body, "user_ad_tag", verbatim))
+	flags.Func("domain", "put `NAME` in the user's link: a host name, auto for one below the wildcard, or none", optional(body, "domain", verbatim))
 	flags.Func("secret", "use the secret `HEX` of an existing link", func(text string) (err error) {
 		body["secret"], err = verbatim(text)
 		return err

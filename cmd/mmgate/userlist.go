@@ -173,6 +173,9 @@ func userDetails(u api.User) [][]string {
 	if u.AdTag != nil {
 		rows = append(rows, []string{"ad tag", *u.AdTag})
 	}
+	if u.Domain != nil {
+		rows = append(rows, []string{"domain", *u.Domain})
+	}
 	if u.Note != "" {
 		rows = append(rows, []string{"note", u.Note})
 	}

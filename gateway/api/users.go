@@ -18,6 +18,7 @@ type User struct {
 	RateUp      *int64     `json:"rate_limit_up_bps"` // bits a second
 	RateDown    *int64     `json:"rate_limit_down_bps"`
 	Note        string     `json:"note"`
+	Domain      *string    `json:"domain"` // nil for the gateway's own
 
 	InRuntime bool   `json:"in_runtime"`
 	Status    string `json:"status"` // "ok", "disabled", "expired" or "quota"

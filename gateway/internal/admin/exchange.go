@@ -65,6 +65,10 @@ func (s *Server) importUsers(r *Request) (any, error) {
 		if m.ownCounts > 0 {
 			r.Warnf("%d users who exist keep their own count of used bytes: only --overwrite raises it, and only a reset lowers it", m.ownCounts)
 		}
+		if m.newLinks > 0 {
+			r.Warnf("%d users who came with a secret get a domain of their own, so send them their new links: the old ones work, but are tried last. "+
+				"With an empty column domain they would keep their links", m.newLinks)
+		}
 		return api.ImportResult{Added: n.Added, Updated: n.Updated, Unchanged: n.Unchanged, NewSecrets: n.NewSecrets, DryRun: opts.DryRun}, nil
 	}
 }
@@ -99,6 +103,7 @@ func readEntries(r *Request, o exchange.Options) ([]exchange.Entry, error) {
 type merged struct {
 	entries   []users.Entry
 	ownCounts int // users whose used bytes will not be the file's
+	newLinks  int // new users who may hold a link already, and get a domain unasked
 }
 
 // merge lays each entry over the user of that name, so that a column which the file lacks stays as it is.
@@ -111,6 +116,12 @@ func (s *Server) merge(entries []exchange.Entry, overwrite bool) merged {
 		}
 		old, err := s.opts.Users.View(entry.User.Name)
 		if err != nil {
+			if !entry.Given.Has(exchange.Domain) {
+				m.entries[i].Domain = s.newUsersDomain()
+			}
+			if m.entries[i].Domain != entry.User.Domain && entry.HasSecret() {
+				m.newLinks++
+			}
 			continue
 		}
 		m.entries[i].User = entry.Apply(old.User)

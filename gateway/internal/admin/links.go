@@ -9,6 +9,7 @@ import (
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/record"
 )
 
 // Entry says how clients reach this gateway. It may wait for STUN, until ctx ends.
@@ -28,9 +29,9 @@ func (s *Server) knownEntry() *api.Entry {
 	return new(s.entry(ended))
 }
 
-// ownLinks returns a secret's links to this gateway.
-func (s *Server) ownLinks(secret mtproto.Secret) api.Links {
-	return links(s.entry(context.Background()), secret)
+// ownLinks returns a user's links to this gateway.
+func (s *Server) ownLinks(u *record.User) api.Links {
+	return links(s.entry(context.Background()), u)
 }
 
 // warnOfLinkHost says why an answer has no links, or that their host was learnt.
@@ -60,16 +61,19 @@ func reachable(entry api.Entry) bool {
 	return !entry.HostGuessed || err == nil && hostaddr.IsPublic(ip)
 }
 
-func edgeLinks(edge string, alive bool, entry api.Entry, secret mtproto.Secret) api.EdgeLinks {
+func edgeLinks(edge string, alive bool, entry api.Entry, u *record.User) api.EdgeLinks {
 	if !reachable(entry) {
 		entry.Modes = nil
 	}
-	return api.EdgeLinks{Edge: edge, Alive: alive, HostGuessed: entry.HostGuessed, HostLearnt: entry.HostLearnt, Links: links(entry, secret)}
+	return api.EdgeLinks{Edge: edge, Alive: alive, HostGuessed: entry.HostGuessed, HostLearnt: entry.HostLearnt, Links: links(entry, u)}
 }
 
-func links(entry api.Entry, secret mtproto.Secret) api.Links {
+func links(entry api.Entry, u *record.User) api.Links {
+	if u.Domain != "" { // under any other name the user would be tried last
+		entry.Domain, entry.OldDomains = u.Domain, nil
+	}
 	url := func(mode mtproto.Mode, domain string) string {
-		return mtproto.Link{Host: entry.Host, Port: entry.Port, Secret: secret, Mode: mode, Domain: domain}.URL()
+		return mtproto.Link{Host: entry.Host, Port: entry.Port, Secret: u.Secret, Mode: mode, Domain: domain}.URL()
 	}
 	served := func(mode mtproto.Mode) []string {
 		if !slices.Contains(entry.Modes, mode.String()) {
@@ -96,7 +100,7 @@ func (s *Server) userLinks(r *Request) (any, error) {
 	if entry.HostError != "" {
 		r.Warnf("%s", NoLinks(entry))
 	}
-	all := []api.EdgeLinks{edgeLinks(own.Edge, s.opts.Gateway != nil, entry, v.Secret)}
+	all := []api.EdgeLinks{edgeLinks(own.Edge, s.opts.Gateway != nil, entry, &v.User)}
 	if own.Edge == "" {
 		return all, nil
 	}
@@ -115,7 +119,7 @@ func (s *Server) userLinks(r *Request) (any, error) {
 		if !reachable(*edge.Entry) {
 			r.Warnf("there is no link to edge %q, since its public address is unknown; set its mtproto.public_host", edge.Name)
 		}
-		all = append(all, edgeLinks(edge.Name, edge.Alive, *edge.Entry, v.Secret))
+		all = append(all, edgeLinks(edge.Name, edge.Alive, *edge.Entry, &v.User))
 	}
 	return all, nil
 }

@@ -90,6 +90,7 @@ func (c collector) collectUsers(e emitter) {
 	e.gauge("scan_queue", "Handshakes that wait for a scan of all secrets.", float64(scan.Queued))
 	e.counter("scans_total", "Handshakes answered from the scan queue.", float64(scan.Scans))
 	e.counter("scans_shed_total", "Handshakes dropped from a full scan queue.", float64(scan.Shed))
+	e.counter("scans_skipped_total", "Scans that left out the users with a domain, to stay within their share of the CPU.", float64(scan.Skipped))
 }
 
 func (c collector) collectListeners(all emitter) {

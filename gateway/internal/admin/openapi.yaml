@@ -755,6 +755,10 @@ components:
         rate_limit_down_bps: {type: integer, format: int64, minimum: 0, nullable: true, description: Bits a second; 0 is no limit}
         user_ad_tag: {type: string, nullable: true, pattern: "^([0-9a-fA-F]{32})?$"}
         note: {type: string, nullable: true, description: Any text of up to 1024 bytes}
+        domain:
+          type: string
+          nullable: true
+          description: The host name in the user's FakeTLS link, or auto for one below the gateway's wildcard. With a wildcard, auto is a new user's default.
     Change:
       allOf:
         - $ref: "#/components/schemas/Settings"
@@ -852,7 +856,7 @@ components:
     User:
       type: object
       required: [username, enabled, user_ad_tag, max_tcp_conns, max_unique_ips, expiration_rfc3339, data_quota_bytes, quota_period,
-        rate_limit_up_bps, rate_limit_down_bps, note, in_runtime, status, source, current_connections, active_unique_ips,
+        rate_limit_up_bps, rate_limit_down_bps, note, domain, in_runtime, status, source, current_connections, active_unique_ips,
         active_unique_ips_list, recent_unique_ips, recent_unique_ips_list, total_octets, octets_up, octets_down,
         total_connections, used_bytes, last_reset_epoch_secs, links]
       properties:
@@ -867,6 +871,7 @@ components:
         rate_limit_up_bps: {$ref: "#/components/schemas/Limit"}
         rate_limit_down_bps: {$ref: "#/components/schemas/Limit"}
         note: {type: string}
+        domain: {type: string, nullable: true, description: "The user's own, or null for the gateway's"}
         in_runtime: {type: boolean}
         status: {$ref: "#/components/schemas/UserStatus"}
         source: {type: string, description: "store, fleet, or the path of the file that owns the user"}

@@ -21,6 +21,9 @@ func SettingsOf(cfg *config.Config) Settings {
 		Admin: cfg.Admin, Metrics: cfg.Metrics, Verify: cfg.Verify,
 		Entry: proxylink.Cached(cfg), Direct: cfg.LeadsToTelegram(), Pools: poolPlaces(cfg), Unkeyed: unkeyedPool(cfg),
 	}
+	if cfg.MTProto.Wildcard {
+		s.Wildcard = cfg.MTProto.Domain
+	}
 	if cfg.Fleet.URL != "" {
 		s.Edge = cfg.Fleet.Name
 	}

@@ -19,6 +19,7 @@ import (
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
+	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -72,11 +73,12 @@ type Settings struct {
 	Metrics config.Metrics
 	Verify  config.Verify
 
-	Entry   Entry
-	Direct  bool // clients can go straight to Telegram, with no backend
-	Pools   []health.Pool
-	Unkeyed string // a pool whose workers get the client's own handshake, and so must know its secret
-	Edge    string // this gateway's name in a fleet; "" outside one
+	Entry    Entry
+	Wildcard string // new users get a domain below it; "" for none
+	Direct   bool   // clients can go straight to Telegram, with no backend
+	Pools    []health.Pool
+	Unkeyed  string // a pool whose workers get the client's own handshake, and so must know its secret
+	Edge     string // this gateway's name in a fleet; "" outside one
 }
 
 // Server answers requests about one gateway.
@@ -107,7 +109,18 @@ func New(opts Options) *Server {
 }
 
 // Configure applies to the requests that follow.
-func (s *Server) Configure(settings Settings) { s.settings.Store(&settings) }
+func (s *Server) Configure(settings Settings) {
+	s.opts.Users.SetWildcard(settings.Wildcard)
+	s.settings.Store(&settings)
+}
+
+// newUsersDomain is the domain of a new user whose request names none.
+func (s *Server) newUsersDomain() string {
+	if s.settings.Load().Wildcard == "" {
+		return ""
+	}
+	return record.AutoDomain
+}
 
 // Wait returns when every service has been stopped and has finished its requests.
 func (s *Server) Wait() { s.services.Wait() }

@@ -41,6 +41,10 @@ var setters = map[string]setter{
 		u.Note = orZero(text)
 		return nil
 	}),
+	"domain": field(`a host name or "auto"`, func(u *record.User, text *string) (err error) {
+		u.Domain, err = record.ParseDomain(orZero(text))
+		return err
+	}),
 	"quota_period": field(`"daily" or "monthly"`, func(u *record.User, text *string) (err error) {
 		u.Period, err = record.ParsePeriod(orZero(text))
 		return err
@@ -56,7 +60,7 @@ var setters = map[string]setter{
 func field[T any](want string, set func(*record.User, *T) error) setter {
 	return func(u *record.User, raw json.RawMessage) error {
 		var value *T
-		if json.Unmarshal(raw, &value) != nil {
+		if err := json.Unmarshal(raw, &value); err != nil {
 			return errors.New("must be " + want + ", or null")
 		}
 		return set(u, value)
@@ -198,11 +202,15 @@ func readNewUser(r *Request, fields map[string]json.RawMessage) (u record.User, 
 
 // pluck decodes one field and takes it out of fields.
 func pluck[T any](fields map[string]json.RawMessage, name, want string) (value T, err error) {
-	if raw, ok := fields[name]; ok && json.Unmarshal(raw, &value) != nil {
-		err = badRequest("%s: must be %s", name, want)
+	raw, ok := fields[name]
+	if !ok {
+		return value, nil
 	}
 	delete(fields, name)
-	return value, err
+	if err := json.Unmarshal(raw, &value); err != nil {
+		return value, badRequest("%s: must be %s", name, want)
+	}
+	return value, nil
 }
 
 // readPatch reads settings, and the two parts of a renewal.

@@ -52,6 +52,9 @@ func (s *Server) createUser(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, given := fields["domain"]; !given {
+		u.Domain = s.newUsersDomain()
+	}
 	v, err := s.manage.Add(r.Context(), u, r.ifMatch())
 	if err != nil {
 		return nil, err
@@ -162,14 +165,14 @@ func (s *Server) show(v users.View) api.User {
 	v = manage.Shown(v)
 	addrs := append([]netip.Addr{}, v.Addrs...)
 	u := api.User{
-		Name: v.Name, Enabled: !v.Disabled, AdTag: orNil(v.AdTag.String()), Expires: expiry(v.Expires), Note: v.Note,
+		Name: v.Name, Enabled: !v.Disabled, AdTag: orNil(v.AdTag.String()), Expires: expiry(v.Expires), Note: v.Note, Domain: orNil(v.Domain),
 		MaxConns: bound(v.MaxConns), MaxAddrs: bound(v.MaxAddrs), Quota: bound(v.Quota), QuotaPeriod: v.Period.String(),
 		RateUp: orNil(v.RateUp * bitsPerByte), RateDown: orNil(v.RateDown * bitsPerByte),
 		InRuntime: s.opts.Gateway != nil, Status: v.Status.String(), Source: cmp.Or(v.Source, "store"),
 		Conns: v.Conns, AddrCount: len(addrs), Addrs: addrs, RecentCount: len(addrs), Recent: addrs,
 		Total: v.Total.Bytes(), Up: v.Total.Up, Down: v.Total.Down, Connects: v.Total.Connects,
 		Used: v.Used, LastReset: lastReset(v),
-		Links: s.ownLinks(v.Secret),
+		Links: s.ownLinks(&v.User),
 	}
 	if v.Shared {
 		u.Source = "fleet"

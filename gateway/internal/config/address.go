@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/net/idna"
+	"mmgate/gateway/internal/mtproto"
 
 	"mmgate/gateway/internal/upstream"
 )
@@ -113,14 +113,10 @@ func parsePort(text string) (uint16, error) {
 	return uint16(port), nil
 }
 
-// hostNames admits underscores, which container runtimes put in names.
-var hostNames = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false), idna.VerifyDNSLength(true))
-
 // parseHostName returns a DNS name in lower-case ASCII, without a final dot.
 func parseHostName(text string) (string, error) {
-	name, err := hostNames.ToASCII(strings.TrimSuffix(text, "."))
-	foreign := func(r rune) bool { return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyz0123456789-_.", r) }
-	if err != nil || strings.ContainsFunc(name, foreign) || strings.Trim(name, "0123456789.") == "" {
+	name, ok := mtproto.HostName(text)
+	if !ok {
 		return "", fmt.Errorf(`%s is not a host name; write it like "example.org", with no scheme, port or path`, quote(text))
 	}
 	return name, nil

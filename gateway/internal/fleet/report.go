@@ -60,7 +60,8 @@ func (f *Fleet) Edges(ctx context.Context) ([]Edge, error) {
 		head, body, _ := strings.Cut(value, " ")
 		ms, err := strconv.ParseInt(head, 10, 64)
 		var r edgeRow
-		if err != nil || json.Unmarshal([]byte(body), &r) != nil || now.Sub(time.UnixMilli(ms)) > keepEdges {
+		malformed := json.Unmarshal([]byte(body), &r)
+		if err != nil || malformed != nil || now.Sub(time.UnixMilli(ms)) > keepEdges {
 			f.client.HDel(ctx, f.key("edges"), edgeOrigin) // or the next call does
 			continue
 		}

@@ -33,9 +33,10 @@ type userRow struct {
 	RateDown int64         `json:"rate_down,omitzero"`
 	AdTag    string        `json:"ad_tag,omitzero"`
 	Note     string        `json:"note,omitzero"`
+	Domain   string        `json:"domain,omitzero"`
 }
 
-var userFields = strings.Fields("name deleted secret disabled period expires max_conns max_addrs quota rate_up rate_down ad_tag note")
+var userFields = strings.Fields("name deleted secret disabled period expires max_conns max_addrs quota rate_up rate_down ad_tag note domain")
 
 type totalsRow struct {
 	Name     string `json:"name"`
@@ -61,7 +62,7 @@ func rowValue(version int64, kind string, body []byte) string {
 func encodeUser(u *store.User) (field, value string) {
 	body := marshal(userRow{
 		u.Name, u.Deleted, hex.EncodeToString(u.Secret[:]), u.Disabled, u.Period, u.Expires,
-		u.MaxConns, u.MaxAddrs, u.Quota, u.RateUp, u.RateDown, u.AdTag.String(), u.Note,
+		u.MaxConns, u.MaxAddrs, u.Quota, u.RateUp, u.RateDown, u.AdTag.String(), u.Note, u.Domain,
 	})
 	if u.Extra != "" {
 		body = append(append(body[:len(body)-1], ','), u.Extra[1:]...)
@@ -92,7 +93,8 @@ func decodeRow(value string, c *store.Changes) error {
 		c.Users = append(c.Users, u)
 	case kindTotals:
 		var r totalsRow
-		if json.Unmarshal([]byte(body), &r) != nil || record.ValidateName(r.Name) != nil || r.Slot == "" || min(r.Up, r.Down, r.Connects, r.Used) < 0 {
+		err := json.Unmarshal([]byte(body), &r)
+		if err != nil || record.ValidateName(r.Name) != nil || r.Slot == "" || min(r.Up, r.Down, r.Connects, r.Used) < 0 {
 			return fmt.Errorf("the totals of user %q are malformed", r.Name)
 		}
 		c.Totals = append(c.Totals, store.Totals{
@@ -109,7 +111,7 @@ func decodeUser(body []byte) (store.User, error) {
 	err := errors.Join(json.Unmarshal(body, &r), json.Unmarshal(body, &extra))
 	u := store.User{Layer: store.Shared, Deleted: r.Deleted, User: record.User{
 		Name: r.Name, Disabled: r.Disabled, Period: r.Period, Expires: r.Expires,
-		MaxConns: r.MaxConns, MaxAddrs: r.MaxAddrs, Quota: r.Quota, RateUp: r.RateUp, RateDown: r.RateDown, Note: r.Note,
+		MaxConns: r.MaxConns, MaxAddrs: r.MaxAddrs, Quota: r.Quota, RateUp: r.RateUp, RateDown: r.RateDown, Note: r.Note, Domain: r.Domain,
 	}}
 	secret, badHex := hex.DecodeString(r.Secret)
 	if err != nil || badHex != nil || len(secret) != len(u.Secret) {
@@ -134,7 +136,7 @@ func encodeUsage(u *store.Usage) (field, value string) {
 func decodeUsage(day store.Day, field, value string) (u store.Usage, ok bool) {
 	var key [3]string
 	_, err := fmt.Sscan(value, new(int64), &u.Up, &u.Down, &u.Connects)
-	ok = err == nil && json.Unmarshal([]byte(field), &key) == nil
+	badKey := json.Unmarshal([]byte(field), &key)
 	u.Day, u.Name, u.Worker, u.Slot = day, key[0], key[1], key[2]
-	return u, ok
+	return u, err == nil && badKey == nil
 }

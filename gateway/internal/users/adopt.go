@@ -88,7 +88,7 @@ func (p *plan) takeOver(a *account) error {
 	row.Source = ""
 	old := a.stored()
 	if old != nil {
-		row.Layer, row.Extra = old.Layer, old.Extra
+		row.Layer, row.Extra, row.Domain = old.Layer, old.Extra, old.Domain // a file gives no domain
 	}
 	if old == nil || old.Restored || old.User != row.User {
 		p.rows = append(p.rows, p.stamp(row))

@@ -38,6 +38,9 @@ func (d *Directory) Create(ctx context.Context, u record.User, ifMatch string) (
 
 // add plans a new user, who inherits no used quota from an earlier user of the name.
 func (p *plan) add(e Entry) error {
+	if err := p.settleDomain(&e.User, ""); err != nil {
+		return err
+	}
 	if err := p.put(e.User, nil); err != nil {
 		return err
 	}
@@ -99,6 +102,9 @@ func (p *plan) patch(name string, patch Patch) error {
 	}
 	if u.Secret == (mtproto.Secret{}) && u.Secret != old.Secret {
 		u.Secret = mtproto.NewSecret()
+	}
+	if err := p.settleDomain(u, old.Domain); err != nil {
+		return err
 	}
 	if patch.Extend != 0 {
 		u.Expires = max(u.Expires, p.now.Unix()) + int64(patch.Extend/time.Second)

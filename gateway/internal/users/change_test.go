@@ -2,6 +2,7 @@ package users
 
 import (
 	"fmt"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -83,12 +84,12 @@ func TestANewUserOfAnOldNameHasAnUnusedQuota(t *testing.T) {
 // secretSet is a SecretFeed.
 type secretSet struct{ sync.Map }
 
-func (s *secretSet) Add(secret mtproto.Secret)    { s.Store(secret, true) }
-func (s *secretSet) Remove(secret mtproto.Secret) { s.Delete(secret) }
-func (s *secretSet) Replace(all []mtproto.Secret) {
+func (s *secretSet) Set(secret mtproto.Secret, domain string) { s.Store(secret, domain) }
+func (s *secretSet) Remove(secret mtproto.Secret)             { s.Delete(secret) }
+func (s *secretSet) Load(all iter.Seq2[mtproto.Secret, string]) {
 	s.Clear()
-	for _, secret := range all {
-		s.Add(secret)
+	for secret, domain := range all {
+		s.Set(secret, domain)
 	}
 }
 

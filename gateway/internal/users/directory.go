@@ -21,6 +21,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 	"runtime/debug"
 	"sync"
@@ -50,10 +51,10 @@ type Options struct {
 	now func() time.Time // for tests
 }
 
-// SecretFeed is told which secrets belong to a user. Calls do not overlap.
+// SecretFeed is told which secrets belong to a user, and their domains. Calls do not overlap.
 type SecretFeed interface {
-	Replace(all []mtproto.Secret)
-	Add(mtproto.Secret)
+	Load(all iter.Seq2[mtproto.Secret, string])
+	Set(secret mtproto.Secret, domain string)
 	Remove(mtproto.Secret)
 }
 
@@ -90,14 +91,15 @@ func newDirectory(s *store.Store, opts Options) *Directory {
 	}
 	e.tracker = presence.NewTracker(e.now)
 	d := &Directory{env: e}
-	d.table = &table{env: e, byName: map[string]*account{}}
+	d.table = &table{env: e, byName: map[string]*account{}, domains: domainCounts{}}
 	d.db = &db{env: e, table: d.table, cursor: store.Everything, onChanges: d.applyChanges}
-	d.editor = &editor{env: e, db: d.db, table: d.table}
+	d.editor = &editor{env: e, db: d.db, table: d.table, loadAll: d.LoadAll}
 	d.processes = &processes{env: e, db: d.db}
 	d.fileLayer = &fileLayer{env: e, db: d.db, table: d.table, processes: d.processes}
 	d.watcher = files.NewWatcher(d.fileLayer, e.log, e.offline)
 	d.flusher = &flusher{env: e, db: d.db, table: d.table}
 	d.replica = &Replica{env: e, db: d.db, table: d.table, editor: d.editor, processes: d.processes}
+	d.SetWildcard("")
 	d.processes.onResume = d.watcher.Invalidate
 	return d
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users/store"
@@ -16,8 +17,11 @@ type editor struct {
 	db    *db
 	table *table
 
+	loadAll func() error // for errPartial
+
 	changing sync.Mutex
 	fleet    Fleet // guarded by changing
+	wildcard atomic.Pointer[string]
 }
 
 // Fleet is the authority on shared users.
@@ -46,13 +50,19 @@ func (e *editor) change(ctx context.Context, ifMatch string, fill func(*plan) er
 	var p *plan
 	draft := func() (*plan, error) {
 		p = &plan{table: e.table, now: e.now(), layer: store.Own, secrets: map[mtproto.Secret]string{}, receipt: receiptOf(ctx)}
+		p.domains = domainPicker{base: *e.wildcard.Load(), counts: e.table.domains}
 		if e.fleet != nil {
 			p.layer = store.Shared
 		}
 		return p, p.draft(ctx, ifMatch, fill)
 	}
 	err := ErrStale
-	for errors.Is(err, ErrStale) {
+	for errors.Is(err, ErrStale) || errors.Is(err, errPartial) {
+		if errors.Is(err, errPartial) {
+			if err := e.loadAll(); err != nil {
+				return Imported{}, err
+			}
+		}
 		if e.fleet == nil {
 			err = e.commit(draft)
 		} else {

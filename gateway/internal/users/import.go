@@ -79,6 +79,9 @@ func (p *plan) importOne(e Entry, overwrite bool) error {
 	if e.Secret == (mtproto.Secret{}) {
 		e.Secret = old.Secret
 	}
+	if err := p.settleDomain(&e.User, old.Domain); err != nil {
+		return err
+	}
 	a := p.table.byName[e.Name]
 	same := e.User == old.User || e.User == a.User().User
 	if !same && !overwrite && old.Layer != store.FromFile {

@@ -63,7 +63,7 @@ func TestAnImportMaySwapSecrets(t *testing.T) {
 	d.importEntries(ImportOptions{Overwrite: true}, Imported{Updated: 2},
 		Entry{User: record.User{Name: "ann", Secret: secretOf("bob"), Disabled: true}}, Entry{User: record.User{Name: "bob", Secret: secretOf("ann")}})
 	c.Release()
-	_, fed := feed.Load(secretOf("ann"))
+	_, fed := feed.Map.Load(secretOf("ann"))
 	if d.BySecret(secretOf("ann")).Name() != "bob" || d.view("bob").Disabled || !fed || len(d.Clashes()) != 0 {
 		t.Errorf("bob is %+v, and the clashes are %v", d.view("bob").User, d.Clashes())
 	}

@@ -120,18 +120,19 @@ func (x *index) shrink() {
 
 func (x *index) attach(feed SecretFeed) {
 	if x.feed = feed; feed != nil {
-		feed.Replace(x.all())
+		feed.Load(x.all)
 	}
 }
 
-func (x *index) all() []mtproto.Secret {
-	var all []mtproto.Secret
+// all yields each secret with its domain.
+func (x *index) all(yield func(mtproto.Secret, string) bool) {
 	for i := range x.shards {
-		for secret := range x.shards[i].accounts {
-			all = append(all, secret)
+		for secret, a := range x.shards[i].accounts {
+			if !yield(secret, a.User().Domain) {
+				return
+			}
 		}
 	}
-	return all
 }
 
 // publish tells the feed what has changed.
@@ -139,12 +140,12 @@ func (x *index) publish() {
 	touched := x.touched
 	x.touched = nil
 	if len(touched) > replaceAbove {
-		x.feed.Replace(x.all())
+		x.feed.Load(x.all)
 		return
 	}
 	for _, secret := range touched {
-		if x.find(secret) != nil {
-			x.feed.Add(secret)
+		if a := x.find(secret); a != nil {
+			x.feed.Set(secret, a.User().Domain)
 		} else {
 			x.feed.Remove(secret)
 		}

@@ -1,6 +1,7 @@
 package users
 
 import (
+	"errors"
 	"math"
 
 	"mmgate/gateway/internal/mtproto"
@@ -10,6 +11,9 @@ import (
 // A partial Directory reads users from the store as they are named, so that a command
 // about one user on a stopped host does not wait for 100,000. Until LoadAll, only View
 // and the changes of one user may be used, and Revision and Len cover what has been read.
+
+// errPartial ends a plan that needs every user. It is made again after LoadAll.
+var errPartial = errors.New("not all users have been read")
 
 // loadFileUsers reads the processes and the file users, which the sources are compared with.
 func (d *Directory) loadFileUsers() error {

@@ -20,6 +20,7 @@ type plan struct {
 	secrets map[mtproto.Secret]string // those in rows, with their holders
 	freed   map[mtproto.Secret]bool   // those that the plan takes from their holders
 	quotas  []presence.QuotaChange
+	domains domainPicker
 	joined  []*account // whose usage becomes the fleet's
 
 	receipt *Receipt // may be nil

@@ -23,6 +23,7 @@ type table struct {
 	byName map[string]*account
 
 	secrets  index
+	domains  domainCounts
 	revision atomic.Uint64 // the XOR of the hashes of all records in force
 	count    atomic.Int64
 	unjoined atomic.Bool // an Own record may be ready to join the fleet
@@ -128,11 +129,13 @@ func (t *table) replace(a *account, old, u *store.User, now time.Time) {
 			t.secrets.remove(old.Secret, a)
 		}
 		t.count.Add(-1)
+		t.domains.add(old.Domain, -1)
 		revision ^= hash(&old.User)
 	}
 	if u != nil {
 		t.secrets.add(u.Secret, a)
 		t.count.Add(1)
+		t.domains.add(u.Domain, 1)
 		revision ^= hash(&u.User)
 	}
 	t.revision.Store(revision)
@@ -150,6 +153,9 @@ func hash(u *record.User) uint64 {
 	}
 	if u.Note != "" { // so that a user with no note hashes as in the first release
 		b = append(binary.AppendVarint(b, int64(len(u.Note))), u.Note...)
+	}
+	if u.Domain != "" {
+		b = append(binary.AppendVarint(b, -int64(len(u.Domain))), u.Domain...)
 	}
 	h := fnv.New64a()
 	_, _ = h.Write(append(b, u.Name...)) // never fails

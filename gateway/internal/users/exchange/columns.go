@@ -31,6 +31,7 @@ const (
 	Used
 	LastReset
 	Note
+	Domain
 )
 
 // freeText are the fields in which every character counts.
@@ -93,6 +94,7 @@ var columns = []*column{
 	define(Used, "used_bytes", "used quotaused", func(e *Entry) *int64 { return &e.Used }, readUsed, func(n int64) any { return n }),
 	define(LastReset, "last_reset_epoch_secs", "", func(e *Entry) *int64 { return &e.LastReset },
 		readLastReset, func(second int64) any { return unless(second == 0, second) }),
+	define(Domain, "domain", "tlsdomain sni домен", func(e *Entry) *string { return &e.User.Domain }, readDomain, writeText),
 	define(Note, "note", "notes comment comments remark remarks заметка примечание комментарий", func(e *Entry) *string { return &e.User.Note }, readText, writeText),
 }
 
@@ -157,6 +159,14 @@ func readAdTag(_ *importer, c cell) (record.AdTag, error) {
 		return record.AdTag{}, errors.New("a spreadsheet has taken it for a number and dropped digits; put ' before the tag, and paste it again")
 	}
 	return record.ParseAdTag(text)
+}
+
+func readDomain(_ *importer, c cell) (string, error) {
+	if isNone(c.text) {
+		return "", nil
+	}
+	domain, err := record.ParseDomain(cellText(c.text))
+	return strings.Clone(domain), err
 }
 
 func writeText(text string) any { return unless(text == "", text) }

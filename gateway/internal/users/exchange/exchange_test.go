@@ -103,6 +103,8 @@ func TestValues(t *testing.T) {
 		{"RATE_LIMIT_UP_BPS", user{RateUp: 100}, []string{"800"}},
 		{"quota, bytes", user{Quota: record.LimitOf(50)}, []string{"50"}},
 		{"disabled", user{}, []string{"active", "no"}},
+		{"Domain", user{Domain: "cdn.example.org"}, []string{"cdn.example.org", " CDN.Example.org. "}},
+		{"SNI", user{Domain: "xn--e1afmkfd.xn--p1ai"}, []string{"пример.рф"}},
 		{"Comment", user{Note: "+7 900"}, []string{"+7 900", "'+7 900"}},
 	} {
 		c.want.Name = "u"
@@ -253,6 +255,7 @@ func drawUser(t *rapid.T) user {
 	return user{
 		Name:     text("name", 1),
 		Note:     text("note", 0),
+		Domain:   rapid.SampledFrom([]string{"", "cdn-west12.example.org", "-1.example", "xn--e1afmkfd.xn--p1ai"}).Draw(t, "domain"),
 		Secret:   mtproto.Secret(append([]byte{0x12}, rapid.SliceOfN(rapid.SampledFrom([]byte{0, 0, 0x12, 0x1e, 0xdd, 0xee}), 15, 15).Draw(t, "secret")...)),
 		AdTag:    record.AdTag{15: rapid.Byte().Draw(t, "tag")},
 		Disabled: rapid.Bool().Draw(t, "disabled"),
@@ -278,7 +281,7 @@ func TestRoundTrip(t *testing.T) {
 				t.Fatalf("a control character in %q", text)
 			}
 			got, _, err := Read(file.Bytes(), Options{})
-			if err != nil || len(got) != 1 || got[0].Apply(user{Disabled: true, RateDown: 1, Note: "old"}) != u ||
+			if err != nil || len(got) != 1 || got[0].Apply(user{Disabled: true, RateDown: 1, Note: "old", Domain: "old.example"}) != u ||
 				got[0].Used != want.Used || got[0].LastReset != want.LastReset {
 				t.Fatalf("%q came back as %+v, %v", text, got, err)
 			}

@@ -40,7 +40,7 @@ func csvValue(field Fields, value any) string {
 	switch {
 	case value == nil:
 		return ""
-	case field.Has(freeText):
+	case field.Has(freeText | Domain): // a domain may start with -
 		return Cell(text)
 	case field.Has(Secret | AdTag):
 		return hexCell(text)

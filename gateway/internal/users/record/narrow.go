@@ -3,7 +3,7 @@ package record
 import "cmp"
 
 // Narrow returns u with the stricter of each of its limits and other's, so that
-// it allows nothing that either forbids. The name, secret and source stay u's.
+// it allows nothing that either forbids. The name, secret, domain and source stay u's.
 func (u User) Narrow(other *User) User {
 	u.Disabled = u.Disabled || other.Disabled
 	u.Expires = lowerOrSet(u.Expires, other.Expires)

@@ -31,6 +31,7 @@ type User struct {
 	RateUp   int64  // bytes a second from the client, over all connections
 	RateDown int64  // bytes a second to the client
 	AdTag    AdTag  // zero for the gateway's own
+	Domain   string // for the user's FakeTLS link; "" for the gateway's own
 	Note     string // the operator's free text; whoever prints it escapes it
 	Source   string // the file that owns the user; "" for the store
 }
@@ -56,6 +57,8 @@ func (u *User) Validate() error {
 		return fmt.Errorf("the note has %d bytes; the most is %d", len(u.Note), MaxNoteLen)
 	case !utf8.ValidString(u.Note):
 		return errors.New("the note is not valid UTF-8")
+	case u.Domain != "" && u.Domain != AutoDomain:
+		return mtproto.CheckDomain(u.Domain)
 	}
 	return nil
 }

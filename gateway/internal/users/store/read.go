@@ -156,7 +156,7 @@ func scanUser(rows *sql.Rows, u *User) (err error) {
 			*limit = record.LimitOf(v.limits[i].Int64)
 		}
 	}
-	u.takeNote()
+	u.takeSettings()
 	u.AdTag, err = record.ParseAdTag(v.tag)
 	return err
 }

@@ -24,7 +24,7 @@ type User struct {
 	Deleted  bool   // a tombstone, so that the removal reaches other processes and edges
 	Restored bool   // Own: was FromFile in a backup, and gives way for good to a file that lists the same user. A FromFile tombstone: adopted.
 	Version  int64  // in the Shared layer the higher version wins
-	Extra    string // a JSON object of what has no column, but for the note; see extra.go
+	Extra    string // a JSON object of what has no column, but for the note and the domain; see extra.go
 }
 
 // Traffic is an amount of use. Up is from the client.
