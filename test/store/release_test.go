@@ -105,30 +105,34 @@ func TestUpgradesBetweenReleasesLoseNothing(t *testing.T) {
 	defer clients.Wait()
 	defer done.Store(true)
 	conns := map[string][]*mt.Conn{}
-	upgrade := func(binary string) {
+	upgradeUnderLoad := func() {
 		for _, name := range []string{"ann", "carol"} {
 			c := b.Connect(testbed.Direct, name)
 			conns[name] = append(conns[name], c)
 			clients.Go(func() { echoUntil(t, c, &done) })
 		}
-		install(binary)
+		install(current)
 		b.Cmd("upgrade")
 	}
 	dave, kept := b.Connect(testbed.Direct, "dave"), b.Connect(testbed.Direct, "ann")
-	conns["ann"] = append(conns["ann"], kept)
 
-	upgrade(current)
+	upgradeUnderLoad()
 	lab.Check(t, kept.Download(4<<20)) // the first release now takes its quota in grants
-	b.Cmd("user", "set", "ann", "--note", "paid in cash")
+	b.Cmd("user", "set", "ann", "--note", "paid in cash", "--domain", "ann.example.org")
 	b.Cmd("user", "adopt")
 	b.Cmd("user", "rm", "dave")
 	testbed.WantCut(t, dave) // by the first process
-	upgrade(previous)
+
+	closed := b.Connect(testbed.Direct, "ann")
+	conns["ann"] = append(conns["ann"], kept, closed)
+	install(previous)
+	b.Cmd("upgrade")
+	testbed.WantEnd(t, closed.Conn) // the first release cannot take it
 	if strings.Contains(b.Log(), "does not answer") {
 		t.Error("the first release waited for this one at its start")
 	}
 	b.Cmd("user", "set", "ann", "--extend", "1d")
-	upgrade(current)
+	upgradeUnderLoad()
 
 	done.Store(true)
 	clients.Wait()
@@ -140,7 +144,7 @@ func TestUpgradesBetweenReleasesLoseNothing(t *testing.T) {
 		}
 		lab.EventuallyEqual(t, "the used quota of "+name, moved, func() int64 { return b.User(name).Used })
 	}
-	if ann := b.User("ann"); ann.Note != "paid in cash" || ann.Expires.Day() != 2 {
+	if ann := b.User("ann"); ann.Note != "paid in cash" || ann.Domain == nil || ann.Expires.Day() != 2 {
 		t.Errorf("ann is %+v", ann)
 	}
 }
