@@ -103,9 +103,8 @@ func livesAsAPackage(t *testing.T, deb string) {
 	lab.WantText(t, b.sh(install), "serves now")
 	lab.Check(t, conn.Echo(1000))
 	b.mainJob(t).Close()
-	if pids := service.Pids(); len(pids) != 2 {
-		t.Errorf("after the upgrade the processes are %v; want the old and the new", pids)
-	}
+	lab.EventuallyEqual(t, "the number of processes", 1, func() int { return len(service.Pids()) })
+	lab.Check(t, conn.Echo(1000))
 
 	b.sh("cp /etc/mmgate/mmgate.toml /run; echo '[' >>/etc/mmgate/mmgate.toml")
 	lab.WantText(t, b.sh(install), "the old release still serves")
@@ -115,7 +114,6 @@ func livesAsAPackage(t *testing.T, deb string) {
 		t.Errorf("an upgrade asked systemctl for:\n%s", asked)
 	}
 	conn.Close()
-	lab.EventuallyEqual(t, "the number of processes", 1, func() int { return len(service.Pids()) })
 	b.stop(service)
 
 	for _, script := range []string{"mmgate backup /run/second.db", "rm /var/lib/mmgate/*; mmgate restore /run/backup.db", "mmgate user add last"} {
