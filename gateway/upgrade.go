@@ -66,7 +66,8 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 	}
 	g.systemd.HandOver(successor.Pid())
 	g.front.Close()
-	g.log.Info("upgraded", "successor", successor.Pid(), "moved", moved.Moved, "closed", moved.Closed, "kept", moved.Kept)
+	g.log.Info("upgraded", "successor", successor.Pid(), "moved", moved.Moved, "closed", moved.Closed, "kept", moved.Kept,
+		"longest_pause", moved.LongestPause.Round(time.Millisecond/10))
 	close(g.replaced)
 	return successor.Pid(), moved, nil
 }

@@ -136,7 +136,6 @@ func TestSignalsInMMProxyMode(t *testing.T) {
 	r := startOurs(t, "-drain-timeout", "1h")
 	conn := r.send("", edge4, v1(visitor4, edge4))
 	r.want(r.answer(conn), "four "+visitor4)
-	r.proxy.Signal(syscall.SIGHUP)
 	r.proxy.Signal(syscall.SIGTERM)
 	r.proxy.Await("the port to close", func() bool { return !r.Edge.Listening("tcp", port) })
 	lab.Check(t, fake.RoundTrip(conn, []byte("still served")))

@@ -32,17 +32,20 @@ type Moved struct {
 	Moved  int
 	Closed int // users' connections that could not move; Telegram opens them again
 	Kept   int // others that could not move
+
+	LongestPause time.Duration // from detaching a batch until its ack
 }
 
 // Sender moves a server's connections to its successor. One goroutine uses it.
 type Sender struct {
-	srv       *Server
-	stream    *transfer.Conn
-	numbers   map[*Listener]int // as the successor knows them
-	unsent    []*Listener
-	moved     int
-	closeAt   map[*conn]time.Duration // when each user that was sent a FIN is cut
-	canTagged bool
+	srv          *Server
+	stream       *transfer.Conn
+	numbers      map[*Listener]int // as the successor knows them
+	unsent       []*Listener
+	moved        int
+	longestPause time.Duration
+	closeAt      map[*conn]time.Duration // when each user that was sent a FIN is cut
+	canTagged    bool
 }
 
 // NewSender follows HandOver. The caller closes stream.
@@ -72,7 +75,7 @@ func (s *Sender) Run(ctx context.Context, flush func()) (Moved, error) {
 		time.Sleep(movePoll)
 	}
 	flush()
-	moved := Moved{Moved: s.moved, Closed: len(s.closeAt), Kept: others}
+	moved := Moved{Moved: s.moved, Closed: len(s.closeAt), Kept: others, LongestPause: s.longestPause}
 	if !greeted {
 		return moved, nil
 	}
@@ -136,13 +139,18 @@ func (s *Sender) moveShard(sh *shard) error {
 	for next := 0; ; {
 		var b batch
 		var files transfer.Files
-		sh.loop.Do(func() { next = s.fill(&b, &files, sh, next) })
+		var paused time.Time
+		sh.loop.Do(func() {
+			paused = time.Now()
+			next = s.fill(&b, &files, sh, next)
+		})
 		if len(b.Conns) == 0 {
 			return nil
 		}
 		if _, err := s.send(&b, &files); err != nil {
 			return err
 		}
+		s.longestPause = max(s.longestPause, time.Since(paused))
 	}
 }
 

@@ -1,6 +1,8 @@
 package front
 
 import (
+	"time"
+
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram/tagged"
@@ -14,6 +16,7 @@ func (s *Sender) moveTagged() error {
 	}
 	links := s.srv.Carrier.NewSender()
 	for next := links.Next(); next != nil; next = links.Next() {
+		paused := time.Now()
 		b := batch{Tagged: next.State, Conns: make([]savedConn, len(next.Owners))}
 		var files transfer.Files
 		for _, fd := range next.FDs {
@@ -28,6 +31,7 @@ func (s *Sender) moveTagged() error {
 			links.Fail()
 			return err
 		}
+		s.longestPause = max(s.longestPause, time.Since(paused))
 	}
 	return nil
 }
