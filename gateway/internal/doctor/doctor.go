@@ -130,6 +130,7 @@ func (e *exam) run(ctx context.Context) []Finding {
 		check{"capabilities", e.checkCapabilities},
 		check{"descriptors", e.checkDescriptors},
 		check{"kernel", e.checkKernel},
+		check{"congestion", e.checkCongestion},
 		check{"store", e.checkStore},
 		check{"users", e.checkUsers},
 		check{"fleet", e.checkFleet},

@@ -20,6 +20,10 @@ const (
 
 	// The kernel announces ordinary bytes as EPOLLIN and EPOLLPRI at once, so both must go.
 	gatherEvents = streamEvents &^ (unix.EPOLLIN | unix.EPOLLPRI)
+
+	// TCP delays its acknowledgements while unread bytes narrow its window, unless they are under the
+	// low-water mark. The sender would take our wait for a longer path, and stall on its congestion window.
+	gatherLowWater = 64 << 10
 )
 
 // gatherer reads a loop's gathering sockets.
@@ -36,6 +40,7 @@ func (l *Loop) Gather(fd int) {
 	s, g := &l.slots[fd], &l.gatherer
 	if s.gatherRounds == 0 {
 		epollModify(l.epoll, fd, gatherEvents, s.serial)
+		setLowWater(fd, gatherLowWater)
 	}
 	s.gatherRounds = gatherRounds
 	if !s.listed {
@@ -49,6 +54,7 @@ func (l *Loop) Gather(fd int) {
 func (l *Loop) StopGathering(fd int) {
 	if s := &l.slots[fd]; s.gatherRounds > 0 {
 		s.gatherRounds = 0
+		setLowWater(fd, 1)
 		epollModify(l.epoll, fd, streamEvents, s.serial)
 	}
 }

@@ -129,6 +129,9 @@ func (l *Loop) Rebind(fd int, h Handler) { l.slots[fd].handler = h }
 
 // Unwatch takes fd back, still open. A descriptor that is shared with another process needs this before it is closed.
 func (l *Loop) Unwatch(fd int) {
+	if fd < len(l.slots) {
+		l.StopGathering(fd) // the socket would keep its low-water mark
+	}
 	_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, fd, nil) // fails only if it was not watched
 	l.forget(fd)
 }

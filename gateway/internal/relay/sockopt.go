@@ -49,6 +49,8 @@ func releaseReceiveBuffer(fd int) {
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0)
 }
 
+func setLowWater(fd, bytes int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes) }
+
 // limitBackoff bounds the time between retransmissions and between window probes, from Linux 6.15 on.
 func limitBackoff(fd int, most time.Duration) {
 	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_RTO_MAX_MS, int(most.Milliseconds()))

@@ -19,8 +19,11 @@ func Send(fd int, b []byte) (int, unix.Errno) {
 	return count(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), unix.MSG_NOSIGNAL, 0, 0))
 }
 
+// readv uses recvmsg, which spares the file layer's checks.
 func readv(fd int, parts []unix.Iovec) (int, unix.Errno) {
-	return count(unix.RawSyscall(unix.SYS_READV, uintptr(fd), uintptr(unsafe.Pointer(&parts[0])), uintptr(len(parts))))
+	msg := unix.Msghdr{Iov: &parts[0]}
+	msg.SetIovlen(len(parts))
+	return count(unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0))
 }
 
 func write(fd int, b []byte) bool {
