@@ -24,7 +24,11 @@ const (
 	maxRead    = 1 << maxReadLog
 	scratchLen = maxRead + 1024 // with room for frame headers
 
-	spliceFrom   = 1 << 15 // below this, copying is cheaper than a pipe
+	// A released flow, which may hold megabytes anyway, splices this much. Each read and each write makes
+	// the kernel send packets and set a pacing timer on our core, so fewer calls cost less.
+	releasedRead = 2 << 20
+
+	spliceFrom   = 1 << 15 // up to this, copying is cheaper than a pipe
 	readsPerTurn = 4       // then other connections get theirs
 )
 
@@ -45,6 +49,7 @@ type flow struct {
 	up        bool
 	failed    bool // fd was reset: what it has queued can be read, but nothing written
 	blocked   bool // the receiver is full until its next edge
+	outran    bool // the receiver has been full since the last small read
 	throttled bool // the meter said to wait for the timer
 	ending    bool // see Pipe.EndDownload
 }
@@ -94,7 +99,15 @@ func (p *Pipe) pump(f, to *flow) bool {
 			p.loop.Again(int(f.fd))
 			break
 		}
-		want := p.ration(f)
+		size := f.readSize(to)
+		if size == 0 {
+			f.blocked = true
+			break
+		}
+		if size > maxRead { // one such read is a whole turn
+			turn = readsPerTurn
+		}
+		want := p.ration(f, size)
 		if want == 0 {
 			break
 		}
@@ -103,20 +116,43 @@ func (p *Pipe) pump(f, to *flow) bool {
 				continue
 			}
 		}
-		if !p.copy(f, to, want) {
+		if !p.copy(f, to, min(want, maxRead)) {
 			return false
 		}
+	}
+	if !f.seen.Readable() {
+		p.loop.mute(int(f.fd), false)
 	}
 	return true
 }
 
 func (f *flow) maySplice(want int) bool {
-	return want >= spliceFrom && f.codec == nil && f.framing == nil && !f.seen.urgent()
+	return want > spliceFrom && f.codec == nil && f.framing == nil && !f.seen.urgent()
 }
 
-// ration is how much f may read now.
-func (p *Pipe) ration(f *flow) int {
-	n, wait := p.meter.Allow(f.up, 1<<f.readLog)
+// readSize is how much f should read for the socket of to. Zero: that is full, and owes us an edge.
+func (f *flow) readSize(to *flow) int {
+	size := 1 << f.readLog
+	if f.window == released {
+		if size == maxRead && f.maySplice(size) {
+			return releasedRead
+		}
+		return size
+	}
+	if !f.outran {
+		return size
+	}
+	// Bytes that the receiver cannot take would keep one of the loop's few pipes, or be copied once more.
+	queued := unsent(int(to.fd))
+	if queued > maxUnsent/2 && isFull(int(to.fd)) {
+		return 0
+	}
+	return min(size, max(maxUnsent-queued, maxUnsent/2))
+}
+
+// ration is how many of want bytes f may read now.
+func (p *Pipe) ration(f *flow, want int) int {
+	n, wait := p.meter.Allow(f.up, want)
 	if n == 0 {
 		f.throttled = true
 		p.wake(max(wait, time.Millisecond))
@@ -171,10 +207,10 @@ func (f *flow) got(n, want int, errno unix.Errno) bool {
 	case errno == unix.EAGAIN:
 	case n == 0:
 		f.state, f.failed = ended, f.failed || errno != 0
-	case n == want:
+	case n == want || n >= maxRead:
 		f.readLog = min(f.readLog+1, maxReadLog)
 	case n < spliceFrom/8:
-		f.readLog = max(f.readLog-1, minReadLog)
+		f.readLog, f.outran = max(f.readLog-1, minReadLog), false
 	}
 	return n > 0
 }
@@ -185,8 +221,10 @@ func (f *flow) sent(to *flow, n, of int, errno unix.Errno) {
 	case errno != 0 && errno != unix.EAGAIN:
 		to.notice(unix.EPOLLERR)
 	case n < of:
-		f.blocked = true
-		f.readLog = max(f.readLog-1, minReadLog)
+		f.blocked, f.outran = true, true
+		if f.window != released {
+			f.readLog = max(f.readLog-1, minReadLog)
+		}
 	}
 }
 

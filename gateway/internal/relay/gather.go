@@ -18,9 +18,6 @@ const (
 	// gatherRounds is how many rounds of the timer one call of Gather lasts.
 	gatherRounds = 4
 
-	// The kernel announces ordinary bytes as EPOLLIN and EPOLLPRI at once, so both must go.
-	gatherEvents = streamEvents &^ (unix.EPOLLIN | unix.EPOLLPRI)
-
 	// TCP delays its acknowledgements while unread bytes narrow its window, unless they are under the
 	// low-water mark. The sender would take our wait for a longer path, and stall on its congestion window.
 	gatherLowWater = 64 << 10
@@ -38,11 +35,12 @@ type gatherer struct {
 // reported at once. Gathering stops by itself some 20 ms after the last call, and when fd is closed or unwatched.
 func (l *Loop) Gather(fd int) {
 	s, g := &l.slots[fd], &l.gatherer
-	if s.gatherRounds == 0 {
-		epollModify(l.epoll, fd, gatherEvents, s.serial)
+	starting := s.gatherRounds == 0
+	s.gatherRounds = gatherRounds
+	if starting {
+		l.updateEvents(fd)
 		setLowWater(fd, gatherLowWater)
 	}
-	s.gatherRounds = gatherRounds
 	if !s.listed {
 		s.listed = true
 		g.fds = append(g.fds, int32(fd))
@@ -55,7 +53,7 @@ func (l *Loop) StopGathering(fd int) {
 	if s := &l.slots[fd]; s.gatherRounds > 0 {
 		s.gatherRounds = 0
 		setLowWater(fd, 1)
-		epollModify(l.epoll, fd, streamEvents, s.serial)
+		l.updateEvents(fd)
 	}
 }
 

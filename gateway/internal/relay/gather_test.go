@@ -150,3 +150,21 @@ func TestGathering(t *testing.T) {
 		})
 	}
 }
+
+func TestBytesForAFullReceiverDoNotWakeTheLoop(t *testing.T) {
+	r := newRig(t, startLoop(t, Options{}), Plan{})
+	_ = r.client.SetReadBuffer(64 << 10)
+	muted := func() bool { return r.loop.slots[r.pipe.down.fd].muted }
+	piece, sent := noise(4<<10), 0
+	for done := false; !done; sent++ {
+		must(r.server.Write(piece))
+		r.loop.Do(func() { done = muted() })
+	}
+	got := make([]byte, sent*len(piece))
+	must(io.ReadFull(r.client, got))
+	if !bytes.Equal(got, bytes.Repeat(piece, sent)) {
+		t.Fatal("the stream is damaged")
+	}
+	cross(t, r.server, r.client, "chat")
+	cross(t, r.server, r.client, "more chat")
+}

@@ -35,6 +35,8 @@ type Options struct {
 const (
 	eventsPerWait = 256
 	streamEvents  = unix.EPOLLIN | unix.EPOLLPRI | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET
+	// The kernel announces ordinary bytes as EPOLLIN and EPOLLPRI at once, so both must go.
+	mutedEvents = streamEvents &^ (unix.EPOLLIN | unix.EPOLLPRI)
 
 	// A goroutine that stays off the scheduler for 10 ms is preempted by a signal or loses its P,
 	// and the runtime's monitor then polls every 20 µs for a while. Yielding first is cheaper.
@@ -48,6 +50,7 @@ type slot struct {
 	handler Handler
 	serial  int32 // tells this descriptor from an earlier one of the same number, in events already fetched
 	again   bool
+	muted   bool // see mute
 
 	gatherRounds uint8 // left until gathering stops; see Gather
 	listed       bool  // in gatherer.fds
@@ -124,6 +127,23 @@ func (l *Loop) watch(fd int, h Handler, events uint32) error {
 	return nil
 }
 
+// mute chooses whether new bytes on fd, which came from Watch, go unreported. An end, an error and
+// room to write are always reported. So are the bytes that wait when muting ends.
+func (l *Loop) mute(fd int, on bool) {
+	if s := &l.slots[fd]; s.muted != on {
+		s.muted = on
+		l.updateEvents(fd)
+	}
+}
+
+func (l *Loop) updateEvents(fd int) {
+	s, events := &l.slots[fd], uint32(streamEvents)
+	if s.muted || s.gatherRounds > 0 {
+		events = mutedEvents
+	}
+	epollModify(l.epoll, fd, events, s.serial)
+}
+
 // Rebind sends a watched descriptor's events to h from now on. Edges already delivered are not repeated.
 func (l *Loop) Rebind(fd int, h Handler) { l.slots[fd].handler = h }
 
@@ -151,7 +171,7 @@ func (l *Loop) Reset(fd int) {
 func (l *Loop) forget(fd int) {
 	if fd < len(l.slots) {
 		s := &l.slots[fd]
-		s.handler, s.again, s.gatherRounds = nil, false, 0
+		s.handler, s.again, s.muted, s.gatherRounds = nil, false, false, 0
 	}
 }
 

@@ -106,6 +106,10 @@ func (p *Pipe) Ready(fd int, ev Events) {
 	if fd != int(from.fd) {
 		from, to = to, from
 	}
+	// News of bytes that must wait anyway is a wasted wake-up, and each further packet would bring one.
+	if ev.Readable() && from.seen.Readable() && (from.blocked || from.throttled) {
+		p.loop.mute(fd, true)
+	}
 	from.notice(ev)
 	if ev.Writable() {
 		to.blocked = false

@@ -42,6 +42,14 @@ func count(n, _ uintptr, errno unix.Errno) (int, unix.Errno) {
 	return int(n), 0
 }
 
+// isFull reports that fd is not writable, in which case the kernel sends an edge when it is.
+func isFull(fd int) bool {
+	p := unix.PollFd{Fd: int32(fd), Events: unix.POLLOUT}
+	var noWait unix.Timespec
+	ready, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return errno == 0 && ready == 0
+}
+
 // sendFIN ignores failure: a dead socket also reports itself through epoll.
 func sendFIN(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0) }
 
