@@ -33,7 +33,7 @@ sources = $(shell find . -name '.?*' -prune -o -name testdata -prune -o -name di
 # $(call need,TOOL,CURE) stops with a clear message.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
-.PHONY: build bin/mmgate run test lint tools lint-tools bench bench-commands microbench soak fuzz generate clean
+.PHONY: build bin/mmgate run test lint tools lint-tools bench bench-commands bench-docs microbench soak fuzz generate clean
 
 build: bin/mmgate
 
@@ -70,6 +70,14 @@ bench: build
 # Times the commands and routes, on small and large gateways.
 bench-commands: build
 	cd test/bench && MMGATE_BINARY="$(CURDIR)/bin/mmgate" $(GOTEST) -timeout 0 -run '^$$' -bench Commands -benchtime 1x
+
+# Puts the tables of the last runs between their marks in the manual.
+bench-docs:
+	cp dist/bench/results.svg docs/performance.svg
+	for table in results.md commands.md; do \
+		test -s dist/bench/$$table || continue; \
+		sed -i -e "/^<!-- $$table -->/,/^<!-- end -->/{/^<!--/!d}" -e "/^<!-- $$table -->/r dist/bench/$$table" docs/performance.md; \
+	done
 
 microbench:
 	$(GOTEST) -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchmem $$($(GO) list -f '{{if ne .ImportPath "mmgate/test/bench"}}{{.ImportPath}}{{end}}' $(PACKAGES))

@@ -95,7 +95,7 @@ func BenchmarkCompare(b *testing.B) {
 	}
 	dir := filepath.Join(lab.Root(b), "dist/bench")
 	fmt.Print(summary(tables))
-	fmt.Println("\nwrote", lab.WriteFile(b, dir, "results.md", text), "and", lab.WriteFile(b, dir, "results.svg", chart(tables)))
+	fmt.Println("\nwrote", lab.WriteFile(b, dir, "results.md", "\n"+text+"\n"), "and", lab.WriteFile(b, dir, "results.svg", chart(tables)))
 }
 
 func readSettings(t testing.TB) *settings {

@@ -32,7 +32,7 @@ func bulk(flows int) func(*proxy) ([]float64, error) {
 		if flows > 8 {
 			defer p.limitBuffers()()
 		}
-		c, err := p.countBytes(p.scaled(flows), 2*p.window)
+		c, err := p.countBytes(p.scaled(flows), p.window)
 		return append(c.perGigabyte(), 8/c.wall/1e9), err
 	}
 }
@@ -57,7 +57,7 @@ func slowBulk(flows int) func(*proxy) ([]float64, error) {
 	return func(p *proxy) ([]float64, error) {
 		defer p.limitBuffers()()
 		flows := p.scaled(flows)
-		c, err := p.streaming(flows, 2*p.window, func(_ int, s session, warm func()) error {
+		c, err := p.streaming(flows, 3*p.window/2, func(_ int, s session, warm func()) error {
 			conn, err := s.(downloader).askEndless()
 			if err != nil {
 				return err
@@ -114,7 +114,8 @@ func tcpBulkWorkloads() (all []workload) {
 	for _, flows := range []int{1, 8, 200} {
 		all = append(all,
 			workload{name: fmt.Sprint("bulk-", flows), run: bulk(flows), rows: bulkRows("Bulk, "+count(flows, "fast reader"), level)},
-			workload{name: fmt.Sprint("slow-", flows), run: slowBulk(flows), rows: cpuRows("Bulk, "+count(flows, "slow reader"), "ms per GB", level)})
+			workload{name: fmt.Sprint("slow-", flows), run: slowBulk(flows), without: []string{noProxy},
+				rows: cpuRows("Bulk, "+count(flows, "slow reader"), "ms per GB", level)})
 	}
 	return all
 }

@@ -4,14 +4,15 @@ import (
 	"fmt"
 	"html"
 	"math"
+	"slices"
 	"strings"
 )
 
 // The chart's measures, in pixels.
 const (
 	panelsAcross = 3
-	panelWidth   = 300
-	nameWidth    = 108
+	panelWidth   = 330
+	nameWidth    = 128
 	barWidth     = 130
 	lineHeight   = 18
 	margin       = 16
@@ -25,7 +26,7 @@ func chart(tables []*table) string {
 	for _, t := range tables {
 		var shown []*result
 		for _, r := range t.results {
-			if r.goal.limited && len(r.columns) > 1 && r.columns[len(r.columns)-2].role == peer && !strings.HasSuffix(r.label, "descriptors") {
+			if r.goal.limited && slices.ContainsFunc(r.columns, isPeer) && !strings.HasSuffix(r.label, "descriptors") {
 				shown = append(shown, r)
 			}
 		}

@@ -91,7 +91,7 @@ func BenchmarkCommands(b *testing.B) {
 	}) + s.timeCalls(b, "Large configs", configCalls, []subject{
 		largeConfig(1, 1), largeConfig(1000, 1), largeConfig(4, 2500),
 	})
-	fmt.Println(text+"\nwrote", lab.WriteFile(b, filepath.Join(lab.Root(b), "dist/bench"), "commands.md", text))
+	fmt.Println(text+"\nwrote", lab.WriteFile(b, filepath.Join(lab.Root(b), "dist/bench"), "commands.md", text+"\n"))
 }
 
 func (s *settings) timeCalls(t testing.TB, title string, calls []string, subjects []subject) string {

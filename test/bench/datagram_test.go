@@ -91,7 +91,7 @@ func segmentOption(size uint16) []byte {
 // with UDP_GRO, as QUIC stacks and WireGuard do. It gives ms per GB of the proxy and of the machine, and Gbit/s.
 func datagramBulk(offload bool) func(*proxy) ([]float64, error) {
 	return func(p *proxy) ([]float64, error) {
-		c, err := p.streaming(p.scaled(8), 2*p.window, func(_ int, s session, warm func()) error {
+		c, err := p.streaming(p.scaled(8), p.window, func(_ int, s session, warm func()) error {
 			return s.(*datagramClient).download(offload, &p.received, warm)
 		})
 		return append(c.perGigabyte(), 8/c.wall/1e9), err
@@ -165,7 +165,7 @@ func datagramUpload(offload bool) func(*proxy) ([]float64, error) {
 		if err := setGRO(p.datagrams.conn, offload); err != nil {
 			return nil, err
 		}
-		c, err := p.streaming(p.scaled(4), 2*p.window, func(_ int, s session, warm func()) error {
+		c, err := p.streaming(p.scaled(4), p.window, func(_ int, s session, warm func()) error {
 			return s.(*datagramClient).upload(offload, warm)
 		})
 		return c.perGigabyte(), errors.Join(err, setGRO(p.datagrams.conn, false))

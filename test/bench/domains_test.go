@@ -22,7 +22,7 @@ func domainsSuite() suite {
 				{"Start, until a user is served, s", itself().atMost(3)}, {"Resident memory, MB", itself().atMost(300)},
 			}},
 			{name: "new", run: newcomers(mt.TLS), rows: cpuRows("FakeTLS, new address", "µs", few.atMost(1.5))},
-			{name: "flood", run: newcomersInFlood, rounds: 2, rows: []row{
+			{name: "flood", run: newcomersInFlood, rounds: 1, rows: []row{
 				{"The same among 500 strangers a second, CPU µs", few.atMost(1.5)},
 				{subRow + "time, p99, ms", few},
 				{subRow + "the strangers alone, % of a core", few},

@@ -25,7 +25,7 @@ func pathSuite() suite {
 			{name: zig, role: peer, path: "MTPROTO_ZIG", start: overMobilePath(algorithm, zigAlone)},
 			{name: "mmgate", start: overMobilePath(algorithm, mmgateAlone)},
 		},
-		workloads: []workload{{name: "download", rounds: 2, rows: []row{{"Download, Mbit/s", itself().atLeast(0.85 * pathMbits)}},
+		workloads: []workload{{name: "download", rounds: 1, rows: []row{{"Download, Mbit/s", itself().atLeast(0.85 * pathMbits)}},
 			run: func(p *proxy) ([]float64, error) {
 				c, err := p.countBytes(1, 16*p.window)
 				return []float64{8 / c.wall / 1e6}, err

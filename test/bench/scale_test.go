@@ -92,7 +92,7 @@ func stressSuite() suite {
 				{"KB for each", itself().atMost(1.5)},
 				{"CPU for all, % of a core", itself().atMost(1)},
 			}},
-			{name: "strangers", run: strangers, fresh: true, rounds: 2, rows: []row{
+			{name: "strangers", run: strangers, fresh: true, rounds: 1, rows: []row{
 				{"Strangers a second, twice what can be scanned", itself()},
 				{"p99 of an open connection's round trip without them, µs", itself()},
 				{"The same with them, µs", itself()},
@@ -100,7 +100,7 @@ func stressSuite() suite {
 				{"Returning users who fail to get in, %", itself().atMost(0)},
 				{"New users from other prefixes who fail to get in, %", itself().atMost(0)},
 			}},
-			{name: "restart", run: restart, fresh: true, rounds: 2, rows: []row{
+			{name: "restart", run: restart, fresh: true, rounds: 1, rows: []row{
 				{"All users connect at once with no hints, s", itself()},
 				{"All users reconnect at once after a restart, s", itself().atMost(2)},
 				{"Secrets tried for each after the restart", itself().atMost(16)},

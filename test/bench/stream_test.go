@@ -134,7 +134,13 @@ func mmgateGathering(s *stage, h *lab.Host) *lab.Process {
 }
 
 func (s *stage) startPinned(g *lab.Gateway) *lab.Process {
-	g.Binary = cmp.Or(s.binary, g.Binary)
+	if s.binary != "" {
+		g.Binary = s.binary
+		if g.Try("check").Code != 0 {
+			g.UseEarlier() // for the config of the last release
+			g.Binary = s.binary
+		}
+	}
 	g.Wrap = slices.Concat(s.pinnedCommand(), s.wrap)
 	p := g.Start().Process
 	s.stopWrapped(p)

@@ -40,9 +40,9 @@ func itself() goal {
 	return goal{reach: func(_ []contender, medians []float64) float64 { return last(medians) }}
 }
 
-func bestPeer() goal {
-	return ratioTo("best peer", func(c contender) bool { return c.role == peer })
-}
+func isPeer(c contender) bool { return c.role == peer }
+
+func bestPeer() goal { return ratioTo("best peer", isPeer) }
 
 func against(name string) goal {
 	return ratioTo(name, func(c contender) bool { return c.name == name })
