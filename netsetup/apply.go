@@ -95,13 +95,15 @@ func (g goal) apply(self string) (Changes, error) {
 		return changes, err
 	}
 	// Reading the claims is the costly part, and only matters for a removal.
-	if slices.ContainsFunc(g.steps(installed), func(s step) bool { return s.delete }) {
+	steps := g.steps(installed)
+	if slices.ContainsFunc(steps, func(s step) bool { return s.delete }) {
 		if g.claimed, err = claimsOfOthers(self); err != nil {
 			return changes, err
 		}
+		steps = g.steps(installed)
 	}
 	var first error
-	for _, s := range g.steps(installed) {
+	for _, s := range steps {
 		if err := s.take(&changes); first == nil {
 			first = err
 		}

@@ -74,7 +74,10 @@ var timedCalls = []string{
 	"upgrade",
 }
 
-var configCalls = []string{"check", "reload", "status", "backend ls", "GET /metrics", "upgrade"}
+var configCalls = []string{
+	"check", "net status", "reload", "status", "top -n 1 -i 100ms", "backend ls", "backend drain 127.0.0.1:20000", "backend resume 127.0.0.1:20000",
+	"GET /v1/backends", "GET /metrics", "upgrade",
+}
 
 // A subject is one column: a running gateway, which start makes.
 type subject struct {
