@@ -212,15 +212,22 @@ func (s *settings) runWorkload(t testing.TB, table *table, w workload, measure f
 
 // TestWorkloadsRun keeps the benchmark in working order. It judges no figure.
 func TestWorkloadsRun(t *testing.T) {
-	s := &settings{
-		workloads: regexp.MustCompile(`/(media|parts|chat|exchange|bulk|bulk-8|slow-8|singles|upload|round-trip|connection)$`),
-		against:   regexp.MustCompile(`no proxy|go-mmproxy|nginx|haproxy`),
-		rounds:    1, window: 10 * time.Millisecond, proxyCPU: allowedCPUs(t)[0], mostClients: 2,
-	}
-	for _, suite := range []suite{telegramSuite(), rekeySuite(), tagSuite(), gatherSuite(), streamSuite(), udpSuite()} {
-		table := s.runSuite(t, suite)
-		if len(table.results) == 0 || len(table.notes) > 0 {
-			t.Errorf("the %s suite is not whole:\n%s", suite.name, table.markdown())
+	lab.Binary(t) // a build, if it is needed, gets all cores
+	cpus := allowedCPUs(t)
+	pinProcess(t, cpus[0]) // loopback keeps datagrams in order only while their sender stays on one core
+	run := func(workloads, against string, suites ...suite) {
+		s := &settings{
+			workloads: regexp.MustCompile(workloads), against: regexp.MustCompile(against),
+			rounds: 1, window: 10 * time.Millisecond, proxyCPU: cpus[len(cpus)-1], mostClients: 2,
+		}
+		for _, suite := range suites {
+			table := s.runSuite(t, suite)
+			if len(table.results) == 0 || len(table.notes) > 0 {
+				t.Errorf("the %s suite is not whole:\n%s", suite.name, table.markdown())
+			}
 		}
 	}
+	run(`telegram/(parts|chat|connection|bulk)|rekey/media|tag/(media|upload)|gather/parts`, "none",
+		telegramSuite(), rekeySuite(), tagSuite(), gatherSuite())
+	run(`stream/(exchange|slow-8|upload)|udp/(bulk|upload)$`, `no proxy|go-mmproxy|nginx|haproxy`, streamSuite(), udpSuite())
 }

@@ -80,7 +80,7 @@ func (d *download) serve(conn *pacedConn, send func([]byte) error) {
 		conn.downloads.Add(1)
 		defer conn.downloads.Add(-1)
 	}
-	for {
+	for !d.hasEnded() {
 		select {
 		case <-d.ended:
 			return
@@ -90,7 +90,7 @@ func (d *download) serve(conn *pacedConn, send func([]byte) error) {
 			return // the client reports it
 		}
 		d.stamp(&d.sent)
-		if d.inFlight == 0 && !d.hasEnded() {
+		if d.inFlight == 0 {
 			d.asked <- struct{}{}
 		}
 	}
@@ -148,11 +148,11 @@ func (pt pattern) run(p *proxy) ([]float64, error) {
 		files[i] = pt.newDownload(i)
 	}
 	c, err := p.streaming(len(files), 2*p.window, func(flow int, s session, warm func()) error {
+		defer files[flow].end()
 		return files[flow].fetch(s.(downloader), warm)
 	})
 	var delays []float64
 	for _, d := range files {
-		d.end()
 		delays = append(delays, d.delays()...)
 	}
 	return append(c.perGigabyte(), percentile(delays, 50), percentile(delays, 99)), err

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -174,17 +175,23 @@ func pinLoad(t testing.TB) (proxyCPU int) {
 	if len(cpus) < 2 {
 		t.Fatal("the benchmark needs two cores: one for the proxy and one for the load")
 	}
+	pinProcess(t, cpus[0])
+	return cpus[1]
+}
+
+func pinProcess(t testing.TB, cpu int) {
 	var set unix.CPUSet
-	set.Set(cpus[0])
+	set.Set(cpu)
 	runtime.GOMAXPROCS(1)
 	threads, err := os.ReadDir("/proc/self/task")
 	lab.Check(t, err)
 	for _, thread := range threads {
 		id, err := strconv.Atoi(thread.Name())
 		lab.Check(t, err)
-		lab.Check(t, unix.SchedSetaffinity(id, &set))
+		if err := unix.SchedSetaffinity(id, &set); !errors.Is(err, unix.ESRCH) { // a thread may have ended
+			lab.Check(t, err)
+		}
 	}
-	return cpus[1]
 }
 
 // describe says where and how the figures were taken.
