@@ -60,7 +60,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Clients go direct, without the ad tag ({{ $labels.reason }}). The log has the cure."
+          summary: "Clients go direct, without the ad tag ({{ $labels.reason }}). The log has the fix."
       - alert: MmgateFleetLost
         expr: mmgate_fleet_up == 0
         for: 2m
