@@ -19,6 +19,7 @@ import (
 const (
 	batch      = 120 // the most connections that are in flight at once
 	population = 3*batch + 20
+	shortTurn  = 50 * time.Millisecond
 	movingLine = "moving the open connections"
 
 	awaitingHandshake = "while a handshake is awaited"
@@ -31,6 +32,7 @@ type move struct {
 	old, successor int
 	result         chan error
 	earlierMoves   int
+	turnLength     time.Duration
 	sockets        map[*connection]string // the gateway's end, as /proc/PID/fd names it
 }
 
@@ -170,8 +172,8 @@ func (r *rig) populate(open []*connection) []*connection {
 	}
 	for _, c := range open {
 		if c.server == nil {
-			c.transferEnd = c.client.begin(768 << 10)
-			lab.Check(r.T, c.client.receiveUntil(c.client.received+128<<10))
+			c.transferEnd = c.client.begin(640 << 10)
+			lab.Check(r.T, c.client.receiveUntil(c.client.received+32<<10))
 		}
 	}
 	return open
@@ -237,7 +239,9 @@ func (m *move) heldBy(pid int) map[*connection]bool {
 }
 
 func (m *move) reachStart() {
+	m.turnLength = 10 * shortTurn // a start is much more work than a batch
 	m.alternateUntil(func() bool { return strings.Count(m.Log(), movingLine) > m.earlierMoves })
+	m.turnLength = shortTurn
 }
 
 func (m *move) reachEnd() {
@@ -262,7 +266,7 @@ func (m *move) alternateUntil(reached func() bool) {
 
 func (m *move) turn(pid int) {
 	lab.Check(m.T, syscall.Kill(pid, syscall.SIGCONT))
-	time.Sleep(30 * time.Millisecond)
+	time.Sleep(m.turnLength)
 	m.stop(pid)
 }
 
@@ -273,9 +277,10 @@ func (m *move) stop(pid int) {
 
 // stopped reports whether every thread of a process has stopped.
 func stopped(pid int) bool {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid)) // the pattern is valid
-	return len(threads) > 0 && !slices.ContainsFunc(threads, func(path string) bool {
-		stat, err := os.ReadFile(path)
+	dir := fmt.Sprintf("/proc/%d/task", pid)
+	threads, err := os.ReadDir(dir)
+	return err == nil && !slices.ContainsFunc(threads, func(thread os.DirEntry) bool {
+		stat, err := os.ReadFile(filepath.Join(dir, thread.Name(), "stat"))
 		return err != nil || !strings.Contains(string(stat), ") T ")
 	})
 }

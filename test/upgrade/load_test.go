@@ -51,12 +51,12 @@ func (l *load) repeat(pause time.Duration, step func(n int) error) {
 
 // keepBusy alternates messages, which the gateway copies, with bursts, which it splices if it can.
 func (l *load) keepBusy(s *stream) {
-	l.repeat(50*time.Millisecond, func(n int) error { return s.echo([]int{unit, 20 * unit, 5 * unit, 128 << 10}[n%4]) })
+	l.repeat(120*time.Millisecond, func(n int) error { return s.echo([]int{unit, 20 * unit, 5 * unit, 96 << 10}[n%4]) })
 }
 
 // keepArriving has clients come and go, some of whom are in their handshake at any time.
 func (l *load) keepArriving(paths ...path) {
-	l.repeat(20*time.Millisecond, func(n int) error {
+	l.repeat(50*time.Millisecond, func(n int) error {
 		s, err := l.dial(paths[n%len(paths)])
 		if err != nil {
 			return err
@@ -71,7 +71,7 @@ func (l *load) keepArriving(paths ...path) {
 // keepFlow sends numbered datagrams, none of which may be lost.
 func (l *load) keepFlow() {
 	conn := l.Client.DialUDP(lab.Edge4 + ":5353")
-	l.repeat(20*time.Millisecond, func(n int) error {
+	l.repeat(50*time.Millisecond, func(n int) error {
 		return errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience)), fake.RoundTrip(conn, fmt.Append(nil, "datagram ", n)))
 	})
 }

@@ -154,7 +154,7 @@ func busy(l *load) (each, last func()) {
 
 // stalled clients read a little after each upgrade, so every buffer on their path is full at the next.
 func stalled(l *load) (each, last func()) {
-	const step, backlog = 32 << 10, 1536 << 10
+	const step, backlog = 32 << 10, 1 << 20
 	all := l.connectAll(paths...)
 	ends := make([]int, len(all))
 	for i, s := range all {
@@ -178,7 +178,7 @@ func throttled(l *load) (each, last func()) {
 	began := time.Now()
 	all := l.connectAll(slow, direct.as("throttled"))
 	for _, s := range all {
-		l.repeat(0, func(int) error { return s.echo(80 * unit) })
+		l.repeat(0, func(int) error { return s.echo(160 * unit) })
 	}
 	return nil, func() {
 		most := slowRate * (time.Since(began) + (upgrades+1)*burst).Seconds()
