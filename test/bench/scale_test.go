@@ -110,7 +110,7 @@ func stressSuite() suite {
 }
 
 func manyIdle(p *proxy) ([]float64, error) {
-	const spare = 1000 // descriptors that the gateway and the load keep for other things
+	const spare = 2200 // descriptors that the gateway keeps for its API and other things; see docs/limits.md
 	count := min(100_000, (descriptorLimit(p)-spare)/2)
 	all, figures, err := p.growth(count, messageSize)
 	defer all.close()
