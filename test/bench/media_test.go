@@ -147,7 +147,7 @@ func (pt pattern) run(p *proxy) ([]float64, error) {
 	for i := range files {
 		files[i] = pt.newDownload(i)
 	}
-	c, err := p.streaming(len(files), 2*p.window, func(flow int, s session, warm func()) error {
+	c, err := p.streaming(len(files), 3*p.window/2, func(flow int, s session, warm func()) error {
 		defer files[flow].end()
 		return files[flow].fetch(s.(downloader), warm)
 	})
@@ -199,7 +199,7 @@ func chat(p *proxy) ([]float64, error) {
 		}
 		err := together(1+len(all), func(i int) (err error) {
 			if i == len(all) {
-				return dealTurns(turns, perSecond, 2*p.window)
+				return dealTurns(turns, perSecond, 3*p.window/2)
 			}
 			for range turns[i] {
 				if began := time.Now(); err == nil {
