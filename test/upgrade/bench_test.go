@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"regexp"
 	"sync"
 	"testing"
 	"time"
@@ -10,7 +11,8 @@ import (
 
 // BenchmarkMove upgrades a gateway with 9,000 connections, of which one in a hundred echoes every
 // 10 ms. It reports the time until the old process is gone, and the slowest echo in that time and
-// in as long a time afterwards, which shows how much of it the machine itself causes.
+// in as long a time afterwards, which shows how much of it the machine itself causes. It logs the
+// gateway's own figures for the pause too.
 func BenchmarkMove(b *testing.B) {
 	const connections = 9000
 	r := newRig(b, "")
@@ -52,6 +54,7 @@ func BenchmarkMove(b *testing.B) {
 	b.ReportMetric(during.Seconds()*1000, "slowest-ms")
 	b.ReportMetric(takeSlowest().Seconds()*1000, "slowest-at-rest-ms")
 	traffic.stop()
+	b.Log(regexp.MustCompile(`"longest_pause":[^,}]+`).FindAllString(r.Log(), -1))
 	for _, s := range r.clients() {
 		lab.Check(b, s.echo(unit))
 	}
