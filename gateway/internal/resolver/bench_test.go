@@ -20,7 +20,7 @@ func BenchmarkScale(b *testing.B) {
 			b.Run("stranger-hello1800", func(b *testing.B) { benchStranger(b, r, Handshake{Hello, hello(secret(-1), 1800), home}) })
 			b.Run("add-and-remove", func(b *testing.B) {
 				for b.Loop() {
-					r.Add(secret(-2))
+					r.Set(secret(-2), "")
 					r.Remove(secret(-2))
 				}
 			})
@@ -37,7 +37,7 @@ func BenchmarkDomains(b *testing.B) {
 			r := newResolver(b, Options{}, 0)
 			b.Run("load", func(b *testing.B) {
 				for b.Loop() {
-					r.Replace(nil)
+					r.Load(withoutDomains(nil))
 					r.Load(withDomains(users))
 				}
 				b.ReportMetric(float64(heapInUse()-before)/1e6, "MB")
@@ -101,7 +101,7 @@ func benchRestart(b *testing.B, r *Resolver, users int) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		next.Replace(secrets(users))
+		next.Load(withoutDomains(secrets(users)))
 		if _, err := next.ReadFrom(bytes.NewReader(snapshot.Bytes())); err != nil {
 			b.Fatal(err)
 		}

@@ -17,7 +17,7 @@ func TestHintsAreForgottenAfter30DaysAlsoAcrossSnapshots(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Cleanup(r.Close)
-		r.Replace([]mtproto.Secret{secret})
+		r.Load(withoutDomains([]mtproto.Secret{secret}))
 		return r, r.settings.Load().hints
 	}
 	const stale, aging, fresh, ahead = placeAddr4 | 0xc0000201, placeAddr4 | 0xc0000202, placeAddr4 | 0xc0000203, placeAddr4 | 0xc0000204

@@ -7,12 +7,22 @@ import (
 )
 
 // Waking a worker, sharing a core with it and being woken in turn costs as much as trying hundreds
-// of secrets. So while the queue is short, an event loop serves it itself, between its events.
+// of secrets. So while the queue is short and the workers sleep, an event loop serves it itself,
+// between its events.
 const (
 	loopBacklog = 5 * time.Millisecond   // the most queued work for which no worker is woken
 	loopSlice   = 100 * time.Microsecond // how long the loop's other connections wait at a time
 	jobOverhead = 20 * time.Microsecond  // what any job costs, for its hints and the removed secrets
+
+	// floodPause is how long after a stranger all jobs go to the workers. A flood must not use up a
+	// loop's share of its core, and a worker yields the core.
+	floodPause = 50 * time.Millisecond
 )
+
+// epoch lets a monotonic time fit in an integer.
+var epoch = time.Now()
+
+func (r *Resolver) noteStranger() { r.workersUntil.Store(int64(time.Since(epoch) + floodPause)) }
 
 // Loop is the event loop that owns a Searcher.
 type Loop interface {
@@ -28,7 +38,11 @@ func (s *Searcher) Submit(loop Loop, h Handshake, demoted bool, done func(Result
 	job.demoted = demoted
 	job.copied.tried = append(job.copied.tried, s.likely...)
 	cost := jobOverhead + s.probe.Cost(r.secrets.current.Load().get(noDomain).len, kernel.Fast)
-	if r.queue.putQuietly(job, int(loopBacklog/cost)) {
+	short := int(loopBacklog / cost)
+	if time.Since(epoch) < time.Duration(r.workersUntil.Load()) {
+		short = 0
+	}
+	if r.queue.putQuietly(job, short) {
 		if s.onLoop == nil {
 			s.onLoop = newLoopWorker(r, loop)
 		}

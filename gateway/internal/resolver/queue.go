@@ -108,13 +108,14 @@ type queue struct {
 	turns     list.List // of *subqueue
 	longest   subqueueHeap
 	demoted   list.List // of *Job, oldest first
+	awake     int       // workers that do not wait in take
 	len       int
 	limit     int
 	shed      uint64
 }
 
-func newQueue() *queue {
-	q := &queue{subqueues: make(map[place]*subqueue)}
+func newQueue(workers int) *queue {
+	q := &queue{awake: workers, subqueues: make(map[place]*subqueue)}
 	q.filled.L = &q.mu
 	return q
 }
@@ -134,15 +135,15 @@ func (q *queue) stats() (queued int, shed uint64) {
 // put adds a new job at the back of its subqueue, or a job whose turn ran out at the front.
 func (q *queue) put(job *Job) { q.putQuietly(job, 0) }
 
-// putQuietly is put, but wakes no worker if at most short jobs then wait. It reports that case, in
-// which the caller must poll for one job.
+// putQuietly is put, but wakes no worker if all sleep and at most short jobs then wait. It reports
+// that case, in which the caller must poll for one job.
 func (q *queue) putQuietly(job *Job, short int) (quiet bool) {
 	q.mu.Lock()
 	loser := q.admit(job)
 	if loser != nil {
 		q.shed++
 	}
-	quiet = loser == nil && q.len <= short
+	quiet = loser == nil && q.awake == 0 && q.len <= short
 	q.mu.Unlock()
 	if loser != job && !quiet {
 		q.filled.Signal()
@@ -187,7 +188,9 @@ func (q *queue) take() *Job {
 		if q.closed.Load() {
 			return nil
 		}
+		q.awake--
 		q.filled.Wait()
+		q.awake++
 	}
 	return q.pop()
 }

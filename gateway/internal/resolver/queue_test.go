@@ -74,7 +74,7 @@ func TestPrefixesTakeTurns(t *testing.T) {
 func TestALongScanGivesWayAndGoesOn(t *testing.T) {
 	const users = (stepsPerTurn + 1) * kernel.BatchLen // a step of the longest hello is one batch
 	d := newHeld(t, 100)
-	d.Replace(secrets(users))
+	d.Load(withoutDomains(secrets(users)))
 	d.submitHandshake("long", Handshake{Hello, hello(secret(users-1), mtproto.MaxHelloLen), home})
 	d.submit("short", 0, elsewhere)
 	d.want(t, "short found", "long found")
@@ -150,7 +150,7 @@ func TestEveryJobEndsOnceWhileTheTableChanges(t *testing.T) {
 					jobs.Done()
 				}
 				r.Remove(secret(50*sender + i%50))
-				r.Add(secret(50*sender + i%50))
+				r.Set(secret(50*sender+i%50), "")
 			}
 		})
 	}

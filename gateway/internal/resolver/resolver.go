@@ -105,6 +105,8 @@ type Resolver struct {
 	budget   *budget
 	skipped  atomic.Uint64
 	finders  sync.Pool // of *Searcher, for Find
+
+	workersUntil atomic.Int64 // since epoch; see floodPause
 }
 
 // settings is what a reload can change.
@@ -130,7 +132,7 @@ func ChooseKernel(name string) (string, error) {
 // New returns a Resolver with no secrets, and starts its workers. Close stops them.
 func New(opts Options) (*Resolver, error) {
 	workers := cmp.Or(opts.Workers, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)))
-	r := &Resolver{secrets: newSecretSet(), queue: newQueue(), budget: newBudget(workers, time.Now())}
+	r := &Resolver{secrets: newSecretSet(), queue: newQueue(workers), budget: newBudget(workers, time.Now())}
 	r.finders.New = func() any { return r.NewSearcher() }
 	r.settings.Store(new(settings))
 	commit, err := r.Prepare(opts)
@@ -200,20 +202,6 @@ func (r *Resolver) Set(secret mtproto.Secret, domain string) {
 	r.secrets.set(secret, domain)
 	r.fitHints()
 }
-
-// Replace is Load for secrets without a domain.
-func (r *Resolver) Replace(all []mtproto.Secret) {
-	r.Load(func(yield func(mtproto.Secret, string) bool) {
-		for _, secret := range all {
-			if !yield(secret, "") {
-				return
-			}
-		}
-	})
-}
-
-// Add is Set for a secret without a domain.
-func (r *Resolver) Add(secret mtproto.Secret) { r.Set(secret, "") }
 
 // Remove takes a secret out of the table, if it is there.
 func (r *Resolver) Remove(secret mtproto.Secret) { r.secrets.remove(secret) }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
+	"iter"
 	"math/rand/v2"
 	"net/netip"
 	"os"
@@ -41,6 +42,16 @@ func secrets(n int) []mtproto.Secret {
 	return all
 }
 
+func withoutDomains(all []mtproto.Secret) iter.Seq2[mtproto.Secret, string] {
+	return func(yield func(mtproto.Secret, string) bool) {
+		for _, secret := range all {
+			if !yield(secret, "") {
+				return
+			}
+		}
+	}
+}
+
 // inPrefix returns an address in the nth /24.
 func inPrefix(n int) netip.Addr {
 	return netip.AddrFrom4([4]byte{10 + byte(n>>16), byte(n >> 8), byte(n), 1})
@@ -56,7 +67,7 @@ func newResolver(tb testing.TB, opts Options, users int) *Resolver {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(r.Close)
-	r.Replace(secrets(users))
+	r.Load(withoutDomains(secrets(users)))
 	return r
 }
 
@@ -110,7 +121,7 @@ func TestRealClientsResolveOnEveryKernel(t *testing.T) {
 	for _, name := range Kernels() {
 		t.Run(name, func(t *testing.T) {
 			r := newResolver(t, Options{Kernel: name}, 0)
-			r.Replace(slices.Concat(secrets(250), keys, secrets(270)))
+			r.Load(withoutDomains(slices.Concat(secrets(250), keys, secrets(270))))
 			for i, h := range handshakes {
 				wantFound(t, r.Find(t.Context(), h), keys[i])
 			}

@@ -30,7 +30,7 @@ func TestHintsSurviveARestart(t *testing.T) {
 	r := newResolver(t, Options{}, 0)
 	kept := secrets(users)[1:]
 	slices.Reverse(kept)
-	r.Replace(kept)
+	r.Load(withoutDomains(kept))
 	src := bytes.NewBuffer(append(snapshot, "what follows"...))
 	if _, err := r.ReadFrom(src); err != nil || src.String() != "what follows" {
 		t.Fatalf("error %v, with %q left", err, src)

@@ -15,12 +15,12 @@ func TestTheTableFollowsEveryChange(t *testing.T) {
 	for step := range 600 {
 		switch i := random.IntN(all); {
 		case step%200 == 0:
-			r.Replace(append(secrets(385), secret(0)))
+			r.Load(withoutDomains(append(secrets(385), secret(0))))
 			for i := range present {
 				present[i] = i < 385
 			}
 		case step%2 == 0:
-			r.Add(secret(i))
+			r.Set(secret(i), "")
 			present[i] = true
 		default:
 			r.Remove(secret(i))
@@ -48,7 +48,7 @@ func TestARemovedCustomersRetriesCostLittle(t *testing.T) {
 		wantVerdict(t, res, Stranger)
 		wantTried(t, res, most)
 	}
-	r.Add(secret(2000))
+	r.Set(secret(2000), "")
 	wantFound(t, r.Find(t.Context(), h), secret(2000))
 }
 
@@ -68,10 +68,10 @@ func TestOfTwoSecretsThatFitTheOneWithAKnownDCWins(t *testing.T) {
 	wrong, right := twins()
 	h := Handshake{Kind: Opening, Bytes: opening(right, 2)}
 	r := newResolver(t, Options{}, 0)
-	r.Replace([]mtproto.Secret{wrong, right})
+	r.Load(withoutDomains([]mtproto.Secret{wrong, right}))
 	wantFound(t, r.Find(t.Context(), h), right)
 
-	r.Replace([]mtproto.Secret{right, secret(-1)})
+	r.Load(withoutDomains([]mtproto.Secret{right, secret(-1)}))
 	h.Bytes = opening(right, 777)
 	wantFound(t, r.Find(t.Context(), h), right) // an unknown DC alone turns nobody away
 }
@@ -91,7 +91,7 @@ func TestMemoryAndSearchWithAMillionUsers(t *testing.T) {
 	}
 	r := newResolver(t, Options{}, 0)
 	before := heapInUse()
-	r.Replace(secrets(users))
+	r.Load(withoutDomains(secrets(users)))
 	if each := (heapInUse() - before) / users; each > bytesPerUser {
 		t.Errorf("%d bytes a user, want at most %d", each, bytesPerUser)
 	}

@@ -162,6 +162,9 @@ func (w *worker) finish() {
 	job := w.job
 	w.release()
 	w.resolver.scans.Add(1)
+	if w.search.Verdict == Stranger {
+		w.resolver.noteStranger()
+	}
 	job.answer(w.search.Result)
 }
 
