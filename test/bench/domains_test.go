@@ -68,17 +68,19 @@ func coldStart(p *proxy) ([]float64, error) {
 
 // newcomersInFlood takes the CPU of the flood alone out of that of the flood and the users together.
 func newcomersInFlood(p *proxy) ([]float64, error) {
+	// A scan of a million users is one lump of CPU every few seconds, so a span must hold more than one.
+	span := max(8*time.Second, p.window)
 	stop := p.floodStrangers(time.Second / 500)
 	defer stop()
-	time.Sleep(4 * p.window) // the allowance for a first burst of scans is spent
+	time.Sleep(3 * time.Second) // the allowance for a first burst of scans is spent
 	before := p.read()
-	time.Sleep(3 * p.window)
+	time.Sleep(span)
 	alone := p.read().minus(before)
 	share := alone.cpu / alone.wall
 
 	times := make([][]float64, 8)
 	before = p.read()
-	visits, err := repeat(len(times), 3*p.window, func(lane int) error {
+	visits, err := repeat(len(times), span, func(lane int) error {
 		start := time.Now()
 		err := p.visit(p.newcomer(mt.TLS))
 		times[lane] = append(times[lane], 1e3*time.Since(start).Seconds())
