@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -74,5 +75,24 @@ func TestAClientThatStopsReadingIsBilledForWhatLeft(t *testing.T) {
 	received := testbed.WireBytes(c.Conn) + rest
 	if billed := w.User("bob").Total; billed < received || billed > received+billedAhead {
 		t.Errorf("%d bytes are billed for %d", billed, received)
+	}
+}
+
+// A clean end would make a transfer that was cut look whole.
+func TestAKilledGatewayResetsItsClients(t *testing.T) {
+	w := newRig(t, fakemiddle.Options{}).startTagged("links = 1")
+	moved := w.viaMiddle(mt.Options{})
+	w.upgrade()
+	up, down, leaving := w.viaMiddle(mt.Options{}), w.viaMiddle(mt.Options{}), w.viaMiddle(mt.Options{})
+	lab.Check(t, errors.Join(up.Upload(100_000), down.Download(100_000), leaving.Download(100_000), leaving.visit.Close()))
+	if _, err := io.Copy(io.Discard, leaving.Conn.Conn); err != nil {
+		t.Errorf("a client that the server closed saw %v, want a clean end", err)
+	}
+	w.Kill()
+	for name, c := range map[string]client{"moved": moved, "uploaded": up, "downloaded": down} {
+		c.SetDeadline(time.Now().Add(lab.Patience))
+		if _, err := io.Copy(io.Discard, c.Conn.Conn); !errors.Is(err, unix.ECONNRESET) {
+			t.Errorf("a client that had %s saw %v, want a reset", name, err)
+		}
 	}
 }

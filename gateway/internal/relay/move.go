@@ -178,6 +178,9 @@ func (l *Loop) Handlers(first int) iter.Seq2[int, Handler] {
 	}
 }
 
+// SetLingerZero makes closing fd reset its peer, even when this process is killed.
+func SetLingerZero(fd int) { resetOnClose(fd, true) }
+
 // ClearLinger undoes SO_LINGER 0 on fd, so that closing it sends what is queued and then a FIN.
 func ClearLinger(fd int) { resetOnClose(fd, false) }
 

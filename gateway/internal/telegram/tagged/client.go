@@ -18,6 +18,7 @@ import (
 
 const (
 	waitPoll   = 20 * time.Millisecond // how often a waiting client looks for a link
+	armAfter   = 32 << 10              // bytes; see Client.arm
 	drainLimit = 30 * time.Second      // for which a client may read nothing of what came before its end
 )
 
@@ -52,7 +53,9 @@ type Client struct {
 	state  state
 	why    reason.Reason // for the end of draining
 	tls    bool
-	known  bool // the server has had a request, and so must hear of the end
+	armed  bool  // see arm
+	moved  int32 // bytes, until it is armed
+	known  bool  // the server has had a request, and so must hear of the end
 
 	timer  relay.Timer // for waiting, the meter, sendq, idleness and draining
 	wakeAt time.Duration
@@ -290,6 +293,7 @@ func (c *Client) Expire() {
 		c.retry()
 		return
 	}
+	c.arm()
 	now := c.shard.loop.Now()
 	if c.upThrottled || c.downThrottled {
 		c.upThrottled, c.downThrottled, c.active = false, false, now
@@ -317,6 +321,23 @@ func (c *Client) Expire() {
 	}
 }
 
+// arm makes the kernel reset the client if this process is killed, where it would send a clean end.
+// It costs two system calls, so it waits for armAfter bytes or the first timer, as a relay.Pipe does.
+func (c *Client) arm() {
+	if !c.armed {
+		c.armed = true
+		relay.SetLingerZero(c.fd)
+	}
+}
+
+func (c *Client) closeCleanly() {
+	if c.armed {
+		relay.ClearLinger(c.fd)
+	}
+	c.discardInput()
+	c.shard.loop.Close(c.fd)
+}
+
 // Abort implements relay.Handler.
 func (c *Client) Abort() { c.end(abortReason(c.shard.loop)) }
 
@@ -337,8 +358,7 @@ func (c *Client) end(why reason.Reason) {
 	sh.memory.resumeIfRoom()
 	sh.loop.Cancel(&c.timer)
 	if drained && why == reason.None {
-		c.discardInput()
-		sh.loop.Close(c.fd)
+		c.closeCleanly()
 	} else {
 		sh.loop.Reset(c.fd)
 	}

@@ -45,7 +45,6 @@ func (r *Receiver) Receive(state []byte, fds []int, adopt AdoptFunc) (ack []byte
 	takeFD := func() int {
 		fd := fds[0]
 		fds = fds[1:]
-		relay.ClearLinger(fd)
 		return fd
 	}
 	var saved *savedAck
@@ -120,8 +119,7 @@ func (c *Client) refuse() {
 	if c.link != nil {
 		c.sendClose()
 	}
-	c.discardInput()
-	c.shard.loop.Close(c.fd)
+	c.closeCleanly()
 }
 
 // incoming is the state of a link that is still in the old process.
@@ -136,6 +134,7 @@ func (in *incoming) add(u upload) { in.uploads, in.size = append(in.uploads, u),
 func (l *link) complete(b *savedBatch, fd int) {
 	uploads := l.incoming.uploads
 	l.incoming = nil
+	relay.ClearLinger(fd)
 	l.resume(b.Link, b.Slot, fd)
 	if l.closed {
 		return
