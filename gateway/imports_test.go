@@ -29,7 +29,7 @@ var layers = []string{
 	// The parts whose option types the config holds, and their helpers.
 	"/fleet /manage /handshake /telegram/transport",
 	"/users /telegram/tagged",
-	"/users/presence /users/files",
+	"/users/presence /users/files /users/compact",
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew",
 	"/mtproto /relay/datagram /metrics /health /publicip",

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
 )
@@ -40,7 +41,7 @@ func (d *Directory) FileSources() []string {
 	d.db.mu.Lock()
 	defer d.db.mu.Unlock()
 	sources := map[string]bool{}
-	for _, a := range d.table.byName {
+	for a := range d.table.accounts.peekAll(func(r compact.Record) bool { return r.HasRow(store.FromFile) && !sources[r.File()] }) {
 		if u := cmp.Or(a.record(store.FromFile), a.adopted()); u != nil {
 			sources[u.Source] = true
 		}
@@ -53,9 +54,9 @@ func (d *Directory) FileSources() []string {
 func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
 	counts, err := d.editor.change(ctx, which.IfMatch, func(p *plan) error {
 		var chosen []*account
-		for _, a := range d.table.byName {
+		for a := range d.table.accounts.peekAll(func(r compact.Record) bool { return r.HasUser(store.FromFile) }) {
 			if u := a.record(store.FromFile); u != nil && (len(which.Files) == 0 || slices.Contains(which.Files, u.Source)) {
-				chosen = append(chosen, a)
+				chosen = append(chosen, d.table.account(a.Name())) // a may be a copy
 			}
 		}
 		slices.SortFunc(chosen, func(a, b *account) int { return strings.Compare(a.Name(), b.Name()) })
@@ -115,7 +116,7 @@ func (d *Directory) passOnEdits(ctx context.Context) error {
 			return was == nil || was.User == entry
 		})
 		for _, entry := range d.fileLayer.edits {
-			a := d.table.byName[entry.Name]
+			a := d.table.accounts.named(entry.Name)
 			if old := a.stored(); old != nil {
 				row := *old
 				copyEdits(&row.User, &a.adopted().User, &entry)

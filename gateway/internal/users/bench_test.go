@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"testing"
 
+	"mmgate/gateway/internal/subdomain"
 	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/record"
 )
@@ -19,6 +20,7 @@ func filled(t testing.TB, n int) string {
 	users := manyUsers(n)
 	for i := range users {
 		users[i].Quota, users[i].MaxConns, users[i].Expires = record.LimitOf(1<<36), record.LimitOf(16), 1<<33
+		users[i].Domain = fmt.Sprintf("cdn-west%d.example.org", i/subdomain.Users)
 	}
 	_, err := d.Import(t.Context(), users, false, "")
 	check(t, err)
@@ -33,7 +35,7 @@ func heap() int64 {
 	var m runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&m)
-	return int64(m.HeapInuse)
+	return int64(m.HeapAlloc)
 }
 
 func bytesPerUser(t testing.TB, path string) (float64, testDir) {
@@ -43,7 +45,7 @@ func bytesPerUser(t testing.TB, path string) (float64, testDir) {
 }
 
 func TestMemoryPerUser(t *testing.T) {
-	if size, _ := bytesPerUser(t, filled(t, 2000)); size > 1000 {
+	if size, _ := bytesPerUser(t, filled(t, 5000)); size > 300 {
 		t.Errorf("a user takes %.0f bytes", size)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 )
@@ -135,7 +136,7 @@ func (p *plan) remove(name string) error {
 	if err := changeable(old); err != nil {
 		return err
 	}
-	p.rows = append(p.rows, p.table.byName[name].tombstone(old, p.now))
+	p.rows = append(p.rows, p.table.accounts.named(name).tombstone(old, p.now))
 	return nil
 }
 
@@ -173,7 +174,7 @@ func (d *Directory) changeMany(ctx context.Context, pick Picker, ifMatch string,
 }
 
 func (p *plan) views(yield func(View) bool) {
-	for _, a := range p.table.byName {
+	for a := range p.table.accounts.peekAll(func(compact.Record) bool { return true }) {
 		if v, ok := viewOf(&a.Account, p.now); ok && !yield(v) {
 			return
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -18,13 +19,18 @@ type Clash struct {
 func (d *Directory) Clashes() (list []Clash) {
 	d.db.mu.Lock()
 	defer d.db.mu.Unlock()
-	for _, a := range d.table.byName {
+	for a := range d.table.accounts.peekAll(mayClash) {
 		if detail := a.clash(&d.table.secrets); detail != "" {
 			list = append(list, Clash{a.Name(), detail})
 		}
 	}
 	slices.SortFunc(list, func(a, b Clash) int { return cmp.Compare(a.Name, b.Name) })
 	return list
+}
+
+func mayClash(r compact.Record) bool {
+	own, shared := r.HasUser(store.Own), r.HasUser(store.Shared)
+	return own && shared || r.HasUser(store.FromFile) && (own || shared || r.HasForeignTotals())
 }
 
 func (a *account) clash(secrets *index) string {
@@ -40,7 +46,7 @@ func (a *account) clash(secrets *index) string {
 		return fmt.Sprintf("%s and %s both have this user, and the stricter of each limit applies; "+
 			"delete the user from the file, or run mmgate user adopt", describe(top), describe(a.stored()))
 	}
-	if billed := secrets.find(u.Secret); billed != a {
+	if billed := secrets.billedInstead(a); billed != nil {
 		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.Name(), describe(billed.User()))
 	}
 	if u.Layer == store.FromFile && slices.ContainsFunc(a.Totals(), func(row store.Totals) bool { return !row.Mine && !a.Owns(row.Tag, false) }) {

@@ -4,6 +4,7 @@
 // A Directory is the store's content in memory, and has one part for each job:
 //
 //	table      each name's records, and the one in force
+//	accounts   the table's memory, in which idle users are packed
 //	db         transactions, and the health of the store
 //	editor     changes by commands and by the API
 //	fileLayer  the users of the config and the user files
@@ -14,7 +15,7 @@
 // Event loops call only BySecret and package presence, which never wait for the store.
 //
 // Locks, outermost first: editor.changing, flusher.flushing or the files.Watcher's; db.mu;
-// a presence.Account's; and the leaves (table.names, the shards of the index, db.health).
+// accounts.mu; a presence.Account's; and db.health.
 package users
 
 import (
@@ -23,7 +24,6 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -91,7 +91,8 @@ func newDirectory(s *store.Store, opts Options) *Directory {
 	}
 	e.tracker = presence.NewTracker(e.now)
 	d := &Directory{env: e}
-	d.table = &table{env: e, byName: map[string]*account{}, domains: domainCounts{}}
+	d.table = &table{env: e, accounts: newAccounts(e.tracker)}
+	d.table.secrets.accounts = d.table.accounts
 	d.db = &db{env: e, table: d.table, cursor: store.Everything, onChanges: d.applyChanges}
 	d.editor = &editor{env: e, db: d.db, table: d.table, loadAll: d.LoadAll}
 	d.processes = &processes{env: e, db: d.db}
@@ -124,6 +125,7 @@ func Open(opts Options) (*Directory, error) {
 		d.done.Go(func() { d.flusher.runNetworks(ctx) })
 		d.done.Go(func() { d.watcher.Run(ctx) })
 		d.done.Go(func() { d.runEdits(ctx) })
+		d.done.Go(func() { d.runPacking(ctx) })
 		d.done.Go(func() { d.db.packHistory(ctx) })
 	}
 	return d, nil
@@ -134,7 +136,7 @@ func (d *Directory) load(opts Options) error {
 		return err
 	}
 	d.table.loading = true
-	loadStore := sync.OnceValue(d.db.follow)
+	loadStore := sync.OnceValue(d.loadStore)
 	if opts.Partial && len(opts.Sources.Files) == 0 { // files may list everyone
 		loadStore = sync.OnceValue(d.loadFileUsers)
 	}
@@ -149,7 +151,7 @@ func (d *Directory) load(opts Options) error {
 		return err
 	}
 	d.table.loading = false
-	d.table.noteBulkRead(len(d.table.byName))
+	d.table.noteBulkRead(d.Len())
 	if err := d.fileLayer.open(r); err != nil {
 		return err
 	}
@@ -204,19 +206,23 @@ func (d *Directory) Prepare(s files.Sources) (commit func(), err error) {
 
 // applyChanges hands rows from the store to the parts that they concern. The caller holds db.mu.
 func (d *Directory) applyChanges(c *store.Changes) {
-	now := d.now()
 	d.processes.apply(c.Processes)
-	for i := range c.Totals {
-		d.table.applyTotals(c.Totals[i], now)
+	d.applyRows(c.Users, c.Totals)
+	d.table.secrets.publish()
+}
+
+func (d *Directory) applyRows(users []store.User, totals []store.Totals) {
+	now := d.now()
+	for i := range totals {
+		d.table.applyTotals(totals[i], now)
 	}
-	for i := range c.Users {
-		if u := c.Users[i]; u.Layer == store.FromFile {
+	for i := range users {
+		if u := users[i]; u.Layer == store.FromFile {
 			d.fileLayer.applyStored(u, now)
 		} else {
 			d.table.applyUser(u, now)
 		}
 	}
-	d.table.secrets.publish()
 }
 
 // StoreHealth returns why changes are refused, or nil. Unlike StoreError it also
@@ -243,7 +249,7 @@ func (d *Directory) poll() {
 		_ = d.fileLayer.saveBatch() // reported, and tried again once the store works
 	} else if d.table.freeMemory {
 		d.table.freeMemory = false
-		d.done.Go(debug.FreeOSMemory)
+		d.done.Go(d.freeMemory)
 	}
 }
 

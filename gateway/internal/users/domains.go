@@ -12,17 +12,36 @@ func (d *Directory) SetWildcard(base string) { d.editor.wildcard.Store(&base) }
 type domainCounts map[string]int
 
 func (c domainCounts) add(domain string, n int) {
-	if domain == "" {
+	if c == nil || domain == "" {
 		return
 	}
-	if c[domain] += n; c[domain] == 0 {
+	c[domain] += n
+	if n < 0 && c[domain] == 0 {
 		delete(c, domain)
 	}
 }
 
+// domainUsers returns the counts. It makes them on its first call, which spares each start that work.
+func (t *table) domainUsers() domainCounts {
+	if t.domains != nil {
+		return t.domains
+	}
+	t.domains = domainCounts{}
+	active, packed := t.accounts.snapshot()
+	for r := range packed {
+		t.domains.add(r.Domain(), 1)
+	}
+	for _, a := range active {
+		if u := a.User(); u != nil {
+			t.domains.add(u.Domain, 1)
+		}
+	}
+	return t.domains
+}
+
 // domainPicker gives out names below a wildcard for one plan. It fills the names that have room
-// before it draws another, so that each is shared by many. Edges of a fleet pick under the same
-// rule as they make any change, from the same list of users.
+// before it draws another, so that each is shared by many. In a fleet a plan starts from
+// all edges' users, so they fill the same names.
 type domainPicker struct {
 	base    string
 	counts  domainCounts // of the users in force
@@ -30,9 +49,9 @@ type domainPicker struct {
 	open    []string     // the names with room
 }
 
-func (p *domainPicker) pick() string {
+func (p *domainPicker) pick(t *table) string {
 	if p.planned == nil {
-		p.planned = domainCounts{}
+		p.counts, p.planned = t.domainUsers(), domainCounts{}
 		for name, users := range p.counts {
 			if users < subdomain.Users && subdomain.Below(name, p.base) {
 				p.open = append(p.open, name)
@@ -73,7 +92,7 @@ func (p *plan) settleDomain(u *record.User, present string) error {
 	case p.table.partial.Load():
 		return errPartial
 	default:
-		u.Domain = p.domains.pick()
+		u.Domain = p.domains.pick(p.table)
 	}
 	return nil
 }

@@ -50,7 +50,7 @@ func (e *editor) change(ctx context.Context, ifMatch string, fill func(*plan) er
 	var p *plan
 	draft := func() (*plan, error) {
 		p = &plan{table: e.table, now: e.now(), layer: store.Own, secrets: map[mtproto.Secret]string{}, receipt: receiptOf(ctx)}
-		p.domains = domainPicker{base: *e.wildcard.Load(), counts: e.table.domains}
+		p.domains = domainPicker{base: *e.wildcard.Load()}
 		if e.fleet != nil {
 			p.layer = store.Shared
 		}

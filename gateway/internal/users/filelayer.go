@@ -3,9 +3,11 @@ package users
 import (
 	"cmp"
 	"encoding/json"
+	"iter"
 	"slices"
 	"time"
 
+	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
@@ -153,7 +155,7 @@ func (l *fileLayer) saveBatch() error {
 func (l *fileLayer) LastGood(path string) (users []record.User) {
 	l.db.mu.Lock()
 	defer l.db.mu.Unlock()
-	for _, a := range l.table.byName {
+	for a := range l.table.accounts.peekAll(func(r compact.Record) bool { return r.File() == path }) {
 		if u := cmp.Or(a.record(store.FromFile), a.adopted()); u != nil && u.Source == path {
 			users = append(users, u.User)
 		}
@@ -185,15 +187,21 @@ func (l *fileLayer) open(r *files.Reading) error {
 func (l *fileLayer) refuseLoss(r *files.Reading) error {
 	l.db.mu.Lock()
 	defer l.db.mu.Unlock()
-	return files.LossError(r.LostSources(l.good, l.table.fileOnly))
+	return files.LossError(r.LostSources(l.good, l.table.fileOnly(r)))
 }
 
-// fileOnly yields the file users whose secret the store would not go on serving. The caller holds db.mu.
-func (t *table) fileOnly(yield func(*store.User) bool) {
-	for _, a := range t.byName {
-		u, stored := a.record(store.FromFile), a.stored()
-		if u != nil && (stored == nil || stored.Secret != u.Secret) && !yield(u) {
-			return
+// fileOnly yields the file users whose secret the store would not go on serving. It may
+// leave out those of the files that r names. The caller holds db.mu.
+func (t *table) fileOnly(r *files.Reading) iter.Seq[*store.User] {
+	unnamed := func(packed compact.Record) bool {
+		return packed.HasUser(store.FromFile) && !slices.Contains(r.Files(), packed.File())
+	}
+	return func(yield func(*store.User) bool) {
+		for a := range t.accounts.peekAll(unnamed) {
+			u, stored := a.record(store.FromFile), a.stored()
+			if u != nil && (stored == nil || stored.Secret != u.Secret) && !yield(u) {
+				return
+			}
 		}
 	}
 }
@@ -206,13 +214,13 @@ func (l *fileLayer) Apply(r *files.Reading) (users int, changed bool) {
 	if !l.processes.following {
 		l.applyReading(r)
 	}
-	return int(l.table.count.Load()), l.table.revision.Load() != before
+	return int(l.table.users.Load()), l.table.revision.Load() != before
 }
 
 func (l *fileLayer) applyReading(r *files.Reading) {
 	var lost map[string]int
 	if l.offline {
-		lost = r.LostSources(l.good, l.table.fileOnly)
+		lost = r.LostSources(l.good, l.table.fileOnly(r))
 	}
 	if len(lost) == 0 && !slices.Equal(l.good, r.Files()) {
 		l.good, l.goodUnsaved = r.Files(), true
@@ -233,9 +241,10 @@ func (l *fileLayer) applyReading(r *files.Reading) {
 // removeMissing removes the file users that the reading lacks, but for those of the sources in keep.
 func (l *fileLayer) removeMissing(r *files.Reading, keep map[string]int, now time.Time) {
 	kept := 0
-	for name, a := range l.table.byName {
+	missing := func(packed compact.Record) bool { return packed.HasRow(store.FromFile) && !r.Has(packed.Name()) }
+	for a := range l.table.accounts.peekAll(missing) {
 		u := cmp.Or(a.record(store.FromFile), a.adopted())
-		if r.Has(name) || u == nil || keep[u.Source] > 0 {
+		if r.Has(a.Name()) || u == nil || keep[u.Source] > 0 {
 			continue
 		}
 		if u.Deleted && a.stored() != nil && slices.Contains(r.Files(), u.Source) {
@@ -253,11 +262,17 @@ const narrowedExtra = `{"narrowed":true}`
 
 // putEntry puts one of the reading's users in the file layer.
 func (l *fileLayer) putEntry(r *files.Reading, u *record.User, now time.Time) {
-	a, row := l.table.account(u.Name), store.User{User: *u}
-	old := a.record(store.FromFile)
+	row := store.User{User: *u}
 	if r.Narrowed[u.Name] {
 		row.Extra = narrowedExtra
 	}
+	if _, packed, ok := l.table.accounts.look(u.Name); ok && packed.HasRow(store.FromFile) {
+		if was := packed.FileRow(); was == row || was == adoptedRow(*u) {
+			return // nothing has changed, so it stays packed
+		}
+	}
+	a := l.table.account(u.Name)
+	old := a.record(store.FromFile)
 	if old != nil && old.Extra == narrowedExtra && len(r.Errors) > 0 { // the file at fault may be the one with the limits
 		row.User, row.Extra = u.Narrow(&old.User), narrowedExtra
 	}

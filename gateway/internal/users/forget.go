@@ -2,8 +2,6 @@ package users
 
 import (
 	"hash/maphash"
-	"maps"
-	"slices"
 )
 
 // This file frees the memory of removed names. Their totals and tombstones stay in
@@ -17,11 +15,12 @@ type removedNames struct {
 	vacant    []*account // they may have no user; some may repeat
 	forgotten []uint64   // the filter; nil until a name is forgotten
 	unread    []*account // made again, but the store has yet to give their rows
-	deleted   int        // from byName since it was made
 }
 
+var forgottenSeed = maphash.MakeSeed()
+
 func forgottenBit(name string) (word int, bit uint64) {
-	n := maphash.String(shardSeed, name) % forgottenBits
+	n := maphash.String(forgottenSeed, name) % forgottenBits
 	return int(n / 64), 1 << (n % 64)
 }
 
@@ -46,15 +45,13 @@ func (t *table) mayBeStored(name string) bool { return t.partial.Load() || t.rem
 
 // account returns the name's account, making one if need be.
 func (t *table) account(name string) *account {
-	a := t.byName[name]
+	a := t.accounts.named(name)
 	if a != nil {
 		return a
 	}
 	a = new(account)
 	t.tracker.Init(&a.Account, name)
-	t.names.Lock()
-	t.byName[name] = a
-	t.names.Unlock()
+	t.accounts.add(a)
 	t.removed.vacant = append(t.removed.vacant, a)
 	if !t.mayBeStored(name) {
 		return a
@@ -67,7 +64,7 @@ func (t *table) account(name string) *account {
 
 // known returns the name's account, or nil if the name has never been used.
 func (t *table) known(name string) *account {
-	if a := t.byName[name]; a != nil || !t.mayBeStored(name) {
+	if a := t.accounts.named(name); a != nil || !t.mayBeStored(name) {
 		return a
 	}
 	return t.account(name)
@@ -109,35 +106,22 @@ func (t *table) forgetRemoved() {
 	if len(r.vacant) == 0 || len(r.unread) > 0 {
 		return
 	}
-	var waiting, gone []*account
+	var waiting []*account
+	gone := 0
 	for _, a := range r.vacant {
 		switch {
-		case a.User() != nil || t.byName[a.Name()] != a:
+		case a.User() != nil || t.accounts.peek(a.Name()) != a:
 		case a.inUse():
 			waiting = append(waiting, a)
 		default:
-			gone = append(gone, a)
+			t.accounts.drop(a)
+			r.add(a.Name())
+			gone++
 		}
 	}
 	r.vacant = waiting
-	// In batches, so that lookups do not wait long.
-	for batch := range slices.Chunk(gone, 1000) {
-		t.names.Lock()
-		for _, a := range batch {
-			delete(t.byName, a.Name())
-			r.add(a.Name())
-		}
-		t.names.Unlock()
-	}
-	// A map never shrinks by itself.
-	if r.deleted += len(gone); r.deleted > len(t.byName) {
-		smaller := maps.Collect(maps.All(t.byName))
-		t.names.Lock()
-		t.byName, r.deleted = smaller, 0
-		t.names.Unlock()
-		t.secrets.shrink()
-	}
-	t.noteBulkRead(len(gone))
+	t.accounts.shrink()
+	t.noteBulkRead(gone)
 }
 
 func (a *account) inUse() bool { return a.InUse() || a.unsaved || a.adopted() != nil }

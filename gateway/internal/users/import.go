@@ -82,7 +82,7 @@ func (p *plan) importOne(e Entry, overwrite bool) error {
 	if err := p.settleDomain(&e.User, old.Domain); err != nil {
 		return err
 	}
-	a := p.table.byName[e.Name]
+	a := p.table.accounts.named(e.Name)
 	same := e.User == old.User || e.User == a.User().User
 	if !same && !overwrite && old.Layer != store.FromFile {
 		return refuse(ErrExists, "user %q exists with other settings, so nothing was imported; ask to overwrite, or leave that user out", e.Name)

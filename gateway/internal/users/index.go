@@ -2,61 +2,23 @@ package users
 
 import (
 	"cmp"
-	"hash/maphash"
-	"maps"
 	"slices"
-	"sync"
 
 	"mmgate/gateway/internal/mtproto"
 )
 
-const (
-	shardCount = 64
+// replaceAbove is the most changes at once that the feed gets one by one. Past it, it gets the whole table.
+const replaceAbove = 4096
 
-	// Past this many changes at once, the feed gets the whole table instead.
-	replaceAbove = 4096
-)
-
-var shardSeed = maphash.MakeSeed()
-
-// index finds accounts by secret. All methods but find and any need db.mu.
+// index knows who holds each secret, and tells the feed. It is guarded by db.mu.
 type index struct {
-	shards [shardCount]shard
-
+	accounts   *accounts
 	duplicates map[mtproto.Secret][]*account // all holders of a secret that has several, the billed one first
 	feed       SecretFeed
 	touched    []mtproto.Secret // since publish
 }
 
-type shard struct {
-	mu       sync.RWMutex
-	accounts map[mtproto.Secret]*account
-	_        [32]byte // to a cache line
-}
-
-func (x *index) shard(secret mtproto.Secret) *shard {
-	return &x.shards[maphash.Comparable(shardSeed, secret)%shardCount]
-}
-
-func (x *index) find(secret mtproto.Secret) *account {
-	s := x.shard(secret)
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.accounts[secret]
-}
-
-func (x *index) any() (secret mtproto.Secret, ok bool) {
-	for i := 0; i < shardCount && !ok; i++ {
-		s := &x.shards[i]
-		s.mu.RLock()
-		for secret = range s.accounts {
-			ok = true
-			break
-		}
-		s.mu.RUnlock()
-	}
-	return secret, ok
-}
+func (x *index) find(secret mtproto.Secret) *account { return x.accounts.withSecret(secret) }
 
 func (x *index) holders(secret mtproto.Secret) []*account {
 	if duplicates := x.duplicates[secret]; duplicates != nil {
@@ -94,27 +56,10 @@ func (x *index) set(secret mtproto.Secret, holders []*account) {
 	if x.feed != nil {
 		x.touched = append(x.touched, secret)
 	}
-	s := x.shard(secret)
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if len(holders) == 0 {
-		delete(s.accounts, secret)
-		return
-	}
-	if s.accounts == nil {
-		s.accounts = map[mtproto.Secret]*account{}
-	}
-	s.accounts[secret] = holders[0]
-}
-
-// shrink gives back the room of the secrets that have gone.
-func (x *index) shrink() {
-	for i := range x.shards {
-		s := &x.shards[i]
-		smaller := maps.Collect(maps.All(s.accounts))
-		s.mu.Lock()
-		s.accounts = smaller
-		s.mu.Unlock()
+		x.accounts.bill(secret, nil)
+	} else {
+		x.accounts.bill(secret, holders[0])
 	}
 }
 
@@ -126,13 +71,25 @@ func (x *index) attach(feed SecretFeed) {
 
 // all yields each secret with its domain.
 func (x *index) all(yield func(mtproto.Secret, string) bool) {
-	for i := range x.shards {
-		for secret, a := range x.shards[i].accounts {
-			if !yield(secret, a.User().Domain) {
-				return
-			}
+	active, packed := x.accounts.snapshot()
+	for r := range packed {
+		if !yield(r.Secret(), r.Domain()) {
+			return
 		}
 	}
+	for _, a := range active {
+		if u := a.User(); u != nil && x.billedInstead(a) == nil && !yield(u.Secret, u.Domain) {
+			return
+		}
+	}
+}
+
+// billedInstead returns the other account that is billed for a user's secret, or nil.
+func (x *index) billedInstead(a *account) *account {
+	if holders := x.duplicates[a.User().Secret]; holders != nil && holders[0] != a {
+		return holders[0]
+	}
+	return nil
 }
 
 // publish tells the feed what has changed.

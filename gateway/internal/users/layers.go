@@ -16,33 +16,36 @@ import (
 // gives the secret. Every layer gives its limits, and so does any other name that
 // has the same secret, so that hiding a record never widens access.
 
+// layers is one name's records and tombstones.
+type layers [store.Layers]*store.User
+
 // record returns the layer's record, or nil if it has none.
-func (a *account) record(layer store.Layer) *store.User {
-	if u := a.layers[layer]; u != nil && !u.Deleted {
+func (l *layers) record(layer store.Layer) *store.User {
+	if u := l[layer]; u != nil && !u.Deleted {
 		return u
 	}
 	return nil
 }
 
 // top returns the first record, as it is stored, or nil.
-func (a *account) top() *store.User {
-	return cmp.Or(a.record(store.FromFile), a.stored())
+func (l *layers) top() *store.User {
+	return cmp.Or(l.record(store.FromFile), l.stored())
 }
 
 // stored returns the record that commands made, or nil.
-func (a *account) stored() *store.User {
-	return cmp.Or(a.record(store.Own), a.record(store.Shared))
+func (l *layers) stored() *store.User {
+	return cmp.Or(l.record(store.Own), l.record(store.Shared))
 }
 
 // merged returns the top record within the limits of those that it hides, or nil.
-func (a *account) merged() *store.User {
-	u := a.top()
+func (l *layers) merged() *store.User {
+	u := l.top()
 	if u == nil {
 		return nil
 	}
 	for layer := u.Layer + 1; layer < store.Layers; layer++ {
 		// Two hosts that gave one name to two customers before they formed a fleet each keep their own.
-		if hidden := a.record(layer); hidden != nil && (u.Layer == store.FromFile || hidden.Secret == u.Secret) {
+		if hidden := l.record(layer); hidden != nil && (u.Layer == store.FromFile || hidden.Secret == u.Secret) {
 			u = narrowed(u, &hidden.User)
 		}
 	}
@@ -61,9 +64,9 @@ func narrowed(u *store.User, by *record.User) *store.User {
 }
 
 // hidden returns a record with another secret that the top one hides, or nil.
-func (a *account) hidden() *store.User {
+func (l *layers) hidden() *store.User {
 	for layer := range store.Layers {
-		if u := a.record(layer); u != nil && u.Secret != a.top().Secret {
+		if u := l.record(layer); u != nil && u.Secret != l.top().Secret {
 			return u
 		}
 	}

@@ -166,7 +166,7 @@ func TestANameThatReturnsToAFileKeepsItsQuotaOnlyWithItsSecret(t *testing.T) {
 				d = serve(t, opts)
 			case "leaving memory":
 				check(t, d.Flush())
-				eventually(t, "no account is left", func() bool { return len(d.table.accounts()) == 0 })
+				eventually(t, "no account is left", func() bool { return len(d.table.accounts.names(0)) == 0 })
 			}
 			d.reload(listFiles(writeFile(t, file, "same other=3 rotated=2 stored=4.")))
 			for name, used := range map[string]int64{"same": 101, "other": 1, "rotated": 101, "stored": 1} {
@@ -198,7 +198,7 @@ func TestRemovedNamesLeaveMemoryAndTheirTombstonesStillCount(t *testing.T) {
 		check(t, err)
 	}
 	check(t, d.Flush())
-	eventually(t, "no account is left", func() bool { return len(d.table.accounts()) == 0 })
+	eventually(t, "no account is left", func() bool { return len(d.table.accounts.names(0)) == 0 })
 
 	check(t, d.replica.Merge([]store.User{row}, nil, false))
 	d.add("1-0", nil)

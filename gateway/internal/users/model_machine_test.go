@@ -36,7 +36,7 @@ func TestDirectoryAgreesWithTheModel(t *testing.T) {
 			"": m.check, "add": m.add, "change": m.change, "extend": m.extend, "reset quota": m.resetQuota, "remove": m.remove,
 			"import": m.importOne, "edit file": m.editFile, "traffic": m.traffic, "traffic for all": m.trafficForAll, "hang up": m.hangUp,
 			"clock ahead": m.clockAhead, "clock back": m.clockBack, "read bills": m.readBills, "cancel": m.cancel,
-			"restart": m.restart, "upgrade": m.upgrade, "back up and restore": m.backUpAndRestore,
+			"pack": m.pack, "restart": m.restart, "upgrade": m.upgrade, "back up and restore": m.backUpAndRestore,
 		})
 		m.readBills(rt)
 	})
@@ -61,7 +61,7 @@ type heldConn struct {
 }
 
 func newMachine(test *testing.T, t *rapid.T) *machine {
-	m := &machine{test: test, t: t, dir: test.TempDir(), wall: clockAt(test, "2030-01-30 12:00:00"), model: map[string]*modelAccount{}}
+	m := &machine{test: test, t: t, dir: test.TempDir(), wall: clockAt(test, "2030-01-30 12:00:00.25"), model: map[string]*modelAccount{}}
 	for _, name := range modelNames {
 		m.model[name] = &modelAccount{}
 	}
@@ -224,6 +224,12 @@ func (m *machine) hangUp(*rapid.T) {
 		c.Release()
 	}
 	m.held = nil
+}
+
+func (m *machine) pack(*rapid.T) {
+	m.must(m.Flush())
+	m.table.accounts.minute.Add(idleMinutes)
+	m.packIdle(m.test.Context())
 }
 
 func (m *machine) restart(*rapid.T) {

@@ -5,7 +5,6 @@ import (
 	"math"
 
 	"mmgate/gateway/internal/mtproto"
-	"mmgate/gateway/internal/users/store"
 )
 
 // A partial Directory reads users from the store as they are named, so that a command
@@ -32,12 +31,11 @@ func (d *Directory) LoadAll() error {
 	if !d.table.partial.Load() {
 		return nil
 	}
-	all, err := d.store.Changes(store.Everything)
-	if err != nil {
+	d.table.partial.Store(false)
+	if err := d.loadStore(); err != nil {
+		d.table.partial.Store(true)
 		return &Error{Kind: ErrStore, cause: err}
 	}
-	d.table.partial.Store(false)
-	d.db.apply(all)
 	return nil
 }
 
@@ -49,7 +47,7 @@ func (t *table) fetch(name string) error {
 	if err := t.fetchNames([]string{name}, nil); err != nil {
 		return err
 	}
-	if u := t.byName[name].top(); u != nil {
+	if u := t.accounts.named(name).top(); u != nil {
 		return t.fetchSecret(u.Secret)
 	}
 	return nil

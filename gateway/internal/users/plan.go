@@ -30,7 +30,7 @@ type plan struct {
 
 // current returns the record that a change to the name applies to, or nil.
 func (p *plan) current(name string) *store.User {
-	if a := p.table.byName[name]; a != nil {
+	if a := p.table.accounts.named(name); a != nil {
 		return a.top()
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/store"
 )
@@ -40,7 +41,7 @@ func (r *Replica) Join(ctx context.Context) error {
 			if p.layer != store.Shared {
 				return nil
 			}
-			for _, a := range r.table.byName {
+			for a := range r.table.accounts.peekAll(func(r compact.Record) bool { return r.HasUser(store.Own) }) {
 				p.join(a)
 				if len(p.joined) == proposalSize {
 					r.table.unjoined.Store(true)
@@ -72,7 +73,7 @@ func (p *plan) join(a *account) {
 		p.table.log.Warn("the fleet has this user with other settings, and the fleet's now apply", "user", a.Name())
 	}
 	p.rows = append(p.rows, a.tombstone(own, p.now))
-	p.joined = append(p.joined, a)
+	p.joined = append(p.joined, p.table.account(a.Name())) // a may be a copy
 }
 
 // Merge takes in rows from the fleet, where they are newer than those here. They
@@ -90,7 +91,7 @@ func (r *Replica) Merge(users []store.User, totals []store.Totals, again bool) e
 			return old != nil && (old.Version > row.Version || old.Version == row.Version && !again)
 		})
 		for i := range totals {
-			old := r.table.byName[totals[i].Name].Slot(totals[i].Slot)
+			old := r.table.accounts.named(totals[i].Name).Slot(totals[i].Slot)
 			totals[i].Mine = old != nil && old.Mine
 		}
 	}
@@ -163,7 +164,7 @@ func (r *Replica) Succeeded() bool {
 
 // Foreign reports whether the usage in a slot belongs to another user than the one who has the name here.
 func (r *Replica) Foreign(name, slot string) bool {
-	a := r.table.find(name)
+	a := r.table.accounts.peek(name)
 	if a == nil || a.User() == nil {
 		return false
 	}

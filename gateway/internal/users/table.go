@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/fnv"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,17 +14,15 @@ import (
 )
 
 // table is the users in memory: each name's records, and which of them is in force.
-// It is guarded by db.mu, apart from its atomics, lookup, find, accounts and the reading of secrets.
+// It is guarded by db.mu, apart from its atomics and what accounts allows.
 type table struct {
 	env
 
-	names  sync.RWMutex // writers also hold db.mu
-	byName map[string]*account
-
+	accounts *accounts
 	secrets  index
-	domains  domainCounts
+	domains  domainCounts  // nil until domainUsers
 	revision atomic.Uint64 // the XOR of the hashes of all records in force
-	count    atomic.Int64
+	users    atomic.Int64
 	unjoined atomic.Bool // an Own record may be ready to join the fleet
 
 	loading    bool // the store is being read for the first time
@@ -35,11 +32,13 @@ type table struct {
 	freeMemory bool // see noteBulkRead
 }
 
-// account is one name: its records, and its connections and usage. The fields here are guarded by db.mu.
+// account is one name: its records, and its connections and usage. Its layers and unsaved are guarded by db.mu.
 type account struct {
 	presence.Account
-	layers  [store.Layers]*store.User
+	layers
 	unsaved bool // it is in fileLayer.unsaved
+
+	borrowed atomic.Int64 // the latest accounts.minute in which it was; 0 for never
 }
 
 // find is lookup for package presence.
@@ -52,29 +51,14 @@ func (t *table) find(name string) *presence.Account {
 
 // wasShared reports whether the fleet has a record or a tombstone for the name.
 func (t *table) wasShared(name string) bool {
-	a := t.byName[name]
+	a := t.accounts.named(name)
 	return a != nil && a.layers[store.Shared] != nil
 }
 
 func (t *table) revisionText() string { return fmt.Sprintf("%016x", t.revision.Load()) }
 
-// lookup may also find a name that has no user any more.
-func (t *table) lookup(name string) *account {
-	t.names.RLock()
-	defer t.names.RUnlock()
-	return t.byName[name]
-}
-
-// accounts returns every account, in no order.
-func (t *table) accounts() []*account {
-	t.names.RLock()
-	defer t.names.RUnlock()
-	all := make([]*account, 0, len(t.byName))
-	for _, a := range t.byName {
-		all = append(all, a)
-	}
-	return all
-}
+// lookup is for any goroutine. It may also find a name that has no user any more.
+func (t *table) lookup(name string) *account { return t.accounts.borrowNamed(name) }
 
 func (t *table) applyTotals(row store.Totals, now time.Time) { t.account(row.Name).SetTotals(row, now) }
 
@@ -122,22 +106,28 @@ func describe(u *store.User) string {
 // replace puts u in force in place of old. Either may be nil.
 func (t *table) replace(a *account, old, u *store.User, now time.Time) {
 	a.SetUser(u, now)
-	revision := t.revision.Load()
-	if old != nil {
-		// A secret that stays is never out of the index, so no handshake fails during an edit.
-		if u == nil || u.Secret != old.Secret {
-			t.secrets.remove(old.Secret, a)
-		}
-		t.count.Add(-1)
-		t.domains.add(old.Domain, -1)
-		revision ^= hash(&old.User)
+	// A secret that stays is never out of the index, so no handshake fails during an edit.
+	if old != nil && (u == nil || u.Secret != old.Secret) {
+		t.secrets.remove(old.Secret, a)
 	}
 	if u != nil {
 		t.secrets.add(u.Secret, a)
-		t.count.Add(1)
-		t.domains.add(u.Domain, 1)
-		revision ^= hash(&u.User)
 	}
+	t.count(old, u)
+}
+
+// count keeps the sums over all users right as u takes the place of old. Either may be nil.
+func (t *table) count(old, u *store.User) {
+	users, revision := t.users.Load(), t.revision.Load()
+	if old != nil {
+		users, revision = users-1, revision^hash(&old.User)
+		t.domains.add(old.Domain, -1)
+	}
+	if u != nil {
+		users, revision = users+1, revision^hash(&u.User)
+		t.domains.add(u.Domain, 1)
+	}
+	t.users.Store(users)
 	t.revision.Store(revision)
 }
 

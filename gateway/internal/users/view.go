@@ -1,10 +1,8 @@
 package users
 
 import (
-	"cmp"
 	"context"
 	"iter"
-	"slices"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
@@ -29,7 +27,7 @@ func (d *Directory) View(name string) (View, error) {
 			return View{}, err
 		}
 	}
-	if a := d.table.lookup(name); a != nil {
+	if a := d.table.accounts.peek(name); a != nil {
 		if v, ok := viewOf(&a.Account, d.now()); ok {
 			return v, nil
 		}
@@ -40,9 +38,12 @@ func (d *Directory) View(name string) (View, error) {
 // All yields every user, by name.
 func (d *Directory) All() iter.Seq[View] {
 	return func(yield func(View) bool) {
-		all, now := d.table.accounts(), d.now()
-		slices.SortFunc(all, func(a, b *account) int { return cmp.Compare(a.Name(), b.Name()) })
-		for _, a := range all {
+		now := d.now()
+		for _, name := range d.table.accounts.names(d.Len()) {
+			a := d.table.accounts.peek(name)
+			if a == nil {
+				continue
+			}
 			if v, ok := viewOf(&a.Account, now); ok && !yield(v) {
 				return
 			}
@@ -112,7 +113,7 @@ func (d *Directory) WorkerSecret(port int, socket string) (mtproto.Secret, bool)
 	if secret, ok := d.watcher.WorkerSecret(port, socket); ok {
 		return secret, true
 	}
-	return d.table.secrets.any()
+	return d.table.accounts.anySecret()
 }
 
 // Revision names the present set of users and their settings. Edges that have
@@ -120,8 +121,9 @@ func (d *Directory) WorkerSecret(port int, socket string) (mtproto.Secret, bool)
 func (d *Directory) Revision() string { return d.table.revisionText() }
 
 // BySecret returns the user who has the secret, or nil. Disabled and expired users are found too.
+// The account may be kept for a few minutes, or for as long as it has a lease.
 func (d *Directory) BySecret(secret mtproto.Secret) *presence.Account {
-	if a := d.table.secrets.find(secret); a != nil {
+	if a := d.table.accounts.borrowWithSecret(secret); a != nil {
 		return &a.Account
 	}
 	return nil
@@ -136,4 +138,4 @@ func (d *Directory) ByName(name string) *presence.Account {
 }
 
 // Len returns the number of users.
-func (d *Directory) Len() int { return int(d.table.count.Load()) }
+func (d *Directory) Len() int { return int(d.table.users.Load()) }

@@ -17,6 +17,9 @@ const (
 	// maxRefusals is how many refusals an account remembers.
 	maxRefusals = 8
 	maxDetail   = 160
+
+	// keepRefusals is how long after its latest refusal an account cannot be retired.
+	keepRefusals = 24 * time.Hour
 )
 
 // Account is one name's connections and usage, and the record that limits them. It outlives
@@ -32,6 +35,7 @@ type Account struct {
 	waitlist *waitlist // nil unless the user's connections are being checked
 	live     *live     // nil while there is no connection and nothing to flush
 	refusals []Refusal
+	retired  bool
 }
 
 // User returns the record in force, or nil if the name has no user.
@@ -60,6 +64,21 @@ func (a *Account) InUse() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.live != nil || len(a.peers) > 0
+}
+
+// Retire hands the totals of an idle account to keep, and reports whether that took them. If so, the
+// account admits nobody any more, since another Account may stand for the user from then on.
+func (a *Account) Retire(keep func([]store.Totals) bool) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.live != nil || len(a.peers) > 0 || a.waitlist != nil {
+		return false
+	}
+	if n := len(a.refusals); n > 0 && a.tracker.now().Sub(a.refusals[n-1].Time) < keepRefusals {
+		return false
+	}
+	a.retired = keep(a.totals)
+	return a.retired
 }
 
 // Refusal is a connection that was refused or cut, or a run of like ones.
@@ -102,6 +121,9 @@ func (a *Account) Admit(l *Lease, client netip.Addr, secret mtproto.Secret, cutt
 
 // refusal says what keeps a connection out, if anything. The caller holds mu.
 func (a *Account) refusal(client netip.Addr, secret mtproto.Secret, now time.Time) reason.Reason {
+	if a.retired {
+		return reason.Removed
+	}
 	u := a.user.Load()
 	if why := a.status(u, now); why != reason.None {
 		return why

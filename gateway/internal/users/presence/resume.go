@@ -78,7 +78,7 @@ func (t *Tracker) TrimAll() {
 // upgrade remembers the kicks during an upgrade, which also apply to the connections that have yet to arrive.
 type upgrade struct {
 	mu     sync.Mutex
-	kicked map[*Account]bool // nil unless another process runs on the store
+	kicked map[string]bool // nil unless another process runs on the store
 }
 
 // SetUpgrading says whether another process runs on the store.
@@ -89,7 +89,7 @@ func (t *Tracker) SetUpgrading(on bool) {
 	if !on {
 		u.kicked = nil
 	} else if u.kicked == nil {
-		u.kicked = map[*Account]bool{}
+		u.kicked = map[string]bool{}
 	}
 }
 
@@ -97,12 +97,12 @@ func (u *upgrade) noteKick(a *Account) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.kicked != nil {
-		u.kicked[a] = true
+		u.kicked[a.name] = true
 	}
 }
 
 func (u *upgrade) wasKicked(a *Account) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.kicked[a]
+	return u.kicked[a.name]
 }

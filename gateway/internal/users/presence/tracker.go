@@ -41,6 +41,19 @@ func NewTracker(now func() time.Time) *Tracker {
 // Init prepares a zero Account, which callers embed to save an allocation for each user.
 func (t *Tracker) Init(a *Account, name string) { a.tracker, a.name = t, name }
 
+// InitWith is Init for an account whose record is u and whose totals have been seen before, by SetTotals or NoteResets.
+func (t *Tracker) InitWith(a *Account, name string, u *store.User, totals []store.Totals) {
+	a.tracker, a.name, a.totals = t, name, totals
+	a.user.Store(u)
+}
+
+// NoteResets takes note of totals that no Account holds yet.
+func (t *Tracker) NoteResets(totals []store.Totals) {
+	for i := range totals {
+		t.resets.add(dayOfMicros(totals[i].Since))
+	}
+}
+
 // SetInFleet says whether other edges share the users' limits.
 func (t *Tracker) SetInFleet(on bool) {
 	t.inFleet.Store(on)

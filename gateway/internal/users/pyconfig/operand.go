@@ -1,6 +1,9 @@
 package pyconfig
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 var (
 	constants = map[string]value{"True": true, "False": false, "None": nil}
@@ -202,7 +205,8 @@ type pair struct {
 
 // braces reads a dict or a set. Leading constant pairs, as in a plain list of users, go straight into the dict.
 func (p *parser) braces() expr {
-	d, pairs := newDict(), []pair(nil)
+	const largeDict = 1000 // from here on, counting the entries ahead is cheaper than growing
+	d, pairs, reserved := newDict(), []pair(nil), false
 	for more := true; more && !p.at("}"); more = p.accept(",") {
 		item := pair{line: p.token.line}
 		if item.spread = p.accept("**"); !item.spread {
@@ -216,6 +220,11 @@ func (p *parser) braces() expr {
 		item.value = p.expression()
 		if len(pairs) == 0 && !item.spread && item.key.compute == nil && item.value.compute == nil {
 			d.set(item.key.constant, item.value.constant, item.line)
+			if len(d.entries) == largeDict && !reserved {
+				rest, _, _ := strings.Cut(p.lexer.rest, "}")
+				d.reserve(strings.Count(rest, ":"))
+				reserved = true
+			}
 		} else {
 			pairs = append(pairs, item)
 		}

@@ -1,8 +1,10 @@
 package pyconfig
 
 import (
+	"maps"
 	"math"
 	"math/big"
+	"slices"
 )
 
 // value is nil, bool, int64, float64, string, *dict, tuple, opaque or symbol.
@@ -28,6 +30,13 @@ type entry struct {
 }
 
 func newDict() *dict { return &dict{index: map[value]int{}} }
+
+// reserve makes room for n more entries.
+func (d *dict) reserve(n int) {
+	index := make(map[value]int, len(d.index)+n)
+	maps.Copy(index, d.index)
+	d.entries, d.index = slices.Grow(d.entries, n), index
+}
 
 // hashable makes keys that Python holds equal, such as 1 and True, the same.
 func hashable(key value, line int) value {

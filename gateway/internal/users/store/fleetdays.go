@@ -36,7 +36,9 @@ func (s *Store) RemovalsAfter(ctx context.Context, records []User) (tombstones [
 	const text = "SELECT " + userColumns + " FROM users WHERE name = ? AND layer = ? AND deleted AND version > ?"
 	err = s.read(ctx, func(tx *sql.Tx) (err error) {
 		for i := 0; i < len(records) && err == nil; i++ {
-			tombstones, err = queryInto(ctx, tombstones, tx, scanUser, text, records[i].Name, int(Shared), records[i].Version)
+			var found []User
+			found, err = query(ctx, tx, scanUser, text, records[i].Name, int(Shared), records[i].Version)
+			tombstones = append(tombstones, found...)
 		}
 		return err
 	})

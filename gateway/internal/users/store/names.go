@@ -13,13 +13,13 @@ func (s *Store) Name(name string) (users []User, totals []Totals, err error) {
 	ctx := context.Background()
 	rows, err := s.usersOf.QueryContext(ctx, name)
 	if err == nil {
-		users, err = scanAll(nil, rows, scanUser)
+		users, err = scanAll(rows, scanUser)
 	}
 	if err == nil {
 		rows, err = s.totalsOf.QueryContext(ctx, name)
 	}
 	if err == nil {
-		totals, err = scanAll(nil, rows, scanTotals)
+		totals, err = scanAll(rows, scanTotals)
 	}
 	return users, totals, s.explain(err)
 }

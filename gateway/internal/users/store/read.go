@@ -51,17 +51,12 @@ func (s *Store) read(ctx context.Context, fn func(*sql.Tx) error) error {
 
 func readChanges(tx *sql.Tx, after int64) (*Changes, error) {
 	ctx := context.Background()
-	where, counts := " WHERE rev > ?", "0, 0"
-	if after == Everything {
-		where = " WHERE +rev > ?" // reads the table in order, not through the index
-		counts = "(SELECT count(*) FROM users), (SELECT count(*) FROM totals)"
-	}
+	const where = " WHERE rev > ?"
 	c := new(Changes)
-	var users, totals int
 	var errs [4]error
-	errs[0] = tx.QueryRowContext(ctx, "SELECT rev, "+counts+" FROM meta").Scan(&c.Rev, &users, &totals)
-	c.Users, errs[1] = queryInto(ctx, make([]User, 0, users), tx, scanUser, "SELECT "+userColumns+" FROM users"+where, after)
-	c.Totals, errs[2] = queryInto(ctx, make([]Totals, 0, totals), tx, scanTotals, "SELECT "+totalsColumns+" FROM totals"+where, after)
+	errs[0] = tx.QueryRowContext(ctx, "SELECT rev FROM meta").Scan(&c.Rev)
+	c.Users, errs[1] = query(ctx, tx, scanUser, "SELECT "+userColumns+" FROM users"+where, after)
+	c.Totals, errs[2] = query(ctx, tx, scanTotals, "SELECT "+totalsColumns+" FROM totals"+where, after)
 	c.Processes, errs[3] = query(ctx, tx, scanProcess, "SELECT id, serving FROM processes ORDER BY id")
 	return c, errors.Join(errs[:]...)
 }
@@ -112,20 +107,17 @@ func (s *Store) Note(key string) (value string, err error) {
 }
 
 func query[T any](ctx context.Context, tx *sql.Tx, scan func(*sql.Rows, *T) error, text string, args ...any) ([]T, error) {
-	return queryInto(ctx, nil, tx, scan, text, args...)
-}
-
-func queryInto[T any](ctx context.Context, all []T, tx *sql.Tx, scan func(*sql.Rows, *T) error, text string, args ...any) ([]T, error) {
 	rows, err := tx.QueryContext(ctx, text, args...)
 	if err != nil {
 		return nil, err
 	}
-	return scanAll(all, rows, scan)
+	return scanAll(rows, scan)
 }
 
-// scanAll appends every row to all, and closes rows.
-func scanAll[T any](all []T, rows *sql.Rows, scan func(*sql.Rows, *T) error) ([]T, error) {
+// scanAll returns every row, and closes rows.
+func scanAll[T any](rows *sql.Rows, scan func(*sql.Rows, *T) error) ([]T, error) {
 	defer func() { _ = rows.Close() }() // Err reports what matters
+	var all []T
 	for rows.Next() {
 		all = append(all, *new(T))
 		if err := scan(rows, &all[len(all)-1]); err != nil {
