@@ -121,3 +121,29 @@ func TestARestoredRowDoesNotCountAgainWhenTheClockCatchesUp(t *testing.T) {
 	wall.set(t, "2030-01-10 12:05:00")
 	d.wantUsed("ann", 0)
 }
+
+func TestWhatACommandDiscardedStaysSoWhenTheClockGoesBack(t *testing.T) {
+	t.Parallel()
+	wall := clockAt(t, "2030-01-30 12:00:00.25")
+	d := serve(t, Options{now: wall.now})
+	d.add("ann", func(u *record.User) { u.Quota, u.Period = record.LimitOf(1000), record.Monthly })
+	newRow := func() { // as after a restore, or at another edge
+		t.Helper()
+		check(t, d.Flush())
+		_, err := d.replica.RenewOrigin()
+		check(t, err)
+	}
+	d.move("ann", "", 100, 0)
+	newRow()
+	_, err := d.Patch(t.Context(), "ann", Patch{ResetQuota: true})
+	check(t, err)
+	newRow()
+	wall.set(t, "2030-02-01 12:00:00")
+	d.move("ann", "", 10, 0)
+	d.wantUsed("ann", 10)
+
+	wall.set(t, "2030-01-01 12:00:00")
+	d.wantUsed("ann", 10)
+	d.move("ann", "", 1, 0)
+	d.wantUsed("ann", 11)
+}

@@ -104,9 +104,26 @@ func (a *Account) lastReset(u *store.User, row *store.Totals, now time.Time) int
 			return 0 // a later reset has replaced it
 		}
 	}
-	// The fraction of a second keeps a reset by command apart from the one before it.
 	noticed := a.tracker.resets.noticedOn(dayOfMicros(row.Since), store.DayOf(now))
-	return periodStart(u, noticed.Start()) + row.Since%microsPerSecond
+	start := periodStart(u, noticed.Start())
+	// The fraction of a second keeps a reset by command apart from the one before it.
+	if fraction := row.Since % microsPerSecond; fraction != 0 {
+		return start + fraction
+	}
+	return start + a.replacedFraction(start, now)
+}
+
+// replacedFraction returns the fraction of a second of a reset by command that a period's start in the
+// future has replaced, or 0. Without it, what that command discarded would count again. The caller holds mu.
+func (a *Account) replacedFraction(start int64, now time.Time) (fraction int64) {
+	for i := range a.totals {
+		row := &a.totals[i]
+		rewritten := row.Since/microsPerSecond == start/microsPerSecond // with a result of lastReset
+		if (rewritten || dayOfMicros(row.Since) > store.DayOf(now)) && a.Owns(row.Tag, row.Mine) {
+			fraction = max(fraction, row.Since%microsPerSecond)
+		}
+	}
+	return fraction
 }
 
 // LoadResetDays reads the note that SaveResetDays wrote.
