@@ -189,7 +189,11 @@ func (c *Cache) dropOldest(s *shard, q *queue) {
 // one shard a second, so that an idle gateway does no work.
 func (c *Cache) sweep(now uint32) {
 	const maxDrops = 8192 // keeps the caller's pause near a millisecond
-	if last := c.sweptAt.Load(); last == now || !c.sweptAt.CompareAndSwap(last, now) {
+	last := c.sweptAt.Load()
+	if last == now {
+		return
+	}
+	if ourTurn := c.sweptAt.CompareAndSwap(last, now); !ourTurn {
 		return
 	}
 	s := &c.shards[c.sweeps.Load()%shardCount]

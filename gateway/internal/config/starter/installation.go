@@ -173,13 +173,15 @@ func onPathOf(p procfs.Proc, in installation, name string) string {
 func trusted(path, config string) bool {
 	var owner, root unix.Stat_t // in a user namespace, the owner of / is not 0
 	target, err := filepath.EvalSymlinks(path)
-	if err != nil || !filepath.IsAbs(path) || unix.Stat(config, &owner) != nil || unix.Stat("/", &root) != nil {
+	err = errors.Join(err, unix.Stat(config, &owner), unix.Stat("/", &root))
+	if err != nil || !filepath.IsAbs(path) {
 		return false
 	}
 	for _, start := range []string{path, target} {
 		for at := start; at != "/"; at = filepath.Dir(at) {
 			var info unix.Stat_t
-			if unix.Lstat(at, &info) != nil || !slices.Contains([]uint32{0, root.Uid, uint32(os.Geteuid()), owner.Uid}, info.Uid) {
+			err := unix.Lstat(at, &info)
+			if err != nil || !slices.Contains([]uint32{0, root.Uid, uint32(os.Geteuid()), owner.Uid}, info.Uid) {
 				return false
 			}
 			isLink, sticky := info.Mode&unix.S_IFMT == unix.S_IFLNK, info.Mode&unix.S_ISVTX != 0

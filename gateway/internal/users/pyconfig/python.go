@@ -96,7 +96,8 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 // `sudo mmgate check`.
 func ownerIfRoot(path string) *syscall.Credential {
 	var file unix.Stat_t
-	if os.Geteuid() != 0 || unix.Stat(path, &file) != nil || file.Uid == 0 {
+	err := unix.Stat(path, &file)
+	if os.Geteuid() != 0 || err != nil || file.Uid == 0 {
 		return nil
 	}
 	const nogroup = 65534

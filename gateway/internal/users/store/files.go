@@ -59,7 +59,8 @@ func (s *Store) Enter(id int64) (int64, error) {
 // Alive reports whether another open Store holds the process ID.
 func (s *Store) Alive(id int64) bool {
 	probe := unix.Flock_t{Type: unix.F_WRLCK, Whence: io.SeekStart, Start: id, Len: 1}
-	return unix.FcntlFlock(s.lock.Fd(), unix.F_OFD_GETLK, &probe) != nil || probe.Type != unix.F_UNLCK
+	err := unix.FcntlFlock(s.lock.Fd(), unix.F_OFD_GETLK, &probe)
+	return err != nil || probe.Type != unix.F_UNLCK
 }
 
 // adoptOwner gives a file that root made to the owner of its folder, so that a
