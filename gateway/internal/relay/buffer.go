@@ -7,7 +7,7 @@ import (
 
 const (
 	smallestBuffer = 11 // 2 KiB
-	largestBuffer  = 19 // 512 KiB
+	largestBuffer  = 20 // 1 MiB
 )
 
 var buffers [largestBuffer + 1]sync.Pool

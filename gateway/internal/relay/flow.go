@@ -18,15 +18,17 @@ const (
 
 const (
 	// A flow's reads double while they come back full and are passed on whole, and shrink again
-	// when the receiver falls behind. So a slow receiver makes us hold little, and never over maxRead.
+	// when the receiver falls behind. So a slow receiver makes us hold little, and never over maxRead until the flow is released.
 	minReadLog = 14
 	maxReadLog = 18
 	maxRead    = 1 << maxReadLog
-	scratchLen = maxRead + 1024 // with room for frame headers
+	scratchLen = maxRead + frameHeadersMax
 
-	// A released flow, which may hold megabytes anyway, splices this much. Each read and each write makes
+	// A released flow, which may hold megabytes anyway, reads this much. Each read and each write makes
 	// the kernel send packets and set a pacing timer on our core, so fewer calls cost less.
-	releasedRead = 2 << 20
+	releasedRead = largePipeSize - frameHeadersMax
+
+	frameHeadersMax = 1024 // for any one read
 
 	spliceFrom   = 1 << 15 // up to this, copying is cheaper than a pipe
 	readsPerTurn = 4       // then other connections get theirs
@@ -116,7 +118,7 @@ func (p *Pipe) pump(f, to *flow) bool {
 				continue
 			}
 		}
-		if !p.copy(f, to, min(want, maxRead)) {
+		if !p.copy(f, to, want) {
 			return false
 		}
 	}
@@ -134,7 +136,7 @@ func (f *flow) maySplice(want int) bool {
 func (f *flow) readSize(to *flow) int {
 	size := 1 << f.readLog
 	if f.window == released {
-		if size == maxRead && f.maySplice(size) {
+		if size == maxRead && f.codec == nil { // a cipher's passes over so much would miss the CPU's cache
 			return releasedRead
 		}
 		return size

@@ -87,7 +87,7 @@ func NewLoop(opts Options) (*Loop, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create an epoll instance: %w", err)
 	}
-	l := &Loop{opts: opts, epoll: epoll, now: time.Since(epoch), done: make(chan struct{}), scratch: make([]byte, scratchLen)}
+	l := &Loop{opts: opts, epoll: epoll, now: time.Since(epoch), done: make(chan struct{}), scratch: make([]byte, releasedRead+frameHeadersMax)}
 	l.gatherer.loop = l
 	if err := l.inbox.open(l); err != nil {
 		closeFD(epoll)
@@ -106,7 +106,7 @@ func (l *Loop) Now() time.Duration { return l.now }
 func (l *Loop) Turn() uint64 { return l.turn }
 
 // Scratch is the loop's buffer, of at least 256 KiB. Its content is lost at the next call into this package.
-func (l *Loop) Scratch() []byte { return l.scratch }
+func (l *Loop) Scratch() []byte { return l.scratch[:scratchLen] }
 
 // Watch gives fd to the loop, edge-triggered for reading and writing. On failure the caller still closes it.
 func (l *Loop) Watch(fd int, h Handler) error { return l.watch(fd, h, streamEvents) }

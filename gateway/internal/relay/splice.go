@@ -9,6 +9,9 @@ func (p *Pipe) splice(f, to *flow, want int) bool {
 	if k == nil {
 		return false
 	}
+	if want > pipeSize {
+		k.grow()
+	}
 	// A short splice may only mean that the pipe ran out of slots, so the socket counts as readable until EAGAIN.
 	n, errno := splice(int(f.fd), k.write, want)
 	if n == 0 && errno == 0 { // splice says this at an urgent byte too, so only recv can confirm the end
@@ -45,9 +48,10 @@ func (p *Pipe) flushSpliced(f, to *flow) {
 }
 
 const (
-	pipeSize     = 2 * maxRead // a pipe has a slot for each page, and a packet takes a slot however small it is
-	pipesPerLoop = 16          // beyond this, as when many receivers are slow, flows copy instead
-	sparePipes   = 2
+	pipeSize      = 2 * maxRead // a pipe has a slot for each page, and a packet takes a slot however small it is
+	largePipeSize = 1 << 20     // the default fs.pipe-max-size
+	pipesPerLoop  = 16          // beyond this, as when many receivers are slow, flows copy instead
+	sparePipes    = 2
 )
 
 // SpareDescriptors is how many descriptors a loop may hold that are not sockets.
@@ -56,6 +60,15 @@ const SpareDescriptors = 2 + 2*pipesPerLoop
 type kernelPipe struct {
 	read, write int
 	queued      int
+	grown       bool
+}
+
+// grow lets one splice move more. If the kernel refuses, the pipe works at its old size.
+func (k *kernelPipe) grow() {
+	if !k.grown {
+		k.grown = true
+		_, _ = unix.FcntlInt(uintptr(k.write), unix.F_SETPIPE_SZ, largePipeSize)
+	}
 }
 
 func (k *kernelPipe) close() {
