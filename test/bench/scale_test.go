@@ -90,6 +90,7 @@ func stressSuite() suite {
 			{name: "idle", run: manyIdle, fresh: true, rounds: 1, rows: []row{
 				{"Idle FakeTLS connections: 100,000, or what the descriptor limit allows", itself()},
 				{"KB for each", itself().atMost(1.5)},
+				{"Resident memory with them, MB", itself()},
 				{"CPU for all, % of a core", itself().atMost(1)},
 			}},
 			{name: "strangers", run: strangers, fresh: true, rounds: 1, rows: []row{
@@ -117,12 +118,14 @@ func manyIdle(p *proxy) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
+	megabytes := float64(p.process.RSS()) / 1e6
+	time.Sleep(3 * time.Second) // the gateway looks once more at each connection after its last bytes
 	// The span takes in the periodic work, such as a flush of usage.
 	c, err := p.measure(func() (float64, error) {
-		time.Sleep(20 * p.window)
+		time.Sleep(14 * p.window)
 		return 1, nil
 	})
-	return []float64{float64(count), figures[0], 100 * c.cpu / c.wall}, err
+	return []float64{float64(count), figures[0], megabytes, 100 * c.cpu / c.wall}, err
 }
 
 func restart(p *proxy) ([]float64, error) {
