@@ -150,11 +150,11 @@ func (w *worker) payForOtherDomains() bool {
 	return true
 }
 
-// costOfDomains estimates the time to try n users with a domain. A kernel works on whole groups,
-// so each domain's table wastes half a group on average.
+// costOfDomains estimates the time to try n users with a domain. A short batch takes nearly as
+// long as a full one, so each domain's table wastes half a batch on average.
 func (w *worker) costOfDomains(n int) time.Duration {
 	ts := w.job.tables
-	lanes := ts.withDomain() + int(ts.ids)*kernel.GroupLen/2
+	lanes := ts.withDomain() + int(ts.ids)*kernel.BatchLen/2
 	return w.probe.Cost(int(int64(lanes)*int64(n)/int64(ts.withDomain())), kernel.Compact)
 }
 
