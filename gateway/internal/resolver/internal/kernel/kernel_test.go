@@ -158,7 +158,11 @@ func TestANearMissDoesNotFit(t *testing.T) {
 func TestAScanAllocatesNothing(t *testing.T) {
 	eachKernel(t, func(t *testing.T, set Set) {
 		source, p := newSeeded(), new(Probe)
-		c, handshake := source.chunk(Compact), source.bytes(517)
+		layout := Compact
+		if set.hello == portable { // under the race detector, crypto/sha256 allocates for each midstate
+			layout = Fast
+		}
+		c, handshake := source.chunk(layout), source.bytes(517)
 		allocations := testing.AllocsPerRun(5, func() {
 			if set.opening != portable { // crypto/aes allocates each key schedule
 				p.Opening(set, handshake)
