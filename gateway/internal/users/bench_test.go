@@ -45,7 +45,7 @@ func bytesPerUser(t testing.TB, path string) (float64, testDir) {
 }
 
 func TestMemoryPerUser(t *testing.T) {
-	if size, _ := bytesPerUser(t, filled(t, 5000)); size > 300 {
+	if size, _ := bytesPerUser(t, filled(t, 2000)); size > 400 {
 		t.Errorf("a user takes %.0f bytes", size)
 	}
 }

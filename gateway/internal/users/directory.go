@@ -159,6 +159,7 @@ func (d *Directory) load(opts Options) error {
 	if err := d.processes.enter(); err != nil {
 		return err
 	}
+	d.fitCollector() // before the feed makes its own garbage
 	d.table.secrets.attach(opts.Secrets)
 	return nil
 }

@@ -92,8 +92,12 @@ func (d *Directory) packSome(batch []*account) (packed int) {
 
 // freeMemory gives back what reading many users has taken.
 func (d *Directory) freeMemory() {
+	d.fitCollector()
+	debug.FreeOSMemory()
+}
+
+func (d *Directory) fitCollector() {
 	if d.Len() >= largeDirectory && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(largeGCPercent)
 	}
-	debug.FreeOSMemory()
 }
