@@ -13,6 +13,8 @@ const (
 
 	// A read of less than a packet is a message, and does not count.
 	minStreamRead = 1 << 10
+	// A read of this much came in a batch already, so it is no reason to start gathering.
+	batchedRead = 16 << 10
 	// After a pause, the first requestCost bytes may be a reply to something else.
 	streamPause = 25 * time.Millisecond
 
@@ -69,7 +71,7 @@ func (p *Pipe) adjustGathering(f, to *flow, n int) {
 	switch {
 	case !f.stream.Streaming():
 		l.StopGathering(int(f.fd))
-	case n >= minStreamRead:
+	case n >= minStreamRead && (n < batchedRead || l.Gathering(int(f.fd))):
 		l.Gather(int(f.fd))
 	}
 }
