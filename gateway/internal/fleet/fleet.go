@@ -227,13 +227,15 @@ func (f *Fleet) report(err error) {
 	if err == nil && s.Err == nil {
 		return
 	}
-	if changed := err == nil || s.Err == nil || errors.Is(s.Err, errNotYet); changed {
+	changed := err == nil || s.Err == nil || errors.Is(s.Err, errNotYet)
+	if changed {
 		s.Since = time.Now()
-		if err == nil {
-			f.opts.Log.Info("in touch with the fleet", "redis", s.Server)
-		} else {
-			f.opts.Log.Error("out of touch with the fleet: users are served from this box's store, and changes are refused", "error", err)
-		}
+	}
+	switch {
+	case err == nil:
+		f.opts.Log.Info("in touch with the fleet", "redis", s.Server)
+	case changed, likelyFix(err) != "" && likelyFix(err) != likelyFix(s.Err): // a timeout can come before the true cause
+		f.opts.Log.Error("out of touch with the fleet: users are served from this box's store, and changes are refused", "error", err)
 	}
 	s.Err = err
 	f.status.Store(&s)
@@ -241,7 +243,11 @@ func (f *Fleet) report(err error) {
 
 // explain names the server, and the fix if there is a likely one.
 func (f *Fleet) explain(err error) error {
-	fix := ""
+	return fmt.Errorf("%s: %w%s", f.Status().Server, err, likelyFix(err))
+}
+
+// likelyFix returns what to add to the error's text, or "".
+func likelyFix(err error) string {
 	for _, c := range [][2]string{
 		{"NOAUTH", "put the password in fleet.redis"},
 		{"WRONGPASS", "check the user and the password in fleet.redis"},
@@ -252,11 +258,10 @@ func (f *Fleet) explain(err error) error {
 		{"x509:", "name its authority in fleet.ca_file"},
 	} {
 		if strings.Contains(err.Error(), c[0]) {
-			fix = "; " + c[1]
-			break
+			return "; " + c[1]
 		}
 	}
-	return fmt.Errorf("%s: %w%s", f.Status().Server, err, fix)
+	return ""
 }
 
 // Stats are the counts since Start.
