@@ -119,10 +119,10 @@ func manyIdle(p *proxy) ([]float64, error) {
 		return nil, err
 	}
 	megabytes := float64(p.process.RSS()) / 1e6
-	time.Sleep(3 * time.Second) // the gateway looks once more at each connection after its last bytes
-	// The span takes in the periodic work, such as a flush of usage.
+	// The span takes in the periodic work, such as a flush of usage, and part of the one look that
+	// the gateway takes at each connection after its last bytes.
 	c, err := p.measure(func() (float64, error) {
-		time.Sleep(14 * p.window)
+		time.Sleep(20 * p.window)
 		return 1, nil
 	})
 	return []float64{float64(count), figures[0], megabytes, 100 * c.cpu / c.wall}, err

@@ -21,6 +21,8 @@ const (
 	maxProbeInterval   = 15 // seconds
 	// recheck is how often a queue is looked at while it is not empty.
 	recheck = 2 * time.Second
+	// Checks for an acknowledgement fall on multiples of this, so that one wake-up serves many quiet connections.
+	ackCheckStep = 100 * time.Millisecond
 	// One lost window probe must not end a connection, and before Linux 6.15 the next may be two minutes away.
 	probesUntilLost = 3
 )
@@ -163,7 +165,9 @@ func (q *SendQueue) billAllBut(m BillingMeter, waiting int) {
 }
 
 // expectAck notes that something was written.
-func (q *SendQueue) expectAck(now time.Duration) { q.checkBy(now + q.probeInterval()) }
+func (q *SendQueue) expectAck(now time.Duration) {
+	q.checkBy((now + q.probeInterval()).Truncate(ackCheckStep))
+}
 
 func (q *SendQueue) checkBy(when time.Duration) {
 	if q.due == 0 || when < q.due {
