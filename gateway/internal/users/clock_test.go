@@ -124,8 +124,9 @@ func TestARestoredRowDoesNotCountAgainWhenTheClockCatchesUp(t *testing.T) {
 
 func TestWhatACommandDiscardedStaysSoWhenTheClockGoesBack(t *testing.T) {
 	t.Parallel()
-	wall := clockAt(t, "2030-01-30 12:00:00.25")
+	wall := clockAt(t, "2030-01-30 12:00:00")
 	d := serve(t, Options{now: wall.now})
+	d.tracker.SetInFleet(true) // where a reset leaves the other rows as they are
 	d.add("ann", func(u *record.User) { u.Quota, u.Period = record.LimitOf(1000), record.Monthly })
 	newRow := func() { // as after a restore, or at another edge
 		t.Helper()
@@ -146,4 +147,27 @@ func TestWhatACommandDiscardedStaysSoWhenTheClockGoesBack(t *testing.T) {
 	d.wantUsed("ann", 10)
 	d.move("ann", "", 1, 0)
 	d.wantUsed("ann", 11)
+}
+
+func TestARestoredRowStaysDiscardedWhenTheResetIsLeftInTheFuture(t *testing.T) {
+	t.Parallel()
+	wall := clockAt(t, "2031-01-10 12:00:00.25")
+	d := serve(t, Options{now: wall.now})
+	d.add("ann", func(u *record.User) { u.Quota, u.Period = record.LimitOf(1000), record.Monthly })
+	d.move("ann", "", 100, 0)
+	check(t, d.Flush())
+	_, err := d.replica.RenewOrigin() // as a restore does
+	check(t, err)
+	_, err = d.Patch(t.Context(), "ann", Patch{ResetQuota: true})
+	check(t, err)
+
+	wall.set(t, "2030-01-10 12:00:00")
+	d.wantUsed("ann", 0)
+	wall.set(t, "2030-02-10 12:00:00")
+	d.move("ann", "", 10, 0) // the new period takes the reset's place in this host's row
+	d.wantUsed("ann", 10)
+	wall.set(t, "2029-02-10 12:00:00")
+	if used := d.view("ann").Used; used > 10 {
+		t.Fatalf("ann has used %d bytes, of 10 since the reset", used)
+	}
 }

@@ -61,7 +61,7 @@ type heldConn struct {
 }
 
 func newMachine(test *testing.T, t *rapid.T) *machine {
-	m := &machine{test: test, t: t, dir: test.TempDir(), wall: clockAt(test, "2030-01-30 12:00:00.25"), model: map[string]*modelAccount{}}
+	m := &machine{test: test, t: t, dir: test.TempDir(), wall: clockAt(test, "2030-01-30 12:00:00"), model: map[string]*modelAccount{}}
 	for _, name := range modelNames {
 		m.model[name] = &modelAccount{}
 	}

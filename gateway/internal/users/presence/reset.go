@@ -27,9 +27,10 @@ func (q QuotaChange) Rows(a *Account, origin string, now time.Time) []store.Tota
 	if !q.Afresh || a.tracker.inFleet.Load() { // in a fleet the host that a backup came from may still write its row
 		return rows
 	}
-	// A restored row that is ahead of the clock would count again when the clock caught up.
-	for _, row := range a.totals {
-		if row.Mine && row.Slot != own.Slot && dayOfMicros(row.Since) > store.DayOf(now) {
+	// Restored rows are emptied, since a jump of the clock can make any of them the latest again.
+	for _, row := range a.Totals() {
+		counts := a.Owns(row.Tag, row.Mine) && (row.Since != 0 || row.Used != 0)
+		if row.Mine && row.Slot != own.Slot && (counts || dayOfMicros(row.Since) > store.DayOf(now)) {
 			row.Version++
 			row.Since, row.Used = 0, 0
 			rows = append(rows, row)
@@ -80,6 +81,10 @@ func (a *Account) nextReset(u *store.User, since int64, now time.Time) int64 {
 		if row := &a.totals[i]; a.lastReset(u, row, now) == last {
 			since = max(since, row.Since+1)
 		}
+	}
+	// lastReset tells a reset by command from a period's start by its fraction of a second.
+	if len(a.totals) > 0 && since%microsPerSecond == 0 {
+		since++
 	}
 	return since
 }
