@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 )
@@ -18,6 +20,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	defer g.stop()
 	defer context.AfterFunc(ctx, g.stop)()
 	g.serve()
+	tightenCollector()
 	done := make(chan struct{})
 	defer close(done)
 	go g.systemd.Watch(g.pingLoops, done)
@@ -51,6 +54,18 @@ func (g *Gateway) Run(ctx context.Context) error {
 		g.log.Warn("cutting the connections that are still open", "connections", open)
 	}
 	return nil
+}
+
+// tightenCollector cuts the collector's headroom from 100% of the live heap to 25%, once the start is over.
+// Relaying allocates nothing and most of the heap is long-lived, so the headroom would only cost memory.
+func tightenCollector() {
+	const percent = 25
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	if before := debug.SetGCPercent(percent); before < percent { // a large directory of users asks for less still
+		debug.SetGCPercent(before)
+	}
 }
 
 // Ready is closed once Run accepts clients.
