@@ -30,7 +30,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 
 # $(call sources,PATTERN) lists our own files, with or without git.
 sources = $(shell find . -name '.?*' -prune -o -name testdata -prune -o -name dist -prune -o -name '$(1)' -print)
-# $(call need,TOOL,CURE) stops with a clear message.
+# $(call need,TOOL,FIX) stops with a clear message.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
 .PHONY: build bin/mmgate run test lint tools lint-tools bench bench-commands bench-docs microbench soak fuzz generate clean

@@ -28,10 +28,10 @@ func Backup(ctx context.Context, cfg *config.Config, to string) error {
 	return errors.Join(s.Backup(ctx, to), s.Close())
 }
 
-// Restore makes a backup this box's store. No gateway may be running. A store
+// Restore makes a backup this host's store. No gateway may be running. A store
 // that was there is kept under the name that is returned.
 //
-// Users whom the old box had from files, and this config does not list, become
+// Users whom the old host had from files, and this config does not list, become
 // the store's own, so that their links go on working.
 func Restore(ctx context.Context, cfg *config.Config, from string) (kept string, err error) {
 	listed, _, _ := state.UserSources(cfg).Read(ctx) // a file that is missing or at fault lists nobody

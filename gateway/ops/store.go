@@ -18,7 +18,7 @@ import (
 )
 
 // OpenStore answers the API's routes about users and usage straight from the
-// store, for a command on a box where no gateway runs. In a fleet, changes go through Redis.
+// store, for a command on a host where no gateway runs. In a fleet, changes go through Redis.
 func OpenStore(cfg *config.Config) (handler http.Handler, closeStore func() error, err error) {
 	if err := os.MkdirAll(cfg.StateDir, 0o700); err != nil {
 		return nil, nil, fmt.Errorf("create state_dir: %w; run this as root, or as the gateway's own user", err)

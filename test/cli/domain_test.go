@@ -31,7 +31,7 @@ func TestUsersGetDomainsBelowAWildcard(t *testing.T) {
 	o.add("early", "")
 	o.fails(1, "user set early --domain auto", "wildcard")
 	o.Configure(testbed.Config{MTProto: `domain = "*.` + mt.Domain + `"`, Users: testbed.Secrets("listed")}.String())
-	o.add("alice", "") // on the stopped box
+	o.add("alice", "") // on the stopped host
 	o.Start()
 	o.add("bob", "")
 	o.add("own", "--domain CDN.Example.net.")

@@ -53,7 +53,7 @@ func TestTheFirstReleasesFilesOpenWhole(t *testing.T) {
 				b.Write("config.py", fixture(t, "config.py"))
 				lab.Check(t, os.Mkdir(b.StateDir, 0o700))
 				lab.WriteFile(t, b.StateDir, "users.db", fixture(t, from))
-			} else { // on a box that has neither the file nor alice
+			} else { // on a host that has neither the file nor alice
 				b.Configure(testbed.Config{}.String())
 				b.Cmd("restore", b.Write(from, fixture(t, from)))
 			}

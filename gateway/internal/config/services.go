@@ -61,7 +61,7 @@ func (v *Verify) read(t *table) {
 	v.Allow = readList(t.get("allow"), text(ParsePrefix))
 }
 
-// readFleet leaves the URL empty for a box that runs alone.
+// readFleet leaves the URL empty for a host that runs alone.
 func readFleet(t *table) (f fleet.Options) {
 	read(t.get("redis"), &f.URL, optional(parseRedisURL))
 	read(t.get("name"), &f.Name, text(word[string]))

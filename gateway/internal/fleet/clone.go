@@ -51,7 +51,7 @@ func (f *Fleet) renewOrigin() {
 	if err != nil {
 		return // the directory has reported it, and the next round tries again
 	}
-	f.opts.Log.Warn("another edge runs on a copy of this box's store; this box now bills under an identity of its own")
+	f.opts.Log.Warn("another edge runs on a copy of this host's store; this host now bills under an identity of its own")
 	f.gossip.origin = origin
 	clear(f.suspects)
 }

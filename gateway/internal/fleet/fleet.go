@@ -208,7 +208,7 @@ func (f *Fleet) leave() {
 	_ = f.dir.Flush() // a failure has been reported
 	_, err := f.CatchUp(ctx)
 	if err != nil && f.gossip.member != "" && !f.dir.Replica().Succeeded() {
-		f.opts.Log.Warn("the fleet lacks this box's latest usage until it runs again; the store has it", "error", err)
+		f.opts.Log.Warn("the fleet lacks this host's latest usage until it runs again; the store has it", "error", err)
 	}
 	if err == nil && f.gossip.member != "" {
 		f.client.ZRem(ctx, f.key("alive"), f.gossip.member) // or it times out there
@@ -235,7 +235,7 @@ func (f *Fleet) report(err error) {
 	case err == nil:
 		f.opts.Log.Info("in touch with the fleet", "redis", s.Server)
 	case changed, likelyFix(err) != "" && likelyFix(err) != likelyFix(s.Err): // a timeout can come before the true cause
-		f.opts.Log.Error("out of touch with the fleet: users are served from this box's store, and changes are refused", "error", err)
+		f.opts.Log.Error("out of touch with the fleet: users are served from this host's store, and changes are refused", "error", err)
 	}
 	s.Err = err
 	f.status.Store(&s)

@@ -102,7 +102,7 @@ func (h *history) audit(ctx context.Context) error {
 			continue
 		}
 		if listed {
-			f.opts.Log.Warn("Redis has dropped a day's usage, and gets this box's part again; give it more memory, or set maxmemory-policy to noeviction",
+			f.opts.Log.Warn("Redis has dropped a day's usage, and gets this host's part again; give it more memory, or set maxmemory-policy to noeviction",
 				"day", day.String())
 		}
 		if err := h.send(ctx, day, origin); err != nil {

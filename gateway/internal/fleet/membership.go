@@ -31,7 +31,7 @@ func NewMembership(dir *users.Directory, log *slog.Logger) *Membership {
 // SetInfo sets what this edge tells the others about itself, about once a second.
 func (m *Membership) SetInfo(info func() []byte) { m.info.Store(&info) }
 
-// Current returns the fleet, or nil on a box that runs alone.
+// Current returns the fleet, or nil on a host that runs alone.
 func (m *Membership) Current() *Fleet { return m.joined.Load() }
 
 // Open returns a Fleet that has not been started, or nil if opts name none.
@@ -74,7 +74,7 @@ func (m *Membership) Prepare(opts Options) (commit, undo func(), err error) {
 	return commit, undo, nil
 }
 
-// Visit lets a command on a stopped box see and change the fleet's users.
+// Visit lets a command on a stopped host see and change the fleet's users.
 func (m *Membership) Visit(opts Options) error {
 	f, err := m.Open(opts)
 	if f != nil {

@@ -154,7 +154,7 @@ func (f *Fleet) round(ctx context.Context, mark int64, out *store.Changes) (answ
 		return a, err
 	case a.result == "lost":
 		f.losses.Add(1)
-		f.opts.Log.Warn("Redis has lost rows, in a restart or a failover; filling it from this box's store")
+		f.opts.Log.Warn("Redis has lost rows, in a restart or a failover; filling it from this host's store")
 		f.progress.rewind(a.cursor)
 		f.daily.started = false // the list of signers may be gone
 		clear(f.suspects)       // a snapshot brings back processes that were removed

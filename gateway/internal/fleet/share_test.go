@@ -129,7 +129,7 @@ func TestQuotaAndItsResetCountOverEdges(t *testing.T) {
 	a.await("ann", "has used some", func(v users.View) bool { return v.Used == 7 && v.Total.Bytes() == 1007 })
 }
 
-func TestTwoProcessesOfOneBoxCountOnce(t *testing.T) {
+func TestTwoProcessesOfOneHostCountOnce(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	old, other := s.edge("a"), s.edge("b")
@@ -151,7 +151,7 @@ func TestTwoProcessesOfOneBoxCountOnce(t *testing.T) {
 	}
 }
 
-func TestALoneBoxJoinsAndAClashStaysApart(t *testing.T) {
+func TestALoneHostJoinsAndAClashStaysApart(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
 	a, b := s.edge("a"), lone(t, "")

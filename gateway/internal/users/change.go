@@ -203,7 +203,7 @@ func (d *Directory) Kick(ctx context.Context, name string) (conns int, err error
 	d.editor.changing.Unlock()
 	if fleet != nil {
 		if _, err := fleet.CatchUp(ctx); err != nil {
-			return conns, refuse(ErrFleet, "the connections on this box were cut, but the other edges could not be told; try again when mmgate fleet status works: %w", err)
+			return conns, refuse(ErrFleet, "the connections on this host were cut, but the other edges could not be told; try again when mmgate fleet status works: %w", err)
 		}
 	}
 	if left := k.Wait(ctx); left > 0 {

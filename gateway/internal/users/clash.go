@@ -39,7 +39,7 @@ func (a *account) clash(secrets *index) string {
 		return ""
 	}
 	if hidden := a.hidden(); hidden != nil {
-		return fmt.Sprintf("%s and %s give this name different secrets, and this box serves the first; "+
+		return fmt.Sprintf("%s and %s give this name different secrets, and this host serves the first; "+
 			"remove one of them, and add it again under another name with its secret", describe(u), describe(hidden))
 	}
 	if top := a.top(); top.Layer == store.FromFile && a.merged() != top && a.stored() != nil {
@@ -47,7 +47,7 @@ func (a *account) clash(secrets *index) string {
 			"delete the user from the file, or run mmgate user adopt", describe(top), describe(a.stored()))
 	}
 	if billed := secrets.billedInstead(a); billed != nil {
-		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this box; remove one of them", billed.Name(), describe(billed.User()))
+		return fmt.Sprintf("has the secret of user %q from %s, who is billed for it on this host; remove one of them", billed.Name(), describe(billed.User()))
 	}
 	if u.Layer == store.FromFile && slices.ContainsFunc(a.Totals(), func(row store.Totals) bool { return !row.Mine && !a.Owns(row.Tag, false) }) {
 		return "another edge has billed this name under another secret, and that is counted apart from " + u.Source

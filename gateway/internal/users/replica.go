@@ -56,7 +56,7 @@ func (r *Replica) Join(ctx context.Context) error {
 			return err
 		}
 		if joined > 0 {
-			r.log.Info("this box's users joined the fleet", "users", joined)
+			r.log.Info("this host's users joined the fleet", "users", joined)
 		}
 	}
 	return nil

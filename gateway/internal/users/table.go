@@ -97,7 +97,7 @@ func describe(u *store.User) string {
 	case store.FromFile:
 		return u.Source
 	case store.Own:
-		return "this box's store"
+		return "this host's store"
 	default:
 		return "the fleet"
 	}

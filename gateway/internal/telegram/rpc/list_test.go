@@ -25,9 +25,9 @@ func TestParseList(t *testing.T) {
 }
 
 func TestBadListsNameTheirLine(t *testing.T) {
-	var crowd strings.Builder
+	var many strings.Builder
 	for dc := range MaxListDCs + 1 {
-		fmt.Fprintf(&crowd, "proxy_for %d 192.0.2.1:1;\n", dc)
+		fmt.Fprintf(&many, "proxy_for %d 192.0.2.1:1;\n", dc)
 	}
 	for text, want := range map[string]string{
 		"":                                    "no server",
@@ -38,7 +38,7 @@ func TestBadListsNameTheirLine(t *testing.T) {
 		"\n\nproxy_for two 192.0.2.1:1;":      "line 3: \"two\"",
 		"proxy_for 2 example.org:1;":          "line 1: \"example.org:1\"",
 		"proxy_for 2 192.0.2.1:70000;":        "line 1:",
-		crowd.String():                        "line 65: more than",
+		many.String():                        "line 65: more than",
 	} {
 		if _, err := ParseList(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", text, err, want)

@@ -16,7 +16,7 @@ CREATE TABLE notes (
 
 CREATE TABLE users (
     name      TEXT NOT NULL,
-    layer     INTEGER NOT NULL, -- 0 from a file, 1 this box's own, 2 the fleet's
+    layer     INTEGER NOT NULL, -- 0 from a file, 1 this host's own, 2 the fleet's
     rev       INTEGER NOT NULL,
     version   INTEGER NOT NULL,
     deleted   INTEGER NOT NULL,
