@@ -78,6 +78,10 @@ func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
 	if q.unbilled >= billBatch {
 		q.batches = min(q.batches+1, batchesUntilRelease)
 		q.Bill(m, 0)
+		if q.batches < batchesUntilRelease {
+			// The next batch gets a whole billDelay too. Later ones do not, or Check would never run.
+			q.due = now + billDelay
+		}
 	}
 	q.unbilled += int32(n)
 	m.Hold(q.up, n)

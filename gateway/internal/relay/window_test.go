@@ -3,6 +3,7 @@ package relay
 import (
 	"bytes"
 	"testing"
+	"time"
 )
 
 func TestAReleasedFlowsLargeReadsArriveWhole(t *testing.T) {
@@ -25,6 +26,27 @@ func TestAReleasedFlowsLargeReadsArriveWhole(t *testing.T) {
 		}
 		if !bytes.Equal(got, sent) {
 			t.Errorf("with framing %v, the stream is damaged", framing)
+		}
+	}
+}
+
+func TestOnlyAFastFlowEarnsItsReleaseAndAfter8MiB(t *testing.T) {
+	const read, most = 64 << 10, 32 << 20
+	for _, mbit := range []time.Duration{60, 125, 140, 200, 250, 1000} {
+		var q SendQueue
+		q.Init(-1, true, 0) // without a socket, every byte has left at once
+		moved := 0
+		for now := time.Second; q.batches < batchesUntilRelease && moved < most; now += read * 8 * time.Microsecond / mbit {
+			q.Check(nil, 0, now)
+			q.Add(nil, read, now)
+			moved += read
+		}
+		want := 8<<20 + read
+		if mbit < 130 {
+			want = most
+		}
+		if moved != want {
+			t.Errorf("at %d Mbit/s it took %d bytes, want %d", mbit, moved, want)
 		}
 	}
 }
