@@ -38,7 +38,7 @@ func TestBadListsNameTheirLine(t *testing.T) {
 		"\n\nproxy_for two 192.0.2.1:1;":      "line 3: \"two\"",
 		"proxy_for 2 example.org:1;":          "line 1: \"example.org:1\"",
 		"proxy_for 2 192.0.2.1:70000;":        "line 1:",
-		many.String():                        "line 65: more than",
+		many.String():                         "line 65: more than",
 	} {
 		if _, err := ParseList(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", text, err, want)
