@@ -20,11 +20,11 @@ func (g *Gateway) Run(ctx context.Context) error {
 	defer g.stop()
 	defer context.AfterFunc(ctx, g.stop)()
 	g.serve()
-	tightenCollector()
 	done := make(chan struct{})
 	defer close(done)
 	go g.systemd.Watch(g.pingLoops, done)
 	if g.state != nil {
+		tightenCollector()
 		stopSaving := g.state.KeepSaving(g.replaced)
 		defer stopSaving()
 	}
@@ -58,6 +58,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 
 // tightenCollector cuts the collector's headroom from 100% of the live heap to 25%, once the start is over.
 // Relaying allocates nothing and most of the heap is long-lived, so the headroom would only cost memory.
+// With go-mmproxy's flags the heap is too small for that: it would save nothing, and slow a burst.
 func tightenCollector() {
 	const percent = 25
 	if os.Getenv("GOGC") != "" {
