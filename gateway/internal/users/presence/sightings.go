@@ -58,18 +58,21 @@ func (s *sightings) addRemote(list []Sighting, now Hour) {
 	}
 }
 
+// unsavedSighting is an entry of sightings.unsaved.
+type unsavedSighting struct {
+	hash Hash
+	sighted
+}
+
 // take returns the unsaved sightings by tag.
-func (s *sightings) take() map[int64]map[Hash]sighted {
+func (s *sightings) take() map[int64][]unsavedSighting {
 	s.mu.Lock()
 	unsaved := s.unsaved
 	s.unsaved = nil
 	s.mu.Unlock()
-	byTag := map[int64]map[Hash]sighted{}
+	byTag := map[int64][]unsavedSighting{}
 	for sighting, when := range unsaved {
-		if byTag[sighting.Tag] == nil {
-			byTag[sighting.Tag] = map[Hash]sighted{}
-		}
-		byTag[sighting.Tag][sighting.Hash] = when
+		byTag[sighting.Tag] = append(byTag[sighting.Tag], unsavedSighting{sighting.Hash, when})
 	}
 	return byTag
 }
@@ -113,17 +116,17 @@ func (t *Tracker) SaveSightings(write WriteFunc) {
 		var fresh []Sighting
 		if err == nil {
 			err = write(func(tx *store.Tx) error {
-				now := HourOf(t.now())
+				now, stored := HourOf(t.now()), tx.Networks(tags)
 				for _, tag := range tags {
-					fresh = append(fresh, mergeSightings(tx, tag, byTag[tag], now)...)
+					fresh = append(fresh, mergeSightings(tx, tag, stored[tag], byTag[tag], now)...)
 				}
 				return nil
 			})
 		}
 		if err != nil {
 			for _, tag := range tags {
-				for hash, when := range byTag[tag] {
-					t.sightings.add(Sighting{tag, hash}, when)
+				for _, s := range byTag[tag] {
+					t.sightings.add(Sighting{tag, s.hash}, s.sighted)
 				}
 			}
 		} else if len(fresh) > 0 && t.inFleet.Load() {
@@ -133,13 +136,12 @@ func (t *Tracker) SaveSightings(write WriteFunc) {
 }
 
 // mergeSightings adds to one secret's row, and returns this process's sightings that changed it.
-func mergeSightings(tx *store.Tx, tag int64, unsaved map[Hash]sighted, now Hour) (fresh []Sighting) {
-	before := tx.Networks(tag)
+func mergeSightings(tx *store.Tx, tag int64, before []byte, unsaved []unsavedSighting, now Hour) (fresh []Sighting) {
 	seen := DecodeSeen(before, now)
-	for hash, when := range unsaved {
-		added := seen.Add(hash, when.hour)
-		if added && when.here && len(fresh) < MaxNetworks {
-			fresh = append(fresh, Sighting{tag, hash})
+	for _, s := range unsaved {
+		added := seen.Add(s.hash, s.hour)
+		if added && s.here && len(fresh) < MaxNetworks {
+			fresh = append(fresh, Sighting{tag, s.hash})
 		}
 	}
 	after := seen.Encode()

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 )
 
@@ -15,12 +16,24 @@ func (s *Store) Networks(ctx context.Context, tag int64) (seen []byte, err error
 	return seen, err
 }
 
-// Networks is Store.Networks within the transaction.
-func (t *Tx) Networks(tag int64) (seen []byte) {
-	if t.err == nil {
-		seen, t.err = readNetworks(context.Background(), t.tx, tag)
+// Networks returns the stored networks of those secrets that have any, by tag.
+func (t *Tx) Networks(tags []int64) map[int64][]byte {
+	if t.err != nil {
+		return nil
 	}
-	return seen
+	type row struct {
+		tag  int64
+		seen []byte
+	}
+	list, _ := json.Marshal(tags) // numbers always encode
+	var rows []row
+	rows, t.err = query(context.Background(), t.tx, func(rows *sql.Rows, r *row) error { return rows.Scan(&r.tag, &r.seen) },
+		"SELECT tag, seen FROM networks WHERE tag IN (SELECT value FROM json_each(?))", string(list))
+	byTag := make(map[int64][]byte, len(rows))
+	for _, r := range rows {
+		byTag[r.tag] = r.seen
+	}
+	return byTag
 }
 
 func readNetworks(ctx context.Context, tx *sql.Tx, tag int64) (seen []byte, err error) {
