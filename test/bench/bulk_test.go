@@ -152,7 +152,7 @@ func (p *proxy) streaming(flows int, span time.Duration, read func(flow int, s s
 	defer func() {
 		all.close()
 		for range running {
-			<-ended // its session was closed under it
+			<-ended //nolint:errcheck // its session was closed under it
 		}
 		p.settle()
 	}()

@@ -33,8 +33,13 @@ func TestBothNATsHideTheirInsides(t *testing.T) {
 	if took := time.Since(began); took < lab.MobilePath.RoundTrip*9/10 {
 		t.Errorf("a round trip took %v", took)
 	}
-	lab.Check(t, fake.RoundTrip(conn, mt.Pattern(20_000)))
+
+	// Only a full segment discovers the MTU, and an echo may come back in small ones.
+	download := mt.Pattern(20_000)
+	fake.Serve(t, vm.Listen(lab.Private4+":81"), func(conn net.Conn) { _, _ = conn.Write(download) })
+	lab.Check(t, fake.Expect(phone.Dial(lab.Edge4+":81"), download))
 	lab.WantText(t, vm.Sh("ip route get "+public), "mtu 1280")
+	lab.Check(t, fake.RoundTrip(conn, download))
 }
 
 func TestAPathLosesPackets(t *testing.T) {
