@@ -47,27 +47,31 @@ func TestAPathLosesPackets(t *testing.T) {
 	a, b := lab.NewHost(t), lab.NewHost(t)
 	_, far := lab.LinkOver(lab.Path{LossPercent: 50, MTU: 1500}, a, b, "10.0.0.0/24")
 	receiver, sender := b.ListenUDP(far.IP4+":9"), a.DialUDP(far.IP4+":9")
-	receiver.SetDeadline(time.Now().Add(lab.Patience))
 	const batch = 60
-	for i := range batch {
-		_, err := sender.Write([]byte{byte(i)})
+	send := func(mark byte) {
+		_, err := sender.Write([]byte{mark})
 		lab.Check(t, err)
 	}
-	// Datagrams keep their order, so one of the second batch shows that the first is over.
+	// Datagrams keep their order, so once a mark has come through, all that was sent before it is over.
+	arrived := map[byte]int{}
+	sendUntilOneArrives := func(mark byte) {
+		lab.Eventually(t, "a datagram to arrive", func() bool {
+			send(mark)
+			receiver.SetDeadline(time.Now().Add(10 * time.Millisecond))
+			for datagram := make([]byte, 1); ; arrived[datagram[0]]++ {
+				if _, err := receiver.Read(datagram); err != nil {
+					return arrived[mark] > 0
+				}
+			}
+		})
+	}
+	sendUntilOneArrives('a') // the kernel drops a backlog that waits for ARP
 	for range batch {
-		_, err := sender.Write([]byte{batch})
-		lab.Check(t, err)
+		send('b')
 	}
-	arrived := 0
-	for datagram := make([]byte, 1); ; arrived++ {
-		_, err := receiver.Read(datagram)
-		lab.Check(t, err)
-		if datagram[0] == batch {
-			break
-		}
-	}
-	if arrived == 0 || arrived == batch {
-		t.Errorf("%d of %d datagrams arrived", arrived, batch)
+	sendUntilOneArrives('c')
+	if arrived['b'] == 0 || arrived['b'] == batch {
+		t.Errorf("%d of %d datagrams arrived", arrived['b'], batch)
 	}
 }
 
