@@ -38,12 +38,6 @@ type Gateway struct {
 	host *Host
 }
 
-// Start runs a gateway with this config, and waits until it is ready.
-func (h *Host) Start(config string) *Gateway {
-	h.t.Helper()
-	return h.NewGateway(config).Start()
-}
-
 // NewGateway prepares a gateway that does not run yet. Tests get theirs from package testbed.
 func (h *Host) NewGateway(config string) *Gateway {
 	h.t.Helper()
