@@ -129,6 +129,39 @@ func TestTheFeedHasExactlyTheUsersSecrets(t *testing.T) {
 	agree(replaceAbove + 1)
 }
 
+// watchedFeed calls onNew for each secret that it is about to learn.
+type watchedFeed struct {
+	secretSet
+	onNew func(mtproto.Secret)
+}
+
+func (f *watchedFeed) Set(secret mtproto.Secret, domain string) {
+	if _, known := f.secretSet.LoadOrStore(secret, domain); !known {
+		f.onNew(secret)
+	}
+}
+
+func TestASecretWorksBeforeItIsShown(t *testing.T) {
+	t.Parallel()
+	var feed watchedFeed
+	d := serve(t, Options{Secrets: &feed})
+	learnt := 0
+	feed.onNew = func(secret mtproto.Secret) {
+		learnt++
+		if v, err := d.View("ann"); err == nil && v.Secret == secret {
+			t.Error("the user was shown while a handshake with their secret would have failed")
+		}
+		if d.BySecret(secret) == nil {
+			t.Error("the feed has a secret that is nobody's")
+		}
+	}
+	d.add("ann", nil)
+	d.edit("ann", func(u *record.User) { u.Secret = mtproto.Secret{1} })
+	if learnt != 2 {
+		t.Errorf("the feed learnt %d secrets, want 2", learnt)
+	}
+}
+
 func TestASecretIsFoundWhileItsUserIsEdited(t *testing.T) {
 	t.Parallel()
 	d := serve(t, Options{})

@@ -41,6 +41,15 @@ func (x *index) add(secret mtproto.Secret, a *account) {
 	x.set(secret, holders)
 }
 
+// admitFirst makes a new secret work before its user is shown, so that whoever sees the user can connect.
+// In a change of more than replaceAbove secrets, the rest wait for publish.
+func (x *index) admitFirst(secret mtproto.Secret, domain string, a *account) {
+	if x.feed != nil && len(x.touched) < replaceAbove && x.find(secret) == nil {
+		x.accounts.bill(secret, a)
+		x.feed.Set(secret, domain)
+	}
+}
+
 func (x *index) remove(secret mtproto.Secret, a *account) {
 	x.set(secret, slices.DeleteFunc(x.holders(secret), func(b *account) bool { return a == b }))
 }

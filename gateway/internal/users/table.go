@@ -105,6 +105,9 @@ func describe(u *store.User) string {
 
 // replace puts u in force in place of old. Either may be nil.
 func (t *table) replace(a *account, old, u *store.User, now time.Time) {
+	if u != nil {
+		t.secrets.admitFirst(u.Secret, u.Domain, a)
+	}
 	a.SetUser(u, now)
 	// A secret that stays is never out of the index, so no handshake fails during an edit.
 	if old != nil && (u == nil || u.Secret != old.Secret) {
