@@ -1,16 +1,18 @@
-// Package sni reads the server name from the start of a TLS connection, and
-// finds the route for it. Nothing here does I/O or keeps a slice.
+// Package sni reads the server name, and what else a client asks for, from the start of a TLS
+// connection. Nothing here does I/O or keeps a slice.
 package sni
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"strings"
 
 	"golang.org/x/crypto/cryptobyte"
 )
 
 // Records and the ClientHello are in RFC 8446 sections 5.1 and 4.1.2; the name
-// is in RFC 6066 section 3.
+// is in RFC 6066 section 3, and ALPN in RFC 7301 section 3.1.
 const (
 	recordHeaderLen    = 5
 	recordHandshake    = 22
@@ -19,6 +21,9 @@ const (
 	versionLen         = 2
 	randomLen          = 32
 	extServerName      = 0
+	extALPN            = 16
+	extVersions        = 43
+	maxProtocols       = 32
 	typeHostName       = 0
 	maxNameLen         = 255
 
@@ -38,18 +43,73 @@ var (
 // case and without a final dot. It is empty for a hello that names no server,
 // and otherwise any bytes that the client chose, at most 255.
 func ServerName(b []byte) (string, error) {
+	name, _, _, err := read(b)
+	return name, err
+}
+
+// Hello is what a client asks for.
+type Hello struct {
+	Name    string   // as ServerName returns it
+	ALPN    []string // the first 32 protocols
+	Version uint16   // the highest
+}
+
+// Parse is ServerName for all of Hello. What is malformed apart from the name counts as absent.
+func Parse(b []byte) (Hello, error) {
+	name, version, extensions, err := read(b)
+	h := Hello{Name: name, Version: version}
+	for {
+		var kind uint16
+		var data cryptobyte.String
+		if !extensions.ReadUint16(&kind) || !extensions.ReadUint16LengthPrefixed(&data) {
+			return h, err
+		}
+		switch kind {
+		case extALPN:
+			h.ALPN = protocols(data)
+		case extVersions:
+			h.Version = cmp.Or(highestVersion(data), version)
+		}
+	}
+}
+
+func protocols(extension cryptobyte.String) (names []string) {
+	var list, name cryptobyte.String
+	extension.ReadUint16LengthPrefixed(&list)
+	for len(names) < maxProtocols && list.ReadUint8LengthPrefixed(&name) {
+		names = append(names, string(name))
+	}
+	return names
+}
+
+// highestVersion passes over drafts and GREASE values (RFC 8701), whose first byte is not 3.
+func highestVersion(extension cryptobyte.String) (highest uint16) {
+	var list cryptobyte.String
+	extension.ReadUint8LengthPrefixed(&list)
+	for version := uint16(0); list.ReadUint16(&version); {
+		if version>>8 == 3 {
+			highest = max(highest, version)
+		}
+	}
+	return highest
+}
+
+// read returns a hello's name, its legacy_version field and its extensions.
+func read(b []byte) (string, uint16, cryptobyte.String, error) {
 	size, err := measure(b[:min(len(b), MaxLen)])
 	if errors.Is(err, ErrShort) && len(b) >= MaxLen {
 		err = ErrNotTLS
 	}
 	if err != nil {
-		return "", err
+		return "", 0, nil, err
 	}
-	name, ok := nameIn(join(b, size)[handshakeHeaderLen:])
-	if !ok {
-		return "", ErrNotTLS
+	hello := join(b, size)[handshakeHeaderLen:]
+	extensions, whole := extensionsIn(hello)
+	name, ok := nameIn(extensions)
+	if !whole || !ok {
+		return "", 0, nil, ErrNotTLS
 	}
-	return fold(string(name)), nil
+	return Fold(string(name)), binary.BigEndian.Uint16(hello), extensions, nil
 }
 
 // measure returns the size of the handshake message, once all of it is in b.
@@ -104,8 +164,8 @@ func join(b []byte, size int) []byte {
 	return message
 }
 
-func nameIn(hello cryptobyte.String) (name []byte, ok bool) {
-	var session, suites, compression, extensions cryptobyte.String
+func extensionsIn(hello cryptobyte.String) (extensions cryptobyte.String, ok bool) {
+	var session, suites, compression cryptobyte.String
 	if !hello.Skip(versionLen+randomLen) || !hello.ReadUint8LengthPrefixed(&session) ||
 		!hello.ReadUint16LengthPrefixed(&suites) || !hello.ReadUint8LengthPrefixed(&compression) {
 		return nil, false
@@ -113,6 +173,10 @@ func nameIn(hello cryptobyte.String) (name []byte, ok bool) {
 	if !hello.Empty() && !hello.ReadUint16LengthPrefixed(&extensions) {
 		return nil, false
 	}
+	return extensions, true
+}
+
+func nameIn(extensions cryptobyte.String) (name []byte, ok bool) {
 	for !extensions.Empty() {
 		var kind uint16
 		var data cryptobyte.String
@@ -136,4 +200,21 @@ func hostName(extension cryptobyte.String) ([]byte, bool) {
 		return nil, true
 	}
 	return name, true
+}
+
+// Fold drops a final dot and lowers ASCII letters. strings.ToLower would also
+// turn the Kelvin sign into a k, and so route a name that no backend knows.
+func Fold(name string) string {
+	name = strings.TrimSuffix(name, ".")
+	upper := func(r rune) bool { return 'A' <= r && r <= 'Z' }
+	if !strings.ContainsFunc(name, upper) {
+		return name
+	}
+	b := []byte(name)
+	for i, c := range b {
+		if upper(rune(c)) {
+			b[i] += 'a' - 'A'
+		}
+	}
+	return string(b)
 }

@@ -25,7 +25,7 @@ func NewTable(routes map[string]string) *Table {
 	}
 	t := &Table{exact: map[string]string{}, suffixes: map[string]string{}, prefixes: map[string]string{}}
 	for pattern, route := range routes {
-		t.add(fold(pattern), route)
+		t.add(Fold(pattern), route)
 	}
 	return t
 }
@@ -54,7 +54,7 @@ func (t *Table) Lookup(name string) (route string, ok bool) {
 	if t == nil {
 		return "", false
 	}
-	name = fold(name)
+	name = Fold(name)
 	if route, ok = t.exact[name]; ok {
 		return route, true
 	}
@@ -74,21 +74,4 @@ func (t *Table) Lookup(name string) (route string, ok bool) {
 	}
 	route, ok = t.prefixes[""]
 	return route, ok
-}
-
-// fold drops a final dot and lowers ASCII letters. strings.ToLower would also
-// turn the Kelvin sign into a k, and so route a name that no backend knows.
-func fold(name string) string {
-	name = strings.TrimSuffix(name, ".")
-	upper := func(r rune) bool { return 'A' <= r && r <= 'Z' }
-	if !strings.ContainsFunc(name, upper) {
-		return name
-	}
-	b := []byte(name)
-	for i, c := range b {
-		if upper(rune(c)) {
-			b[i] += 'a' - 'A'
-		}
-	}
-	return string(b)
 }
