@@ -32,7 +32,7 @@ var layers = []string{
 	"/users/presence /users/files /users/compact",
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew",
-	"/mtproto /relay/datagram /metrics /health /publicip",
+	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.
 	"/relay /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +

@@ -17,6 +17,8 @@ import (
 type ListenAddr struct {
 	IP   netip.Addr // invalid: every address of both families
 	Port uint16
+	// LastPort ends a range that starts at Port. It is 0 for one port.
+	LastPort uint16
 }
 
 // IsZero reports whether no address was given.
@@ -33,8 +35,11 @@ func (a ListenAddr) AddrPort() netip.AddrPort {
 	return netip.AddrPortFrom(a.IP, a.Port)
 }
 
-// String spells the address as the file does, which suits net.Listen too.
+// String spells the address as the file does, which for one port suits net.Listen too.
 func (a ListenAddr) String() string {
+	if a.LastPort != 0 {
+		return fmt.Sprintf("%v-%d", ListenAddr{IP: a.IP, Port: a.Port}, a.LastPort)
+	}
 	if a.DualStack() {
 		return ":" + strconv.Itoa(int(a.Port))
 	}
@@ -44,7 +49,7 @@ func (a ListenAddr) String() string {
 // Overlaps reports whether some local address belongs to both a and b.
 func (a ListenAddr) Overlaps(b ListenAddr) bool {
 	switch {
-	case a.Port != b.Port:
+	case !a.Ports().Overlaps(b.Ports()):
 		return false
 	case a.DualStack() || b.DualStack():
 		return true
@@ -160,18 +165,10 @@ func ParseDestination(text string) (Destination, error) {
 		d.Prefix, err = ParsePrefix(text)
 		return d, err
 	}
-	first, last, isRange := strings.Cut(ports, "-")
-	if !isRange {
-		last = first
-	}
 	if d.Prefix, err = ParsePrefix(subnet); err != nil {
 		return d, err
 	}
-	if d.FirstPort, err = parsePort(first); err != nil {
-		return d, err
-	}
-	if d.LastPort, err = parsePort(last); err == nil && d.LastPort < d.FirstPort {
-		err = fmt.Errorf("the ports of %s run backwards; write the lower one first", quote(text))
-	}
+	span, err := parsePorts(ports)
+	d.FirstPort, d.LastPort = span.First, span.Last
 	return d, err
 }

@@ -17,12 +17,14 @@ type checker struct {
 	root  *table
 	used  map[string]bool // pools that some listener can reach
 	bound []binding
+	ports int // of the listeners so far
 }
 
 type binding struct {
-	addr ListenAddr
-	udp  bool
-	line int
+	addr     ListenAddr
+	udp      bool
+	line     int
+	listener bool // and not the API or another service
 }
 
 func crossCheck(cfg *Config, root *table) {
@@ -51,17 +53,23 @@ func (c *checker) key(path ...string) value {
 }
 
 func (c *checker) checkListener(l *Listener, t *table) {
-	c.bind(t.peek("addr"), l.Addr, l.Protocol == ProtocolUDP)
+	c.bind(t.peek("addr"), binding{addr: l.Addr, udp: l.Protocol == ProtocolUDP, listener: true})
+	c.countPorts(l, t)
 	checkAccess(l, t)
 	if l.Protocol == ProtocolUDP {
 		checkUDP(l, t)
+	}
+	for _, key := range []string{"udp_requests", "udp_responses"} {
+		if l.Protocol != ProtocolUDP && t.has(key) {
+			t.peek(key).fail(`applies only with protocol = "udp"; remove it`)
+		}
 	}
 	switch {
 	case l.To != "":
 		c.checkRoute(l, t.peek("to"), l.To, l.Protocol == ProtocolMTProto)
 	case l.Protocol == ProtocolMTProto:
 		t.fail(`has no destination; add to = "telegram", or the name of a pool`)
-	case len(l.SNI) == 0 && len(l.AllowedDestinations) == 0:
+	case len(l.SNI) == 0 && len(l.Rules) == 0 && len(l.AllowedDestinations) == 0:
 		t.fail(`has no destination; add to = "NAME" and a [pool.NAME] table`)
 	}
 	routes := t.peek("sni").table()
@@ -69,16 +77,21 @@ func (c *checker) checkListener(l *Listener, t *table) {
 		pattern, _ := ParseServerName(name)
 		c.checkRoute(l, routes.peek(name), l.SNI[pattern], false)
 	}
+	c.checkRules(l, t)
+	c.checkFamilies(l, t)
 }
 
-func (c *checker) bind(v value, addr ListenAddr, udp bool) {
+// bind lets a wildcard listener share its port with one on a single address, which the kernel prefers.
+func (c *checker) bind(v value, b binding) {
+	b.line = v.line
 	for _, other := range c.bound {
-		if other.udp == udp && other.addr.Overlaps(addr) {
-			v.fail("%v overlaps %v on line %d; change the port or the address of one", addr, other.addr, other.line)
+		shares := b.listener && other.listener && b.addr.IsWildcard() != other.addr.IsWildcard()
+		if other.udp == b.udp && other.addr.Overlaps(b.addr) && !shares {
+			v.fail("%v overlaps %v on line %d; change the port or the address of one", b.addr, other.addr, other.line)
 			return
 		}
 	}
-	c.bound = append(c.bound, binding{addr, udp, v.line})
+	c.bound = append(c.bound, b)
 }
 
 func checkAccess(l *Listener, t *table) {
@@ -94,6 +107,9 @@ func checkAccess(l *Listener, t *table) {
 	if slices.ContainsFunc(l.ProxyProtocol, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
 		t.peek("proxy_protocol").warn("trusts every sender, so whoever reaches this port can claim any address; list only your balancers")
 	}
+	if l.LimitZone != "" && l.MaxConnsPerIP == 0 && l.MaxRatePerIP == 0 {
+		t.peek("limit_zone").warn("counts nothing here; add max_conns_per_ip or max_rate_per_ip")
+	}
 	if l.HeaderOnly && len(l.ProxyProtocol) == 0 {
 		t.peek("require_proxy_protocol").fail("would refuse every sender; list your balancers in proxy_protocol")
 	}
@@ -107,13 +123,13 @@ func checkAccess(l *Listener, t *table) {
 }
 
 func checkUDP(l *Listener, t *table) {
-	for _, key := range []string{"sni", "rate_up", "rate_down", "first_byte_timeout", "handshake_timeout", "keepalive", "gather", "congestion_control"} {
+	for _, key := range []string{"sni", "half_close", "rate_up", "rate_down", "first_byte_timeout", "handshake_timeout", "keepalive", "gather", "congestion_control"} {
 		if t.has(key) {
 			t.peek(key).fail("does not apply to a UDP listener; remove it")
 		}
 	}
 	if l.IdleTimeout == 0 {
-		t.peek("idle_timeout").fail(`a UDP flow ends only by being idle; write a time such as "60s"`)
+		t.peek("idle_timeout").fail(`a UDP flow that is not answered ends only by being idle; write a time such as "60s"`)
 	}
 }
 
@@ -137,7 +153,7 @@ func (c *checker) checkRoute(l *Listener, v value, to string, users bool) {
 			if l.Protocol == ProtocolUDP && b.Unix != "" {
 				v.fail("pool %q has a unix socket, which cannot take UDP; give it an address and port", p.Name)
 			}
-			if l.Addr.receives(b.Addr) {
+			if c.leadsBack(l, p, b) {
 				v.fail("backend %v of pool %q is this listener itself; change the port of one", b.Addr, p.Name)
 			}
 		}
@@ -145,12 +161,6 @@ func (c *checker) checkRoute(l *Listener, v value, to string, users bool) {
 	if last == ToTelegram && !users {
 		v.fail("leads to Telegram, where only the users of an MTProto listener can go; name a pool that does not")
 	}
-}
-
-// receives reports whether a dial to addr is sure to arrive at a.
-func (a ListenAddr) receives(addr netip.AddrPort) bool {
-	ip := addr.Addr()
-	return a.Overlaps(ListenAddr{IP: ip, Port: addr.Port()}) && (ip.IsLoopback() || ip == a.IP)
 }
 
 func (c *checker) checkName(v value, name string) bool {
@@ -169,7 +179,7 @@ func (c *checker) checkName(v value, name string) bool {
 
 func (c *checker) checkPool(p *Pool) {
 	if !c.used[p.Name] {
-		c.key("pool", p.Name).warn("no listener leads to this pool; name it in to, sni or fallback, or remove it")
+		c.key("pool", p.Name).warn("no listener leads to this pool; name it in to, sni, a rule or fallback, or remove it")
 	}
 	fallback := c.key("pool", p.Name, "fallback")
 	if p.Fallback == "" {
@@ -206,7 +216,7 @@ func (c *checker) checkServices() {
 			continue
 		}
 		listen := c.key(s.table, "listen")
-		c.bind(listen, s.addr, false)
+		c.bind(listen, binding{addr: s.addr})
 		if !s.addr.IP.IsLoopback() && !s.addr.IP.IsPrivate() {
 			listen.warn("may be open to the internet, and %s; bind it to 127.0.0.1 or a private address", s.exposes)
 		}

@@ -51,6 +51,9 @@ type Config struct {
 	MMProxy *MMProxy
 	// Warnings are about settings that load but are probably not what was meant.
 	Warnings []string
+	// Faults are mistakes that shut out only some clients. `mmgate check` fails on them, while the
+	// gateway logs them and serves the others.
+	Faults []error
 }
 
 // Routing says who installs rules and routes.

@@ -45,7 +45,7 @@ var mistakes = []struct {
 	{tcp + "[[listen]]\naddr = \":70000\"", 8, "from 1 to 65535"},
 	{tcp + "[[listen]]\naddr = \"example.org:1\"", 8, `or ":1" for all`},
 	{tcp + "[[listen]]\naddr = \":1\"\nprotocol = \"tcp\"", 7, "has no destination"},
-	{tcp + "[[listen]]\naddr = \"10.0.0.1:443\"\nprotocol = \"tcp\"\nto = \"p\"", 8, "overlaps :443 on line 4"},
+	{tcp + "[[listen]]\naddr = \"0.0.0.0:443\"\nprotocol = \"tcp\"\nto = \"p\"", 8, "overlaps :443 on line 4"},
 	{tcp + "[metrics]\nlisten = \"127.0.0.1:443\"", 8, "overlaps"},
 	{tcp + "idle_timeout = 30", 7, `write "30s"`},
 	{tcp + "idle_timeout = \"-1s\"", 7, "is not a length of time"},

@@ -6,13 +6,15 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"mmgate/gateway/internal/rules"
 )
 
 // Listener is one [[listen]] table.
 type Listener struct {
 	Addr     ListenAddr
 	Protocol Protocol
-	To       string // a pool, or ToTelegram; empty only with AllowedDestinations or SNI
+	To       string // a pool, or ToTelegram; empty only with AllowedDestinations, Rules or SNI
 
 	// ProxyProtocol lists the senders that must send a PROXY header.
 	ProxyProtocol []netip.Prefix
@@ -25,15 +27,22 @@ type Listener struct {
 	// SNI maps lower-case names and patterns ("*.example.org", ".example.org",
 	// "www.example.*") to pools.
 	SNI map[string]string
+	// Rules come before SNI, and SNI before To. See AllRules.
+	Rules []rules.Rule
 
 	// Allow and Deny apply to the client's address: the most specific prefix wins,
 	// and with any Allow the rest is refused. Allow includes AllowFile's entries.
 	Allow, Deny []netip.Prefix
 	AllowFile   string
 
-	MaxConnsPerIP    int   // 0: no limit, as for the three below
-	MaxRatePerIP     int   // new connections a second
-	RateUp, RateDown int64 // bytes a second, per connection
+	MaxConnsPerIP    int    // 0: no limit, as for the three below
+	MaxRatePerIP     int    // new connections a second
+	RateUp, RateDown int64  // bytes a second, per connection
+	LimitZone        string // listeners with the same one share their counts for each address
+
+	HalfClose    bool // false: either side's close ends the connection
+	UDPRequests  int  // datagrams after which the client's next one starts a new flow; 0: no bound
+	UDPResponses *int // replies to each datagram, after which the flow ends; nil: no bound
 
 	FirstByteTimeout time.Duration
 	HandshakeTimeout time.Duration
@@ -66,16 +75,23 @@ func readListener(t *table) Listener {
 	if !t.has("addr") {
 		t.fail(`has no address; add addr = ":443"`)
 	}
-	read(t.get("addr"), &l.Addr, text(ParseListenAddr))
+	read(t.get("addr"), &l.Addr, text(ParseListenRange))
 	read(t.get("to"), &l.To, text(word[string]))
 	l.SNI = readSNI(t.get("sni").table())
+	l.Rules = readRules(t.get("rule"))
 	l.readAccess(t)
+	l.readEnding(t)
 
 	read(t.get("max_conns_per_ip"), &l.MaxConnsPerIP, count(0))
 	read(t.get("max_rate_per_ip"), &l.MaxRatePerIP, count(0))
+	read(t.get("limit_zone"), &l.LimitZone, text(word[string]))
 	read(t.get("rate_up"), &l.RateUp, byteRate)
 	read(t.get("rate_down"), &l.RateDown, byteRate)
-	l.FirstByteTimeout = readOr(t.get("first_byte_timeout"), 2*time.Minute, period)
+	l.FirstByteTimeout = 2 * time.Minute
+	if l.Protocol == ProtocolTCP && l.servesSilentClients() { // Telegram's clients may connect long before they speak
+		l.FirstByteTimeout = 2 * time.Second
+	}
+	read(t.get("first_byte_timeout"), &l.FirstByteTimeout, period)
 	l.HandshakeTimeout = readOr(t.get("handshake_timeout"), 10*time.Second, period)
 	if l.Protocol == ProtocolUDP {
 		l.IdleTimeout = time.Minute
@@ -108,6 +124,14 @@ func parseCongestionControl(name string) (string, error) {
 		return "", fmt.Errorf(`%s is not the name of a congestion control; write it like "bbr" or "cubic", or "system" for the host's default`, quote(name))
 	}
 	return name, nil
+}
+
+func (l *Listener) readEnding(t *table) {
+	l.HalfClose = readOr(t.get("half_close"), true, boolean)
+	read(t.get("udp_requests"), &l.UDPRequests, count(0))
+	if responses := t.get("udp_responses"); responses.raw != nil {
+		l.UDPResponses = new(readOr(responses, 0, count(0)))
+	}
 }
 
 func (l *Listener) readAccess(t *table) {

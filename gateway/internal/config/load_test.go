@@ -74,7 +74,7 @@ func TestDefaults(t *testing.T) {
 	want.Listeners = []Listener{{
 		Addr: ListenAddr{Port: 443}, Protocol: ProtocolMTProto, To: ToTelegram,
 		FirstByteTimeout: 2 * time.Minute, HandshakeTimeout: 10 * time.Second, Keepalive: time.Minute,
-		Gather: true, CongestionControl: "bbr",
+		HalfClose: true, Gather: true, CongestionControl: "bbr",
 	}}
 	want.MTProto.Domain, want.MTProto.PublicPort = "example.org", 443
 	want.MTProto.Mask = Endpoint{Host: "example.org", Port: 443}
@@ -101,8 +101,8 @@ func TestStreamKeysArriveParsed(t *testing.T) {
 	same(t, "top", []any{cfg.StateDir, cfg.Routing, cfg.Mark, cfg.Loops, cfg.DrainTimeout, cfg.UpgradeTimeout, cfg.Log},
 		[]any{dir + "/state", RoutingOff, uint32(16), 3, time.Duration(0), 48 * time.Hour, Log{slog.LevelWarn, logs.JSON}})
 	same(t, "listener", cfg.Listeners[1], Listener{
-		Gather: true, CongestionControl: "cubic",
-		Addr: ListenAddr{netip.IPv6Unspecified(), 8443}, Protocol: ProtocolTCP, To: "web",
+		HalfClose: true, Gather: true, CongestionControl: "cubic",
+		Addr: ListenAddr{IP: netip.IPv6Unspecified(), Port: 8443}, Protocol: ProtocolTCP, To: "web",
 		ProxyProtocol: prefixes("10.0.0.0/8"),
 		SNI:           map[string]string{"*.example.org": "web", "xn--e1afmkfd.example": "web"},
 		Allow:         prefixes("192.0.2.0/24", "198.51.100.7/32", "2001:db8::/32"), AllowFile: dir + "/subnets.txt",
@@ -152,7 +152,7 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 	})
 	loopback := netip.MustParseAddr("127.0.0.1")
 	same(t, "services", []any{cfg.Admin, cfg.Metrics, cfg.Verify}, []any{
-		Admin{ListenAddr{loopback, 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{loopback, 9090}}, Verify{Listen: ListenAddr{loopback, 9999}},
+		Admin{ListenAddr{IP: loopback, Port: 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{IP: loopback, Port: 9090}}, Verify{Listen: ListenAddr{IP: loopback, Port: 9999}},
 	})
 	same(t, "fleet", cfg.Fleet, fleet.Options{
 		URL: "rediss://:swordfish@10.0.0.2:6379/0", Name: "edge-1", Prefix: "shop", ReplayWait: 20 * time.Millisecond, CAFile: dir + "/ca.pem",

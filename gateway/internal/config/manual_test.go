@@ -14,7 +14,7 @@ import (
 
 // sectionOf returns the heading in docs/configuration.md for a table of skeleton.
 func sectionOf(table string) string {
-	special := map[string]string{"": "Top level", "listen": "`[[listen]]`", "pool.p": "`[pool.NAME]`", "pool.p.backends": "A backend"}
+	special := map[string]string{"": "Top level", "listen": "`[[listen]]`", "listen.rule": "`[[listen.rule]]`", "pool.p": "`[pool.NAME]`", "pool.p.backends": "A backend"}
 	if heading, ok := special[table]; ok {
 		return heading
 	}
@@ -26,7 +26,7 @@ func readSkeleton(t *testing.T, edit func(*document)) (*Config, *document) {
 	t.Helper()
 	var values map[string]any
 	err := toml.Unmarshal([]byte(`
-		listen = { addr = ":443", to = "p" }
+		listen = { addr = ":443", to = "p", rule = { to = "p" } }
 		pool.p.backends = { addr = "127.0.0.1:80" }
 		log = {}
 		mtproto = {}

@@ -20,6 +20,7 @@ type Pool struct {
 	Rekey          *Secret // nil: the worker gets the client's own bytes
 	Fallback       string  // "", a pool, or ToTelegram
 	ConnectTimeout time.Duration
+	KeepPort       bool // dial the port that the client connected to, in place of the backend's
 	Health         Health
 }
 
@@ -87,6 +88,7 @@ func readPool(name string, v value) *Pool {
 	p.Source = readOr(t.get("source"), SourceTransparent, parseSource)
 	read(t.get("rekey"), &p.Rekey, text(secret))
 	read(t.get("fallback"), &p.Fallback, optional(word[string]))
+	read(t.get("keep_port"), &p.KeepPort, boolean)
 	p.ConnectTimeout = readOr(t.get("connect_timeout"), 3*time.Second, period)
 	p.Health = readOr(t.get("health"), HealthAuto, oneOf(HealthAuto, HealthTCP, HealthOff))
 	p.Check.Interval = readOr(t.get("health_interval"), 2*time.Second, period)
@@ -118,6 +120,9 @@ func (p *Pool) readBackends(t *table) {
 	}
 	if p.Source == SourceTransparent && slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Unix != "" }) {
 		list.fail(`a unix socket cannot be dialled from the client's address; set source = "proxy-v2", "proxy-v1" or "gateway"`)
+	}
+	if p.KeepPort && slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Unix != "" }) {
+		list.fail("a unix socket has no port; remove keep_port")
 	}
 }
 
