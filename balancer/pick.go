@@ -148,11 +148,7 @@ func (p *Pool) hash(r *Request, rank int) *Backend {
 	} else {
 		p.key = r.Client.Unmap().AppendTo(p.key[:0])
 	}
-	for i := p.ring.find(p.key); ; i++ {
-		if b := p.backends[p.ring[i%len(p.ring)].backend]; b.rank == rank {
-			return b
-		}
-	}
+	return p.ring.pick(p.key, p.backends, rank)
 }
 
 // bitset holds the ids of backends, which are small and outlast a Set.

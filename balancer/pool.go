@@ -39,7 +39,10 @@ func (t Target) String() string {
 
 // Settings describes one backend.
 type Settings struct {
-	Target   Target
+	Target Target
+	// Name places the backend on the ring of a hash policy: "host:port", or empty for Target's own
+	// text. Backends of one name share its place and its weight, as a host name's addresses do in nginx.
+	Name     string
 	Weight   int  // less than 1 means 1
 	Backup   bool // used only when no other can take the client
 	MaxConns int  // 0: no limit
@@ -64,10 +67,11 @@ type Pool struct {
 // its counters, its health and whether it is drained. A target listed twice is
 // one backend, with the first entry's settings and the weight of both.
 func (p *Pool) Set(policy Policy, backends []Settings) {
-	backends = merge(backends)
+	listed := backends
+	backends = merge(listed)
 	var points ring
 	if policy == HashIP || policy == HashUser {
-		points = newRing(backends)
+		points = newRing(listed, backends)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

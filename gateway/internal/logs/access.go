@@ -2,9 +2,9 @@ package logs
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"net/netip"
-	"os"
 	"time"
 )
 
@@ -26,7 +26,7 @@ type Access struct {
 	set        *AccessSet
 	queue      *queue
 	text, json slog.Handler
-	file       *os.File // the set's lock guards it
+	file       io.WriteCloser // the set's lock guards it
 }
 
 // Write adds a line, stamped now. It does nothing on a nil or closed log.

@@ -2,8 +2,10 @@ package logs
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,16 +33,16 @@ type AccessPlan struct {
 	set    *AccessSet
 	format Format
 	logs   map[string]*Access
-	files  map[string]*os.File
+	files  map[string]io.WriteCloser
 }
 
 // Prepare opens every path anew, which releases a rotated file. A path
-// is a file's, "stdout", "stderr", or empty for no log; it may come twice.
+// is a file's, "stdout", "stderr", a syslog receiver, or empty for no log; it may come twice.
 func (s *AccessSet) Prepare(paths []string, format Format) (*AccessPlan, error) {
 	s.mu.Lock()
 	current := s.logs
 	s.mu.Unlock()
-	p := &AccessPlan{set: s, format: format, logs: map[string]*Access{}, files: map[string]*os.File{}}
+	p := &AccessPlan{set: s, format: format, logs: map[string]*Access{}, files: map[string]io.WriteCloser{}}
 	for _, path := range paths {
 		if path == "" || p.files[path] != nil {
 			continue
@@ -58,18 +60,22 @@ func (s *AccessSet) Prepare(paths []string, format Format) (*AccessPlan, error) 
 	return p, nil
 }
 
-func openLog(path string) (*os.File, error) {
+func openLog(path string) (io.WriteCloser, error) {
 	switch path {
 	case "stdout", "/dev/stdout": // under systemd it is a socket, which cannot be opened
 		return os.Stdout, nil
 	case "stderr", "/dev/stderr":
 		return os.Stderr, nil
 	}
+	if strings.HasPrefix(path, SyslogPrefix) {
+		receiver, err := ParseSyslog(path)
+		return newSyslogWriter(receiver), err
+	}
 	// Without O_NONBLOCK, opening a FIFO waits for its reader.
 	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o640)
 }
 
-func closeLog(file *os.File) {
+func closeLog(file io.WriteCloser) {
 	if file != nil && file != os.Stdout && file != os.Stderr {
 		file.Close()
 	}
@@ -99,17 +105,36 @@ func (p *AccessPlan) Commit() {
 		}
 	}
 	for path, a := range p.logs {
-		s.closeAfter(a.file, a.queue.redirect(p.files[path]))
-		a.file = p.files[path]
+		s.switchTo(a, p.files[path])
 	}
 	s.logs, p.files = p.logs, nil
 }
 
-func (s *AccessSet) closeAfter(file *os.File, unused <-chan struct{}) {
+func (s *AccessSet) closeAfter(file io.WriteCloser, unused <-chan struct{}) {
 	s.closing.Go(func() {
 		await(unused)
 		closeLog(file)
 	})
+}
+
+// Reopen opens every log anew, which releases the files that were rotated. A log that cannot be opened
+// goes on in its old file.
+func (s *AccessSet) Reopen() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for path, a := range s.logs {
+		file, err := openLog(path)
+		if err != nil {
+			s.log.Error("cannot reopen the access log; it goes on in the old file", "error", err)
+			continue
+		}
+		s.switchTo(a, file)
+	}
+}
+
+func (s *AccessSet) switchTo(a *Access, file io.WriteCloser) {
+	s.closeAfter(a.file, a.queue.redirect(file))
+	a.file = file
 }
 
 // Close flushes and closes every log. It waits 2 s at most.

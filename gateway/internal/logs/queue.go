@@ -3,7 +3,6 @@ package logs
 import (
 	"bytes"
 	"io"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -123,7 +122,7 @@ func (q *queue) written() <-chan struct{} {
 
 // redirect sends the lines that are pending, and all later ones, to out. The
 // channel is closed once the former output is no longer in use.
-func (q *queue) redirect(out *os.File) <-chan struct{} {
+func (q *queue) redirect(out io.Writer) <-chan struct{} {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.out = out

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -51,7 +49,7 @@ func (f Failure) OutOfResources() bool {
 // about the destination.
 func (f Failure) Local() bool {
 	return f.OutOfResources() || isAny(f.Err,
-		transparent.ErrFamily, transparent.ErrSource,
+		transparent.ErrFamily, transparent.ErrSource, transparent.ErrBind,
 		syscall.EINVAL,                            // a source that cannot leave this host
 		syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, // no free port
 		syscall.EPERM, // no capability, or our own firewall
@@ -173,23 +171,5 @@ func controlDial(ctx context.Context, to netip.AddrPort, udp bool) Failure {
 	if !udp {
 		return Failure{Err: Probe(ctx, balancer.Target{Addr: to}, Check{Timeout: controlTimeoutTCP}, nil)}
 	}
-	return Failure{Err: probeUDP(to), UDP: true}
-}
-
-func probeUDP(to netip.AddrPort) error {
-	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(controlTimeoutUDP)); err != nil {
-		return err
-	}
-	if _, err := conn.Write(nil); err != nil {
-		return err
-	}
-	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
-		return err
-	}
-	return nil
+	return Failure{Err: Probe(ctx, balancer.Target{Addr: to}, Check{Kind: UDP, Timeout: controlTimeoutUDP}, nil), UDP: true}
 }

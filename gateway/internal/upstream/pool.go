@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"mmgate/balancer"
+	"mmgate/transparent"
 )
 
 // Pool is one running pool. It keeps its identity across reloads.
@@ -36,6 +37,8 @@ type member struct {
 	entries    []string // the config's entries that resolve to it
 	dialError  error    // of the latest failed dial for a client
 	probeError error    // nil after a good probe
+	probed     bool     // at least once
+	streak     int      // probes in a row that differ from the verdict
 	check      Check
 	stopProbes context.CancelFunc
 	unconfirmed
@@ -89,6 +92,12 @@ func (p *Pool) Addrs() []netip.AddrPort {
 	return p.spec.addrs(p.hosts)
 }
 
+func (p *Pool) bind() transparent.Bind {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.spec.Bind
+}
+
 func (p *Pool) knownHosts() hosts {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -128,7 +137,7 @@ func (p *Pool) rebuild() {
 		for _, t := range e.targets(p.hosts) {
 			entries[t] = append(entries[t], e.String())
 			settings = append(settings, balancer.Settings{
-				Target: t, Weight: e.Weight, Backup: e.Backup,
+				Target: t, Name: e.ringName(), Weight: e.Weight, Backup: e.Backup,
 				MaxConns: e.MaxConns, MaxFails: e.MaxFails, FailTimeout: e.FailTimeout,
 			})
 		}
@@ -157,11 +166,12 @@ func (p *Pool) rebuild() {
 // quick succession cannot keep a verdict from being reached.
 func (p *Pool) setCheck(b *balancer.Backend, m *member) {
 	check := p.spec.Check
+	check.Bind = p.spec.Bind
 	if m.check.equal(check) {
 		return
 	}
 	m.stopProbes()
-	m.check = check
+	m.check, m.streak = check, 0
 	if check.Kind == Passive {
 		m.probeError = nil
 		b.SetHealthy(true)

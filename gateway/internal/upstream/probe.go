@@ -19,52 +19,69 @@ import (
 // ErrSecret means that a worker answered a hello as it answers strangers.
 var ErrSecret = errors.New("the worker does not have the secret that the probe was signed with")
 
-// Probe checks one backend once, from our own address. With a secret it sends a
-// signed hello and waits for the signed answer; with nil it only connects. Of
-// check it uses Timeout, Header and Domain.
+// Probe checks one backend once, from our own address. With a secret it sends a signed hello and
+// waits for the signed answer. With nil it connects, and follows the check's Send and Expect.
 func Probe(ctx context.Context, target balancer.Target, check Check, secret *mtproto.Secret) error {
-	timeout := cmp.Or(check.Timeout, defaultCheckTime)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, check.timeout())
 	defer cancel()
 	network, address := "tcp", target.Addr.String()
 	if target.Path != "" {
 		network, address = "unix", target.Path
+	} else if check.Kind == UDP {
+		network = "udp"
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	conn, err := check.Bind.DialContext(ctx, network, address)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
-	err = exchange(conn, check, secret)
+	if secret == nil {
+		return sendAndExpect(ctx, conn, check)
+	}
+	err = exchangeHello(conn, check, *secret)
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("no answer to a hello within %v; the worker is frozen or overloaded: %w", timeout, ctx.Err())
+		return fmt.Errorf("no answer to a hello within %v; the worker is frozen or overloaded: %w", check.timeout(), ctx.Err())
 	}
 	return err
 }
 
-func exchange(conn net.Conn, check Check, secret *mtproto.Secret) error {
-	var out []byte
-	var local netip.AddrPort // no client: the header of a health check
-	switch check.Header {
-	case proxyhdr.V1:
-		out = proxyhdr.AppendV1(out, local, local)
-	case proxyhdr.V2:
-		out = proxyhdr.AppendV2(out, local, local, "")
+// header returns the PROXY header of a health check, which names no client, or nil.
+func (c Check) header() []byte {
+	var none netip.AddrPort
+	switch {
+	case c.Header == proxyhdr.V1:
+		return proxyhdr.AppendV1(nil, none, none)
+	case c.Header == proxyhdr.V2 && c.Kind == UDP:
+		return proxyhdr.AppendV2Datagram(nil, none, none)
+	case c.Header == proxyhdr.V2:
+		return proxyhdr.AppendV2(nil, none, none, "")
 	}
-	var hello mtproto.ClientHello
-	if secret != nil {
-		hello = mtproto.NewHello(*secret, check.Domain, time.Now())
+	return nil
+}
+
+func sendAndExpect(ctx context.Context, conn net.Conn, check Check) error {
+	if out := append(check.header(), check.Send...); len(out) > 0 || check.Kind == UDP {
+		if _, err := conn.Write(out); err != nil {
+			return err
+		}
 	}
-	if out = append(out, hello...); len(out) == 0 {
-		return nil
+	switch {
+	case check.Expect != "":
+		return expect(ctx, conn, check)
+	case check.Kind == UDP:
+		return awaitRefusal(ctx, conn)
 	}
-	_, err := conn.Write(out)
-	if err != nil || secret == nil {
+	return nil
+}
+
+func exchangeHello(conn net.Conn, check Check, secret mtproto.Secret) error {
+	hello := mtproto.NewHello(secret, check.Domain, time.Now())
+	if _, err := conn.Write(append(check.header(), hello...)); err != nil {
 		return err
 	}
-	return ReadReply(conn, hello, *secret)
+	return ReadReply(conn, hello, secret)
 }
 
 // ReadReply reads and verifies a proxy's answer to hello. It needs no bound of its own, since
@@ -91,7 +108,7 @@ func (p *Pool) keepProbing(ctx context.Context, b *balancer.Backend, check Check
 	defer tick.Stop()
 	for {
 		err := Probe(ctx, b.Target(), check, p.secretFor(b.Target(), check))
-		if !(Failure{Err: err}).Local() {
+		if !(Failure{Err: err, UDP: check.Kind == UDP}).Local() {
 			p.unlessStopped(ctx, func() { p.recordProbe(b, check, err) })
 		}
 		select {
@@ -124,8 +141,20 @@ func (p *Pool) recordProbe(b *balancer.Backend, check Check, err error) {
 	if tolerated && !errors.Is(m.probeError, ErrSecret) {
 		p.log.Warn("backend lacks a user's secret; check that its users are the gateway's", "backend", backend)
 	}
-	m.probeError = err
-	healthy := err == nil || tolerated
+	healthy, wasHealthy := err == nil || tolerated, !b.Status().Down
+	needed := check.Fall
+	if healthy {
+		needed = check.Rise
+	} else if !m.probed { // as in HAProxy, a backend that was never seen alive falls at once
+		needed = 1
+	}
+	m.probed = true
+	m.streak++
+	if healthy != wasHealthy && m.streak < needed {
+		m.probeError = cmp.Or(err, m.probeError) // a backend that is still out keeps its reason
+		return
+	}
+	m.probeError, m.streak = err, 0
 	switch changed := b.SetHealthy(healthy); {
 	case changed && healthy:
 		p.log.Info("backend is up", "backend", backend)

@@ -76,13 +76,22 @@ func (h hosts) updated(spec *Spec, answers hosts) hosts {
 	next := hosts{}
 	for _, e := range spec.Backends {
 		if answer, ok := answers[e.Host]; ok {
+			answer.addrs = spec.reachable(answer.addrs)
+			if answer.err == nil && len(answer.addrs) == 0 {
+				answer.err = fmt.Errorf("%s has no address of the family of the pool's from", e.Host)
+			}
 			if answer.err != nil {
-				answer.addrs = h[e.Host].addrs
+				answer.addrs = spec.reachable(h[e.Host].addrs)
 			}
 			next[e.Host] = answer
 		}
 	}
 	return next
+}
+
+// reachable returns those of addrs that the pool has a source address for.
+func (s *Spec) reachable(addrs []netip.Addr) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(addrs), func(ip netip.Addr) bool { return !s.Bind.Reaches(ip) })
 }
 
 // setHosts logs what has changed, and reports whether any address has. The

@@ -79,6 +79,7 @@ type Plan struct {
 // A name that does not resolve keeps its last good addresses. At a reload it is
 // an error if a pool would be left with no backend because of a new name, which
 // is most likely misspelt. At start it is not: DNS may come up after us.
+// The same goes for a new source address or interface that this host lacks.
 func (s *Set) Prepare(ctx context.Context, specs []Spec) (*Plan, error) {
 	current := s.current()
 	answers := s.lookup(ctx, specs...)
@@ -94,6 +95,12 @@ func (s *Set) Prepare(ctx context.Context, specs []Spec) (*Plan, error) {
 			if err := checkReachable(&spec, known, hosts); err != nil {
 				return nil, err
 			}
+		}
+		if err := spec.Bind.Check(); err != nil {
+			if current != nil && spec.Bind != p.bind() {
+				return nil, fmt.Errorf("pool %s: %w", spec.Name, err)
+			}
+			p.log.Warn("the pool reaches no backend until its from and device are there", "error", err)
 		}
 		plan.pools[spec.Name], plan.specs[spec.Name], plan.hosts[spec.Name] = p, &spec, hosts
 	}

@@ -4,6 +4,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -14,6 +15,7 @@ import (
 	"mmgate/balancer"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/transparent"
 )
 
 // Options is what all pools share. Every field may be left out.
@@ -40,19 +42,24 @@ type Spec struct {
 	Policy          balancer.Policy
 	Backends        []Entry
 	Check           Check
-	ResolveInterval time.Duration // 0: names are resolved only by Prepare
+	Bind            transparent.Bind // for clients and probes alike
+	ResolveInterval time.Duration    // 0: names are resolved only by Prepare
 }
 
 // Entry is one backend as the operator wrote it. A host name stands for all its
 // addresses, each with these settings.
 type Entry struct {
 	Endpoint
+	Written     string // the address as typed, where Endpoint spells it otherwise; the hash ring goes by it
 	Weight      int
 	Backup      bool
 	MaxConns    int
 	MaxFails    int
 	FailTimeout time.Duration
 }
+
+// ringName is what nginx hashes to place the entry on the ring.
+func (e Entry) ringName() string { return cmp.Or(e.Written, e.String()) }
 
 // Endpoint is somewhere to dial. Exactly one of Addr, Host and Unix is set.
 type Endpoint struct {
@@ -108,20 +115,26 @@ type Kind uint8
 const (
 	Passive Kind = iota // no probe: only clients' dials count
 	TCP                 // a connection is accepted
+	UDP                 // a datagram is answered, or at least not refused
 	Hello               // a signed FakeTLS hello is answered
 )
 
 // Check says how a pool's backends are probed. A backend that stops answering
-// is out within Interval + Timeout.
+// is out within Fall probes.
 type Check struct {
 	Kind              Kind
-	Interval, Timeout time.Duration // 0: two seconds
-	Header            proxyhdr.Form // V1 or V2 if the backends want a PROXY header
-	Domain            string        // the server name in a hello; may be empty
+	Interval, Timeout time.Duration    // 0: two seconds
+	Rise, Fall        int              // probes in a row that change the verdict; 0: one
+	Send, Expect      string           // bytes, for TCP and UDP; either may be empty
+	Bind              transparent.Bind // a Pool sets it to its Spec's
+	Header            proxyhdr.Form    // V1 or V2 if the backends want a PROXY header
+	Domain            string           // the server name in a hello; may be empty
 	Rekey             *mtproto.Secret
 }
 
 const defaultCheckTime = 2 * time.Second
+
+func (c Check) timeout() time.Duration { return cmp.Or(c.Timeout, defaultCheckTime) }
 
 func (c Check) equal(other Check) bool {
 	if c.Rekey != nil && other.Rekey != nil && *c.Rekey == *other.Rekey {

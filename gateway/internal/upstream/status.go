@@ -49,12 +49,17 @@ func (s *Set) Snapshot() []Status {
 
 // Snapshot lists the pool's backends.
 func (p *Pool) Snapshot() []Status {
+	unbound := p.bind().Check() // no backend's fault, so it changes no state
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var list []Status
 	listed := map[string]bool{}
 	for _, b := range p.balancer.Backends() {
-		list = append(list, p.status(b))
+		s := p.status(b)
+		if unbound != nil && b.Target().Path == "" {
+			s.Error = unbound.Error()
+		}
+		list = append(list, s)
 		for _, name := range p.members[b].entries {
 			listed[name] = true
 		}
