@@ -8,6 +8,7 @@ import (
 
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/telegram/tagged"
 )
 
@@ -23,6 +24,7 @@ func (g *Gateway) newAdmin() *admin.Server {
 			Collectors: []prometheus.Collector{
 				tagged.Collector{Pool: g.telegram.Links, Carrier: g.telegram.Carrier},
 				s.Fleet, g.routing.Collector(), g.front.Collector(), &g.clientClock,
+				logs.Collector{Log: g.log, Access: g.access},
 			},
 		},
 	})

@@ -31,6 +31,13 @@ func (g *Gateway) Reload() error {
 	return nil
 }
 
+// ReopenLogs opens the access logs anew, after a rotation, and reads no config. It logs its failures.
+func (g *Gateway) ReopenLogs() {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	g.access.Reopen()
+}
+
 func (g *Gateway) reload(path string) error {
 	g.changing.Lock()
 	defer g.changing.Unlock()

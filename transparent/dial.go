@@ -27,6 +27,9 @@ type Dialer struct {
 	// From is the client's address, which the backend will see as its peer. An
 	// IPv6 backend sees an IPv4 client inside 64:ff9b::/96. Port 0 means any.
 	From netip.AddrPort
+	// Bind chooses among this host's own addresses and interfaces, and may be nil. With
+	// From, only its Device applies.
+	Bind *Bind
 	// Mark is the socket's SO_MARK, or 0 for none.
 	Mark uint32
 	// SpeaksFirst promises that the caller writes as soon as a TCP connection is
@@ -127,10 +130,8 @@ func (d Dialer) connect(fd, kind int, to netip.AddrPort) error {
 			return needCapability("mark a socket", "CAP_NET_ADMIN", err)
 		}
 	}
-	if d.From.IsValid() {
-		if err := bindTransparent(fd, d.From); err != nil {
-			return err
-		}
+	if err := d.bind(fd, to); err != nil {
+		return err
 	}
 	if kind == unix.SOCK_STREAM {
 		if err := setOption(fd, unix.SOL_TCP, unix.TCP_NODELAY, 1); err != nil {
@@ -143,9 +144,27 @@ func (d Dialer) connect(fd, kind int, to netip.AddrPort) error {
 		}
 	}
 	if err := callWith(unix.SYS_CONNECT, fd, to); err != nil && !errors.Is(err, unix.EINPROGRESS) {
+		if d.Bind != nil {
+			return d.Bind.explain(err)
+		}
 		return err
 	}
 	return d.verify(fd, to)
+}
+
+func (d Dialer) bind(fd int, to netip.AddrPort) error {
+	switch {
+	case d.Bind != nil && d.From.IsValid():
+		if err := bindDevice(fd, d.Bind.Device); err != nil {
+			return err
+		}
+		return bindTransparent(fd, d.From)
+	case d.From.IsValid():
+		return bindTransparent(fd, d.From)
+	case d.Bind != nil:
+		return d.Bind.apply(fd, to.Addr())
+	}
+	return nil
 }
 
 // bindTransparent binds fd to an address that need not be this host's.

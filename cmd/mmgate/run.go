@@ -19,8 +19,9 @@ func newRunCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Serve",
 		Long: `Serve in the foreground, with the log on standard error.
-SIGHUP and SIGUSR2 reload the config. SIGTERM and SIGINT stop accepting and wait
-for open connections, for drain_timeout at most; a second one ends the wait.`,
+SIGHUP and SIGUSR2 reload the config, and SIGUSR1 reopens the access logs.
+SIGTERM and SIGINT stop accepting and wait for open connections, for
+drain_timeout at most; a second one ends the wait.`,
 		Args: cobra.NoArgs,
 	}
 	links := cmd.Flags().Bool("links", false, "print the links of the users in [users.secrets]; they hold the secrets")
@@ -52,13 +53,14 @@ func printLinks(out io.Writer, cfg *gateway.Config) {
 }
 
 // signals holds what has arrived and not yet been acted on.
-type signals struct{ reload, stop chan os.Signal }
+type signals struct{ reload, reopen, stop chan os.Signal }
 
 // catchSignals comes before any slow work, since SIGHUP would otherwise kill a
 // gateway that is still starting.
 func catchSignals() signals {
-	s := signals{reload: make(chan os.Signal, 1), stop: make(chan os.Signal, 2)}
+	s := signals{reload: make(chan os.Signal, 1), reopen: make(chan os.Signal, 1), stop: make(chan os.Signal, 2)}
 	signal.Notify(s.reload, syscall.SIGHUP, syscall.SIGUSR2)
+	signal.Notify(s.reopen, syscall.SIGUSR1)
 	signal.Notify(s.stop, syscall.SIGTERM, syscall.SIGINT)
 	// A log reader that goes away must not take the clients with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -88,6 +90,8 @@ func serve(cfg *gateway.Config, s signals, log io.Writer, announce func(*gateway
 		select {
 		case err := <-ended:
 			return err
+		case <-s.reopen:
+			go g.ReopenLogs() // it may wait for a reload
 		case <-s.stop:
 			if serving.Err() != nil {
 				g.Abort()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/rules"
 )
 
@@ -48,7 +49,7 @@ type Listener struct {
 	HandshakeTimeout time.Duration
 	IdleTimeout      time.Duration // 0: none; never 0 for UDP
 	Keepalive        time.Duration // 0: off
-	AccessLog        string        // "" none, "stdout", "stderr", or an absolute path
+	AccessLog        string        // "" none, "stdout", "stderr", "syslog:…", or an absolute path
 
 	Gather            bool   // read streaming flows in batches
 	CongestionControl string // of clients' sockets; "": the host's default
@@ -101,6 +102,10 @@ func readListener(t *table) Listener {
 	read(t.get("access_log"), &l.AccessLog, optional(func(s string) (string, error) {
 		if s == "stdout" || s == "stderr" {
 			return s, nil
+		}
+		if strings.HasPrefix(s, logs.SyslogPrefix) {
+			_, err := logs.ParseSyslog(s)
+			return s, err
 		}
 		return t.doc.path(s)
 	}))

@@ -117,7 +117,7 @@ func TestStreamKeysArriveParsed(t *testing.T) {
 		Source: SourceProxyV2, Rekey: &rekey, Fallback: ToTelegram, ConnectTimeout: time.Second, Health: HealthTCP,
 		Spec: upstream.Spec{
 			Name: "workers", Policy: balancer.HashUser, ResolveInterval: 6 * time.Second,
-			Check: upstream.Check{Interval: 4 * time.Second, Timeout: 5 * time.Second},
+			Check: upstream.Check{Interval: 4 * time.Second, Timeout: 5 * time.Second, Rise: 1, Fall: 1},
 			Backends: []Backend{
 				{Endpoint: endpoint("127.0.0.1:8080"), Weight: 1, MaxFails: 3, FailTimeout: 7 * time.Second},
 				{Endpoint: Endpoint{Host: "worker_2", Port: 8081}, Weight: 2, Backup: true, MaxConns: 9, FailTimeout: 8 * time.Second},

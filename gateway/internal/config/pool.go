@@ -4,6 +4,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"mmgate/balancer"
@@ -20,7 +21,9 @@ type Pool struct {
 	Rekey          *Secret // nil: the worker gets the client's own bytes
 	Fallback       string  // "", a pool, or ToTelegram
 	ConnectTimeout time.Duration
-	KeepPort       bool // dial the port that the client connected to, in place of the backend's
+	KeepPort       bool          // dial the port that the client connected to, in place of the backend's
+	MaxTries       int           // dials for one client; 0: every backend
+	RetryTimeout   time.Duration // after the first dial, in which others may start; 0: no bound
 	Health         Health
 }
 
@@ -57,16 +60,6 @@ func (s Source) HeaderForm() proxyhdr.Form {
 	}
 }
 
-// Health is how a pool's backends are probed.
-type Health string
-
-// The values of health.
-const (
-	HealthAuto Health = "auto" // a signed hello behind an MTProto listener, else passive only
-	HealthTCP  Health = "tcp"
-	HealthOff  Health = "off"
-)
-
 var (
 	poolName    = regexp.MustCompile(`^[\pL\pN_.-]{1,64}$`)
 	parseSource = oneOf(SourceTransparent, SourceProxyV1, SourceProxyV2, SourceGateway)
@@ -85,16 +78,19 @@ func readPool(name string, v value) *Pool {
 	}
 	t := v.table()
 	p.Policy = readOr(t.get("balance"), balancer.LeastConn, oneOf(balancer.LeastConn, balancer.RoundRobin, balancer.HashIP, balancer.HashUser))
-	p.Source = readOr(t.get("source"), SourceTransparent, parseSource)
 	read(t.get("rekey"), &p.Rekey, text(secret))
 	read(t.get("fallback"), &p.Fallback, optional(word[string]))
 	read(t.get("keep_port"), &p.KeepPort, boolean)
 	p.ConnectTimeout = readOr(t.get("connect_timeout"), 3*time.Second, period)
-	p.Health = readOr(t.get("health"), HealthAuto, oneOf(HealthAuto, HealthTCP, HealthOff))
-	p.Check.Interval = readOr(t.get("health_interval"), 2*time.Second, period)
-	p.Check.Timeout = readOr(t.get("health_timeout"), 2*time.Second, period)
+	read(t.get("max_tries"), &p.MaxTries, count(0))
+	read(t.get("retry_timeout"), &p.RetryTimeout, duration)
 	p.ResolveInterval = readOr(t.get("resolve_interval"), 30*time.Second, period)
 	p.readBackends(t)
+	p.readSource(t)
+	p.readHealth(t)
+	if p.Source == SourceTransparent && slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Unix != "" }) {
+		t.peek("backends").fail(`a unix socket cannot be dialled from the client's address; set source = "proxy-v2", "proxy-v1" or "gateway"`)
+	}
 	return p
 }
 
@@ -118,9 +114,6 @@ func (p *Pool) readBackends(t *table) {
 		seen[b.Endpoint] = true
 		p.Backends = append(p.Backends, b)
 	}
-	if p.Source == SourceTransparent && slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Unix != "" }) {
-		list.fail(`a unix socket cannot be dialled from the client's address; set source = "proxy-v2", "proxy-v1" or "gateway"`)
-	}
 	if p.KeepPort && slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Unix != "" }) {
 		list.fail("a unix socket has no port; remove keep_port")
 	}
@@ -128,7 +121,7 @@ func (p *Pool) readBackends(t *table) {
 
 func readBackend(v value, b *Backend) bool {
 	if _, isTable := v.raw.(map[string]any); !isTable {
-		return read(v, &b.Endpoint, text(v.doc.endpoint))
+		return readBackendAddr(v, b)
 	}
 	t := v.table()
 	if !t.has("addr") {
@@ -138,7 +131,15 @@ func readBackend(v value, b *Backend) bool {
 	read(t.get("backup"), &b.Backup, boolean)
 	read(t.get("max_conns"), &b.MaxConns, count(0))
 	readFailures(t, b)
-	return read(t.get("addr"), &b.Endpoint, text(v.doc.endpoint))
+	return readBackendAddr(t.get("addr"), b)
+}
+
+func readBackendAddr(v value, b *Backend) bool {
+	ok := read(v, &b.Endpoint, text(v.doc.endpoint))
+	if written, _ := v.raw.(string); ok && b.Unix == "" && strings.TrimSpace(written) != b.String() {
+		b.Written = strings.TrimSpace(written)
+	}
+	return ok
 }
 
 func readFailures(t *table, b *Backend) {
@@ -156,6 +157,8 @@ func (c *Config) PoolSpecs() (specs []upstream.Spec) {
 		switch {
 		case p.Health == HealthTCP:
 			spec.Check.Kind = upstream.TCP
+		case p.Health == HealthUDP:
+			spec.Check.Kind = upstream.UDP
 		case p.Health == HealthAuto && workers[name]:
 			spec.Check.Kind = upstream.Hello
 		}

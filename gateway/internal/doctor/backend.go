@@ -32,6 +32,7 @@ type poolEntry struct {
 	Pool        string
 	UDP         bool
 	Header      proxyhdr.Form
+	Bind        transparent.Bind
 	Transparent *transparentDial // nil: it is dialled from our own address
 	Worker      *workerSpec      // nil: it gets no Telegram clients
 
@@ -54,7 +55,7 @@ func (e *exam) checkBackends(ctx context.Context) []Finding {
 	}
 	for _, use := range poolUses(e.Config) {
 		p := use.pool
-		b := poolEntry{Pool: p.Name, UDP: use.udp, Header: p.Source.HeaderForm(), Transparent: e.transparentDial(p.Source), Live: live}
+		b := poolEntry{Pool: p.Name, UDP: use.udp, Header: p.Source.HeaderForm(), Bind: p.Bind, Transparent: e.transparentDial(p.Source), Live: live}
 		if e.Config.WorkerPools()[p.Name] && !use.udp {
 			r := e.users()
 			b.Worker = &workerSpec{
@@ -137,6 +138,11 @@ func (e *exam) tryBackend(ctx context.Context, b poolEntry) (found []Finding) {
 	if err != nil {
 		return about(b.Pool+" "+b.String(), Failure.say("%v", err).withFix("correct the name in pool.%s, or this host's DNS", b.Pool))
 	}
+	// The gateway leaves out a name's addresses that from has no source for. That is a fault only if it has no other.
+	unreachable := func(t balancer.Target) bool { return t.Path == "" && !b.Bind.Reaches(t.Addr.Addr()) }
+	if usable := slices.DeleteFunc(slices.Clone(targets), unreachable); len(usable) > 0 {
+		targets = usable
+	}
 	for _, target := range targets {
 		found = append(found, about(b.Pool+" "+target.String(), e.tryTarget(ctx, b, target)...)...)
 	}
@@ -173,7 +179,7 @@ func (e *exam) tryTarget(ctx context.Context, b poolEntry, target balancer.Targe
 	if b.UDP {
 		return []Finding{e.tryDatagram(b, target.Addr)}
 	}
-	if err := upstream.Probe(ctx, target, upstream.Check{Timeout: e.Timeout, Header: b.Header}, nil); err != nil {
+	if err := upstream.Probe(ctx, target, upstream.Check{Timeout: e.Timeout, Header: b.Header, Bind: b.Bind}, nil); err != nil {
 		return []Finding{e.unreachable(b, target, err)}
 	}
 	found := []Finding{OK.say("it takes connections")}
@@ -189,6 +195,8 @@ func (e *exam) tryTarget(ctx context.Context, b poolEntry, target balancer.Targe
 func (e *exam) unreachable(b poolEntry, target balancer.Target, err error) Finding {
 	f := Failure.say("%v", err)
 	switch ip := target.Addr.Addr(); {
+	case errors.Is(err, transparent.ErrBind):
+		return f.withFix("correct from or device in pool.%s", b.Pool)
 	case ip.Is6() && !localnet.HasIPv6():
 		return f.withFix("IPv6 is off on this host, so take this address out of pool.%s", b.Pool)
 	case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, os.ErrNotExist):
@@ -232,7 +240,7 @@ func (e *exam) tryTransparent(ctx context.Context, b transparentDial, to netip.A
 
 // tryDatagram sends an empty datagram. No answer can be expected, but a refusal can.
 func (e *exam) tryDatagram(b poolEntry, to netip.AddrPort) Finding {
-	var dialer transparent.Dialer
+	dialer := transparent.Dialer{Bind: &b.Bind}
 	if b.Transparent != nil && b.Transparent.Ready {
 		dialer = b.Transparent.dialer(to, true)
 	}

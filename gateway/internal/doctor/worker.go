@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users/pyconfig"
 	"mmgate/gateway/internal/users/record"
+	"mmgate/transparent"
 )
 
 // workerSpec is what the gateway expects of an MTProto proxy behind it.
@@ -43,11 +43,12 @@ type workerCheck struct {
 	pool   string
 	target balancer.Target
 	header proxyhdr.Form
+	bind   transparent.Bind
 	file   *workerFile // nil if none names its port
 }
 
 func (e *exam) tryWorker(ctx context.Context, b poolEntry, target balancer.Target) []Finding {
-	v := workerCheck{exam: e, workerSpec: b.Worker, pool: b.Pool, target: target, header: b.Header}
+	v := workerCheck{exam: e, workerSpec: b.Worker, pool: b.Pool, target: target, header: b.Header, bind: b.Bind}
 	for i, f := range v.Files {
 		if v.file == nil && (target.Path != "" && f.ListenUnix == target.Path || target.Path == "" && f.Port == int(target.Addr.Port())) {
 			v.file = &v.Files[i]
@@ -64,7 +65,7 @@ func (e *exam) tryWorker(ctx context.Context, b poolEntry, target balancer.Targe
 }
 
 func (v workerCheck) hello(ctx context.Context, secret *mtproto.Secret) error {
-	return upstream.Probe(ctx, v.target, upstream.Check{Timeout: v.Timeout, Header: v.header, Domain: v.Domain}, secret)
+	return upstream.Probe(ctx, v.target, upstream.Check{Timeout: v.Timeout, Header: v.header, Bind: v.bind, Domain: v.Domain}, secret)
 }
 
 // secrets sends signed hellos, which a worker answers whatever its modes, and counts for nobody.
@@ -186,7 +187,9 @@ func (v workerCheck) exchange(ctx context.Context, mode mtproto.Mode, secret *mt
 	if v.target.Path != "" {
 		network, address = "unix", v.target.Path
 	}
-	conn, err := (&net.Dialer{Timeout: v.Timeout}).DialContext(ctx, network, address)
+	dialling, cancel := v.step(ctx)
+	defer cancel()
+	conn, err := v.bind.DialContext(dialling, network, address)
 	if err != nil {
 		return err
 	}

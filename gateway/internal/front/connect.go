@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"mmgate/balancer"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/handshake"
 	"mmgate/gateway/internal/mtproto"
@@ -72,13 +73,19 @@ func (c *conn) routeTo(first *route.Route) stage {
 	return stageRoute
 }
 
+// nextBackend is walk.Next, and counts a connection or flow the first time that it is sent to a fallback.
+func (srv *Server) nextBackend(walk *route.Walk) (backend *balancer.Backend, ok bool) {
+	counted := walk.FellBack
+	backend, ok = walk.Next()
+	if walk.FellBack && !counted {
+		srv.Metrics.Fallbacks.Add(1)
+	}
+	return backend, ok
+}
+
 func (c *conn) nextDestination() stage {
 	u := c.setup
-	before := u.walk.Fallbacks()
-	backend, ok := u.walk.Next()
-	if n := u.walk.Fallbacks() - before; n > 0 {
-		c.srv.Metrics.Fallbacks.Add(int64(n))
-	}
+	backend, ok := c.srv.nextBackend(&u.walk)
 	r := u.walk.Route()
 	if r != nil {
 		c.record.setDestination(r.Name)

@@ -130,6 +130,9 @@ func (d *dialer) socket(to netip.AddrPort) (int, error) {
 	if d.borrowed {
 		from = transparent.Dialer{From: c.client, Mark: netsetup.SocketMark(c.listener.snapshot.Config.Mark, to.Addr(), false)}
 	}
+	if c.backend != nil {
+		from.Bind = &c.pool.Settings.Bind
+	}
 	// A rekeyed worker gets nothing until the client has answered our ServerHello.
 	from.SpeaksFirst = u.reader.input != nil && (u.handshake.Opened || c.rekeySecret() == nil)
 	fd, moved, err := from.TCP(to)

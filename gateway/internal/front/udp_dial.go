@@ -17,9 +17,10 @@ import (
 
 // udpTarget is where a flow goes, and what it holds there. The zero udpTarget leads to the header's destination.
 type udpTarget struct {
-	route   *route.Route
-	backend *balancer.Backend
-	claim   uint64 // in sourceSet, or 0
+	route    *route.Route
+	backend  *balancer.Backend
+	claim    uint64 // in sourceSet, or 0
+	fellBack bool   // the flow has been counted as sent to a fallback
 }
 
 func (t udpTarget) addr(o datagram.Origin) netip.AddrPort {
@@ -72,18 +73,15 @@ func (p *udpPolicy) dial(o datagram.Origin) (udpTarget, int, error) {
 
 func (p *udpPolicy) dialPools(walk *route.Walk, o datagram.Origin) (udpTarget, int, error) {
 	for {
-		backend, ok := walk.Next()
+		backend, ok := p.srv.nextBackend(walk)
 		if !ok {
 			return udpTarget{}, -1, walk.Err()
 		}
-		next := udpTarget{route: walk.Route(), backend: backend}
+		next := udpTarget{route: walk.Route(), backend: backend, fellBack: walk.FellBack}
 		target, fd, err := p.connect(next, o, netip.AddrPort{})
 		if err != nil {
 			walk.Failed(backend, err, next.borrows(o))
 			continue
-		}
-		if target.route != p.listener.to {
-			p.srv.Metrics.Fallbacks.Add(1)
 		}
 		return target, fd, nil
 	}
@@ -103,6 +101,9 @@ func (p *udpPolicy) connect(target udpTarget, o datagram.Origin, from netip.Addr
 		}
 	} else if target.transparent(o) {
 		p.srv.Metrics.OwnAddress.Add(1)
+	}
+	if target.route != nil {
+		dialer.Bind = &target.route.Settings.Bind
 	}
 	fd, moved, err := dialer.UDP(to)
 	if err != nil {

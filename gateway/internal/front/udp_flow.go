@@ -63,6 +63,7 @@ func (f *udpFlow) Unreachable(_ int, o datagram.Origin) (datagram.Route, bool) {
 	}
 	f.target.route.Pool.DialFailed(f.target.backend, failure)
 	walk := route.MoveUDP(f.listener.to, f.listener.routeClient(o.Client.Addr(), "", isAnonymous(o)), f.target.backend)
+	walk.FellBack = f.target.fellBack
 	target, fd, err := f.dialPools(&walk, o)
 	if err != nil {
 		return datagram.Route{}, false

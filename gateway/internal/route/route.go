@@ -82,6 +82,8 @@ var (
 type Walk struct {
 	// OnlyRekey skips the pools that need the client's own hello. Set it once that has been answered.
 	OnlyRekey bool
+	// FellBack is set once Next has returned a destination of a fallback.
+	FellBack bool
 
 	client       Client
 	udp          bool
@@ -90,7 +92,7 @@ type Walk struct {
 	passes       []pass // the current one and those to come
 	request      balancer.Request
 	offered      bool // Next has returned the current route, which is Telegram
-	fallbacks    int
+	retries      retries
 	err          error
 }
 
@@ -133,9 +135,11 @@ func (w *Walk) Next() (backend *balancer.Backend, ok bool) {
 			backend = w.pick()
 		} else if !w.offered && w.passes[0].telegram {
 			w.offered = true
+			w.FellBack = w.FellBack || w.route != w.first
 			return nil, true
 		}
 		if backend != nil {
+			w.FellBack = w.FellBack || w.route != w.first
 			return backend, true
 		}
 		w.nextRoute()
@@ -145,6 +149,10 @@ func (w *Walk) Next() (backend *balancer.Backend, ok bool) {
 
 func (w *Walk) pick() (b *balancer.Backend) {
 	if w.OnlyRekey && w.route.Settings.Rekey == nil {
+		return nil
+	}
+	allowed := w.retries.allow(w.route)
+	if !allowed {
 		return nil
 	}
 	for {
@@ -164,9 +172,6 @@ func (w *Walk) nextRoute() {
 	pass, next := w.passes[0], w.route.Fallback
 	if next != nil && (pass.telegram || !next.IsTelegram()) {
 		w.route = next
-		if !pass.unhealthy {
-			w.fallbacks++
-		}
 	} else {
 		w.passes = w.passes[1:]
 		if len(w.passes) == 0 {
@@ -201,15 +206,13 @@ func (w *Walk) Failed(backend *balancer.Backend, err error, borrowed bool) {
 	case failure.OutOfResources():
 		w.passes = nil
 	case backend != nil:
+		w.retries.failed(w.route)
 		w.route.Pool.DialFailed(backend, failure)
 	}
 }
 
 // Route returns the route that was tried last, or nil if there was none.
 func (w *Walk) Route() *Route { return w.route }
-
-// Fallbacks counts the steps to a fallback so far, leaving out those of the last resort.
-func (w *Walk) Fallbacks() int { return w.fallbacks }
 
 // Err returns the latest failure, or else why there was nothing to try.
 func (w *Walk) Err() error { return w.err }

@@ -82,25 +82,25 @@ func TestOrder(t *testing.T) {
 		start       func(*route.Route, route.Client) route.Walk
 		client      route.Client
 		chain, want string
-		fallbacks   int
+		fellBack    bool
 	}{
-		{"one pool is walked once", route.TCP, client, "a4! b4", "b4 a4", 0},
-		{"unhealthy backends follow the fallbacks", route.TCP, client, "a4! > b4", "b4 a4 b4", 1},
-		{"Telegram is tried once", route.TCP, client, "a4! > b4! > telegram", "telegram a4 b4", 2},
-		{"Telegram alone", route.TCP, client, "telegram", "telegram", 0},
-		{"the client's family comes first", route.TCP, client, "a6 b4", "b4 a6", 0},
-		{"go-mmproxy keeps to the family", route.TCP, mmproxy, "a6 b4", "b4", 0},
-		{"an answered hello needs rekey", answered, client, "a4 > rekey b4 > telegram", "b4 telegram b4", 2},
-		{"UDP tries the other family last", route.UDP, client, "a6 b4!", "b4 a6 b4", 0},
-		{"UDP prefers a healthy fallback", route.UDP, client, "a4! > b4", "b4 a4 b4 a4 b4", 1},
-		{"a health check has no family", route.UDP, anonymous, "a6", "a6 a6 a6", 0},
-		{"go-mmproxy keeps to the family in UDP", route.UDP, mmproxy, "a6", "", 0},
+		{"one pool is walked once", route.TCP, client, "a4! b4", "b4 a4", false},
+		{"unhealthy backends follow the fallbacks", route.TCP, client, "a4! > b4", "b4 a4 b4", true},
+		{"Telegram is tried once", route.TCP, client, "a4! > b4! > telegram", "telegram a4 b4", true},
+		{"Telegram alone", route.TCP, client, "telegram", "telegram", false},
+		{"the client's family comes first", route.TCP, client, "a6 b4", "b4 a6", false},
+		{"go-mmproxy keeps to the family", route.TCP, mmproxy, "a6 b4", "b4", false},
+		{"an answered hello needs rekey", answered, client, "a4 > rekey b4 > telegram", "b4 telegram b4", true},
+		{"UDP tries the other family last", route.UDP, client, "a6 b4!", "b4 a6 b4", false},
+		{"UDP prefers a healthy fallback", route.UDP, client, "a4! > b4", "b4 a4 b4 a4 b4", true},
+		{"a health check has no family", route.UDP, anonymous, "a6", "a6 a6 a6", false},
+		{"go-mmproxy keeps to the family in UDP", route.UDP, mmproxy, "a6", "", false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			first, names := chain(t, test.chain)
 			w := test.start(first, test.client)
-			if got := order(&w, names); got != test.want || w.Fallbacks() != test.fallbacks {
-				t.Errorf("tried %q with %d fallbacks, want %q with %d", got, w.Fallbacks(), test.want, test.fallbacks)
+			if got := order(&w, names); got != test.want || w.FellBack != test.fellBack {
+				t.Errorf("tried %q (fell back: %v), want %q (%v)", got, w.FellBack, test.want, test.fellBack)
 			}
 			if !errors.Is(w.Err(), route.ErrNoBackend) {
 				t.Errorf("Err is %v", w.Err())
