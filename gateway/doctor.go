@@ -10,6 +10,7 @@ import (
 
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/doctor"
 	"mmgate/gateway/internal/fleet"
@@ -52,14 +53,15 @@ func (r running) Reached(l *config.Listener) bool {
 	})
 }
 
-func (r running) OpenClients() int            { return int(r.g.openClients()) }
-func (r running) Kernel() string              { return r.g.state.Resolver.Stats().Kernel }
-func (r running) Backends() []upstream.Status { return r.g.pools.Snapshot() }
-func (r running) Masks() []mask.Status        { return r.g.masks.Status() }
-func (r running) DCs() *telegram.Table        { return r.g.telegram.DCs }
-func (r running) Middle() middle.Status       { return r.g.telegram.Links.Status() }
-func (r running) ClientClock() *skew.Tracker  { return &r.g.clientClock }
-func (r running) Users() iter.Seq[users.View] { return r.g.state.Users.All() }
-func (r running) Clashes() []users.Clash      { return r.g.state.Users.Clashes() }
-func (r running) StoreHealth() error          { return r.g.state.Users.StoreHealth() }
-func (r running) Fleet() *fleet.Fleet         { return r.g.state.Fleet.Current() }
+func (r running) OpenClients() int             { return int(r.g.openClients()) }
+func (r running) Kernel() string               { return r.g.state.Resolver.Stats().Kernel }
+func (r running) Backends() []upstream.Status  { return r.g.pools.Snapshot() }
+func (r running) Certificates() []certs.Status { return r.g.certs.Status() }
+func (r running) Masks() []mask.Status         { return r.g.masks.Status() }
+func (r running) DCs() *telegram.Table         { return r.g.telegram.DCs }
+func (r running) Middle() middle.Status        { return r.g.telegram.Links.Status() }
+func (r running) ClientClock() *skew.Tracker   { return &r.g.clientClock }
+func (r running) Users() iter.Seq[users.View]  { return r.g.state.Users.All() }
+func (r running) Clashes() []users.Clash       { return r.g.state.Users.Clashes() }
+func (r running) StoreHealth() error           { return r.g.state.Users.StoreHealth() }
+func (r running) Fleet() *fleet.Fleet          { return r.g.state.Fleet.Current() }

@@ -15,6 +15,7 @@ import (
 
 	"mmgate/balancer"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/handover"
@@ -28,6 +29,7 @@ import (
 	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/systemd"
 	"mmgate/gateway/internal/telegram/transport"
+	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
 )
 
@@ -62,6 +64,8 @@ type Gateway struct {
 	routing     *routing.Manager
 	pools       *upstream.Set
 	access      *logs.AccessSet
+	certs       *certs.Store
+	tickets     tlsconfig.Tickets
 	masks       *mask.Mask
 	clientClock skew.Tracker
 	telegram    *transport.Transport
@@ -129,6 +133,8 @@ func (g *Gateway) open(cfg *Config) error {
 	g.onClose(g.routing.Close)
 	g.access = logs.NewAccessSet(log)
 	g.onClose(g.access.Close)
+	g.certs = certs.NewStore(log)
+	g.onClose(g.certs.Close)
 	g.masks = mask.New(log)
 	g.onClose(g.masks.Close)
 	if cfg.StateDir != "" {

@@ -32,10 +32,11 @@ var layers = []string{
 	"/users/presence /users/files /users/compact",
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew",
+	"/tlsconfig",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.
-	"/relay /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
+	"/relay /certs /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
 		"/handover /transfer /systemd /config/draft /users/files/wholefile " +
 		"gateway/api transparent balancer netsetup",
 }

@@ -96,6 +96,9 @@ func (g *Gateway) apply(cfg *Config) error {
 }
 
 func (g *Gateway) prepare(c *change, cfg *Config) error {
+	if _, err := g.prepareTLS(c, cfg); err != nil {
+		return err
+	}
 	if g.state != nil {
 		if g.front.Snapshot() != nil { // state.Open has applied the first config
 			if err := c.addFinal(g.state.Prepare(cfg)); err != nil {

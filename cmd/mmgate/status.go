@@ -118,6 +118,9 @@ func statusRows(s api.Status) [][]string {
 		listRows("backends", pools),
 		[][]string{{"store", store}, {"fleet", describeFleet(s.Fleet)}},
 	)
+	if len(s.Certificates) > 0 {
+		rows = append(rows, listRows("certificates", describeCertificates(s.Certificates))...)
+	}
 	if s.Address != nil {
 		rows = append(rows, []string{"ad tag", s.Tag.State}, []string{"address", describeAddress(*s.Address)}, []string{"clock", describeClock(s.ClockAhead)})
 	}
@@ -145,6 +148,20 @@ func describePool(p api.PoolStatus) string {
 		text += fmt.Sprintf(", %d drained", p.Drained)
 	}
 	return text
+}
+
+func describeCertificates(all []api.CertificateStatus) (lines []string) {
+	for _, c := range all {
+		name, expiry := c.ID, "none yet"
+		if len(c.Names) > 0 {
+			name = c.Names[0]
+		}
+		if c.Expires != nil {
+			expiry = "until " + c.Expires.Format(time.DateOnly)
+		}
+		lines = append(lines, name+": "+expiry)
+	}
+	return lines
 }
 
 func describeFleet(f *api.FleetStatus) string {

@@ -22,6 +22,8 @@ type Status struct {
 	Fleet     *FleetStatus     `json:"fleet"`   // nil for a gateway that runs alone
 	Address   *AddressStatus   `json:"address"` // nil if no listener serves MTProto
 
+	Certificates []CertificateStatus `json:"certificates"`
+
 	// ClockAhead is how many seconds this host is ahead of the time that clients
 	// agree on. It is 0 unless several of them agree on another.
 	ClockAhead int64 `json:"clock_ahead_secs"`
@@ -41,6 +43,13 @@ type ListenerStatus struct {
 	Addr     string `json:"addr"`
 	Protocol string `json:"protocol"`
 	Conns    int64  `json:"connections"`
+}
+
+// CertificateStatus is one certificate that the gateway presents.
+type CertificateStatus struct {
+	ID      string     `json:"id"` // its file, if it has one
+	Names   []string   `json:"names"`
+	Expires *time.Time `json:"expires"` // nil until it has been obtained
 }
 
 // PoolStatus counts a pool's backends.

@@ -11,14 +11,16 @@ import (
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/serviceuser"
 	"mmgate/gateway/internal/state"
+	"mmgate/gateway/internal/tlsconfig"
 )
 
-// Check finds what Load cannot see in the file alone: mistakes in the user files,
+// Check finds what Load cannot see in the file alone: mistakes in the user files and certificates,
 // and settings that this host cannot follow. It opens no port, and only reads the
 // store. users counts those that the config and its files list.
 func Check(ctx context.Context, cfg *config.Config) (users int, warnings []string, err error) {
 	users, warnings, err = state.UserSources(cfg).Check(ctx, state.StorePath(cfg))
-	errs := []error{err, fleet.Check(cfg.Fleet)}
+	plan, tlsErr := tlsconfig.Inspect(cfg.TLSOptions())
+	errs := []error{err, fleet.Check(cfg.Fleet), tlsErr, plan.Certs.DatesErr()}
 	if _, err := resolver.ChooseKernel(cfg.Scan.Kernel); err != nil {
 		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))
 	}

@@ -16,6 +16,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/pki"
 	"mmgate/test/internal/testbed"
 )
 
@@ -64,7 +65,8 @@ var (
 )
 
 func TestDashboardAlertsAndManualUseTheNamesThatAreExported(t *testing.T) {
-	b := newBot(t, "[fleet]\nredis = \"redis://127.0.0.1:6379\"\n[users.secrets]\nalice = \""+mt.Secret("alice")+`"`)
+	certs := "[tls]\ncerts = " + pki.NewCA(t).For("example.org").TOML() + "\n"
+	b := newBot(t, certs+"[fleet]\nredis = \"redis://127.0.0.1:6379\"\n[users.secrets]\nalice = \""+mt.Secret("alice")+`"`)
 	b.Edge.Redis(6379)
 	b.Start()
 	b.Connect(testbed.Spliced, "alice")

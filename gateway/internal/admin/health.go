@@ -17,7 +17,7 @@ func (s *Server) facts() *health.Facts {
 	f := &health.Facts{
 		Accepting: g.Accepting(), Direct: settings.Direct, Pools: settings.Pools, Backends: showBackends(g.Pools.Snapshot()),
 		Store: s.opts.Users.StoreHealth(), Files: s.opts.Users.FileErrors(),
-		Fleet: g.FleetStatus(), ClockAhead: g.ClockAhead(),
+		Fleet: g.FleetStatus(), ClockAhead: g.ClockAhead(), Certificates: g.Certificates(),
 	}
 	f.Tag, f.TagFix = g.Tag()
 	return f
@@ -51,7 +51,8 @@ func (s *Server) getStatus(r *Request) (any, error) {
 		Serving: f.Serving(), Problems: f.Problems(),
 		Version: s.opts.Version, Pid: os.Getpid(), Started: s.started.UTC(),
 		Listeners: []api.ListenerStatus{}, Users: s.opts.Users.Len(), Online: s.opts.Users.Online(), Pools: []api.PoolStatus{},
-		Tag: f.Tag, StoreOK: f.Store == nil, Fleet: f.Fleet, Address: f.Address, ClockAhead: int64(f.ClockAhead / time.Second),
+		Certificates: f.CertificateStatus(),
+		Tag:          f.Tag, StoreOK: f.Store == nil, Fleet: f.Fleet, Address: f.Address, ClockAhead: int64(f.ClockAhead / time.Second),
 	}
 	for _, l := range s.opts.Gateway.Listeners() {
 		open := l.Metrics.Totals().Open

@@ -788,7 +788,7 @@ components:
         type: object
         required: [kind, outage, affects_users, message, fix]
         properties:
-          kind: {type: string, description: "draining, pool_down, backend_down, tag_off, address_unknown, clash, clock, store, user_file or fleet"}
+          kind: {type: string, description: "draining, pool_down, backend_down, tag_off, address_unknown, certificate, clash, clock, store, user_file or fleet"}
           outage: {type: boolean, description: Some clients cannot be served}
           affects_users: {type: boolean, description: A Telegram customer may notice it}
           message: {type: string}
@@ -796,7 +796,7 @@ components:
     Status:
       type: object
       required: [serving, problems, version, pid, started, listeners, connections, users, users_online, pools, tag, store_ok,
-        fleet, address, clock_ahead_secs]
+        fleet, address, certificates, clock_ahead_secs]
       properties:
         serving: {type: boolean, description: Clients are accepted and have somewhere to go}
         problems: {$ref: "#/components/schemas/Problems"}
@@ -833,6 +833,15 @@ components:
             cause: {type: string, description: "Why it is off, as the metrics label it"}
             error: {type: string}
             dcs: {type: array, items: {type: integer}, description: "Where it is off, if that is not everywhere"}
+        certificates:
+          type: array
+          items:
+            type: object
+            required: [id, names, expires]
+            properties:
+              id: {type: string, description: "Its file, if it has one"}
+              names: {type: array, items: {type: string}}
+              expires: {type: string, format: date-time, nullable: true, description: Null until it has been obtained}
         store_ok: {type: boolean}
         fleet:
           type: object

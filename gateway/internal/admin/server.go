@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/health"
 	"mmgate/gateway/internal/manage"
@@ -36,15 +37,16 @@ type Options struct {
 
 // Gateway is what only a running gateway has.
 type Gateway struct {
-	Metrics     *metrics.Gateway
-	Pools       *upstream.Set
-	Resolver    *resolver.Resolver
-	Listeners   func() []Listener
-	Accepting   func() bool
-	Tag         func() (status api.TagStatus, fix string)
-	FleetStatus func() *api.FleetStatus // nil for a gateway that runs alone
-	ClockAhead  func() time.Duration    // of the time that clients agree on
-	Collectors  []prometheus.Collector
+	Metrics      *metrics.Gateway
+	Pools        *upstream.Set
+	Resolver     *resolver.Resolver
+	Listeners    func() []Listener
+	Accepting    func() bool
+	Tag          func() (status api.TagStatus, fix string)
+	FleetStatus  func() *api.FleetStatus // nil for a gateway that runs alone
+	ClockAhead   func() time.Duration    // of the time that clients agree on
+	Certificates func() []certs.Status
+	Collectors   []prometheus.Collector
 }
 
 // Listener is one [[listen]] table's counters.

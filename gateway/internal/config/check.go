@@ -56,6 +56,7 @@ func (c *checker) checkListener(l *Listener, t *table) {
 	c.bind(t.peek("addr"), binding{addr: l.Addr, udp: l.Protocol == ProtocolUDP, listener: true})
 	c.countPorts(l, t)
 	checkAccess(l, t)
+	c.checkListenerTLS(l, t)
 	if l.Protocol == ProtocolUDP {
 		checkUDP(l, t)
 	}
@@ -143,6 +144,7 @@ func (c *checker) checkRoute(l *Listener, v value, to string, users bool) {
 	last := to
 	for _, p := range c.Chain(to) {
 		c.used[p.Name], last = true, p.Fallback
+		checkRouteTLS(l, v, p, users)
 		if p.Rekey != nil && !users {
 			v.fail("pool %q has rekey, which works only for the users of an MTProto listener; use a pool without it", p.Name)
 		}
@@ -178,6 +180,7 @@ func (c *checker) checkName(v value, name string) bool {
 }
 
 func (c *checker) checkPool(p *Pool) {
+	c.checkPoolTLS(p)
 	if !c.used[p.Name] {
 		c.key("pool", p.Name).warn("no listener leads to this pool; name it in to, sni, a rule or fallback, or remove it")
 	}

@@ -37,6 +37,7 @@ type Config struct {
 	Log       Log
 	Listeners []Listener
 	Pools     map[string]*Pool
+	TLS       TLS
 	MTProto   MTProto
 	Users     Users
 	Telegram  Telegram
@@ -99,6 +100,7 @@ func readConfig(t *table) *Config {
 		c.Listeners = append(c.Listeners, l)
 	}
 
+	c.TLS.read(t.get("tls").table())
 	c.MTProto.read(t.get("mtproto").table(), &c.Scan)
 	c.Users.read(t.get("users").table())
 	c.Telegram.read(t.get("telegram").table(), c)

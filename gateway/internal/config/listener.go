@@ -9,6 +9,7 @@ import (
 
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/rules"
+	"mmgate/gateway/internal/tlsconfig"
 )
 
 // Listener is one [[listen]] table.
@@ -51,6 +52,8 @@ type Listener struct {
 	Keepalive        time.Duration // 0: off
 	AccessLog        string        // "" none, "stdout", "stderr", "syslog:…", or an absolute path
 
+	TLS *tlsconfig.Server // nil: TLS is not terminated
+
 	Gather            bool   // read streaming flows in batches
 	CongestionControl string // of clients' sockets; "": the host's default
 
@@ -82,6 +85,7 @@ func readListener(t *table) Listener {
 	l.Rules = readRules(t.get("rule"))
 	l.readAccess(t)
 	l.readEnding(t)
+	l.TLS = readListenerTLS(t, l.Addr.String())
 
 	read(t.get("max_conns_per_ip"), &l.MaxConnsPerIP, count(0))
 	read(t.get("max_rate_per_ip"), &l.MaxRatePerIP, count(0))

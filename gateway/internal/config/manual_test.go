@@ -29,6 +29,7 @@ func readSkeleton(t *testing.T, edit func(*document)) (*Config, *document) {
 		listen = { addr = ":443", to = "p", rule = { to = "p" } }
 		pool.p.backends = { addr = "127.0.0.1:80" }
 		log = {}
+		tls = {}
 		mtproto = {}
 		users = {}
 		telegram = {}

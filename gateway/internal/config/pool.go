@@ -10,6 +10,7 @@ import (
 	"mmgate/balancer"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
 )
 
@@ -25,6 +26,7 @@ type Pool struct {
 	MaxTries       int           // dials for one client; 0: every backend
 	RetryTimeout   time.Duration // after the first dial, in which others may start; 0: no bound
 	Health         Health
+	TLS            *tlsconfig.Client // nil: the backends do not speak TLS
 }
 
 // Backend is one entry of a pool. It inherits the pool's max_fails and fail_timeout.
@@ -85,6 +87,7 @@ func readPool(name string, v value) *Pool {
 	read(t.get("max_tries"), &p.MaxTries, count(0))
 	read(t.get("retry_timeout"), &p.RetryTimeout, duration)
 	p.ResolveInterval = readOr(t.get("resolve_interval"), 30*time.Second, period)
+	p.TLS = readPoolTLS(t)
 	p.readBackends(t)
 	p.readSource(t)
 	p.readHealth(t)

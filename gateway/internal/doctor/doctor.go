@@ -11,12 +11,14 @@ import (
 	"sync"
 	"time"
 
+	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
 )
@@ -52,6 +54,7 @@ type Running interface {
 	Reached(*config.Listener) bool
 	Kernel() string
 	Backends() []upstream.Status
+	Certificates() []certs.Status
 	Masks() []mask.Status
 	DCs() *telegram.Table
 	Middle() middle.Status
@@ -80,6 +83,7 @@ type exam struct {
 
 	// The first check that calls one of these waits for it.
 	users       func() *userSummary
+	tls         func() (*tlsconfig.Plan, error)
 	chains      func() ([]chain, error)
 	closedPorts func() ([]uint16, error)
 
@@ -118,6 +122,7 @@ func (e *exam) run(ctx context.Context) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, e.Limit())
 	defer cancel()
 	e.users = sync.OnceValue(func() *userSummary { return e.readUsers(ctx) })
+	e.tls = sync.OnceValues(func() (*tlsconfig.Plan, error) { return tlsconfig.Inspect(e.Config.TLSOptions()) })
 	e.chains = sync.OnceValues(readDroppingChains)
 	e.closedPorts = sync.OnceValues(readClosedPorts)
 	var release func()
@@ -134,6 +139,7 @@ func (e *exam) run(ctx context.Context) []Finding {
 		check{"store", e.checkStore},
 		check{"users", e.checkUsers},
 		check{"fleet", e.checkFleet},
+		check{"certificate", e.checkCertificates},
 		check{"ports", e.checkPorts},
 		check{"firewall", e.checkFirewall},
 		check{"routing", func(context.Context) []Finding { return e.routing.found }},

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/internal/certs"
 )
 
 // Facts are the state of a running gateway's parts at one moment.
@@ -25,6 +26,8 @@ type Facts struct {
 	Clashes   []api.Clash
 	Fleet     *api.FleetStatus
 	Address   *api.AddressStatus
+
+	Certificates []certs.Status
 
 	// ClockAhead is how far this host's clock is from the time that clients agree on, or 0.
 	ClockAhead time.Duration
@@ -76,6 +79,7 @@ func (f *Facts) Problems() []api.Problem {
 		problems = append(problems, f.poolProblems(pool)...)
 	}
 	problems = append(problems, f.telegramProblems()...)
+	problems = append(problems, f.certificateProblems(time.Now())...)
 	problems = append(problems, f.storageProblems()...)
 	rank := map[bool]int{true: 0, false: 1}
 	slices.SortStableFunc(problems, func(a, b api.Problem) int { return rank[a.Outage] - rank[b.Outage] })

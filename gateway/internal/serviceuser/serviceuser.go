@@ -2,6 +2,7 @@
 package serviceuser
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,10 +29,19 @@ func Unreadable(cfg *config.Config) (warnings []string) {
 	for _, l := range cfg.Listeners {
 		paths = append(paths, l.AllowFile)
 	}
+	origins := map[string]string{}
+	for _, file := range cfg.TLSOptions().Files() {
+		paths, origins[file.Path] = append(paths, file.Path), file.Origin+": "
+	}
+	// What is closed may lie behind a symbolic link, as certbot's folder archive does.
+	targets := make([]string, len(paths))
+	for i, path := range paths {
+		targets[i], _ = filepath.EvalSymlinks(path) // a missing file is another check's to report
+	}
 	withFileAccessOf(service, func() {
-		for _, path := range paths {
-			if fix := accessFix(service.Username, path); fix != "" {
-				warnings = append(warnings, fmt.Sprintf("the service's user %s cannot read %s; %s", service.Username, path, fix))
+		for i, path := range paths {
+			if fix := cmp.Or(accessFix(service.Username, targets[i]), accessFix(service.Username, path)); fix != "" {
+				warnings = append(warnings, fmt.Sprintf("%sthe service's user %s cannot read %s; %s", origins[path], service.Username, path, fix))
 			}
 		}
 	})
