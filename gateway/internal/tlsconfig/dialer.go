@@ -2,8 +2,11 @@ package tlsconfig
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"net"
 
 	"mmgate/balancer"
 	"mmgate/gateway/internal/certs"
@@ -85,4 +88,36 @@ func (b backendSessions) Get(string) (*tls.ClientSessionState, bool) { return b.
 
 func (b backendSessions) Put(_ string, session *tls.ClientSessionState) {
 	b.cache.Put(b.backend, session)
+}
+
+// Probe makes a full handshake over conn, so that it sees the certificate that the backend has now.
+func (d *Dialer) Probe(ctx context.Context, conn net.Conn, host string, target balancer.Target) (*tls.Conn, error) {
+	config := d.Config(host, target)
+	config.ClientSessionCache = nil
+	client := tls.Client(conn, config)
+	if err := client.HandshakeContext(ctx); err != nil {
+		return nil, &HandshakeError{err}
+	}
+	return client, nil
+}
+
+// HandshakeError is a failed handshake with a backend that took the connection.
+type HandshakeError struct{ Err error }
+
+func (e *HandshakeError) Error() string { return "TLS handshake: " + e.Err.Error() }
+
+func (e *HandshakeError) Unwrap() error { return e.Err }
+
+// Fix says what the operator should look at.
+func (e *HandshakeError) Fix() string {
+	if _, ok := errors.AsType[x509.HostnameError](e); ok {
+		return "set the pool's tls_name to a name in the backend's certificate"
+	}
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](e); ok {
+		return "set the pool's tls_ca to the authority that signed the backend's certificate"
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](e); ok {
+		return "renew the backend's certificate, or check this host's clock"
+	}
+	return "see that the backend speaks TLS on this port, and agrees with the pool's source, tls_versions and tls_cert"
 }
