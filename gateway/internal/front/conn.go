@@ -27,10 +27,9 @@ type conn struct {
 	pipe   relay.Pipe
 	tagged *tagged.Client
 
-	meter                  // gives lease, backend and record
-	pool     *route.Route  // the backend's
-	slot     limit.Slot    // counts towards the limits for the client's address
-	eviction evictionEntry // while the client is unidentified or masked
+	meter              // gives lease, backend and record
+	pool  *route.Route // the backend's
+	slot  limit.Slot   // counts towards the limits for the client's address
 
 	why    reason.Reason // the first cause for which it was refused, masked or cut
 	closed bool

@@ -83,7 +83,7 @@ func (d *dialer) next() {
 	c := d.conn
 	for before := d.count; d.count == before && d.count < maxAttempts && len(d.addrs) > 0; d.addrs = d.addrs[1:] {
 		fd, err := d.socket(d.addrs[0])
-		if (upstream.Failure{Err: err}).OutOfResources() && c.eviction.list == nil { // a stranger evicts nobody
+		if (upstream.Failure{Err: err}).OutOfResources() && !c.isStranger() { // a stranger evicts nobody
 			evicted := c.evictStranger(reason.TooManyConns)
 			if evicted {
 				fd, err = d.socket(d.addrs[0])

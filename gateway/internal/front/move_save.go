@@ -45,7 +45,7 @@ func (c *conn) detachRelay(files *transfer.Files) *savedRelay {
 	pipe, plan := c.pipe.Detach()
 	saved := &savedRelay{
 		Client: files.Add(plan.Client.FD), Server: files.Add(plan.Server.FD), Pipe: pipe,
-		Up: saveCodec(plan.Client.Codec), Down: saveCodec(plan.Server.Codec), Masked: c.eviction.list == &c.masked,
+		Up: saveCodec(plan.Client.Codec), Down: saveCodec(plan.Server.Codec), Masked: c.masked.has(c),
 	}
 	if m, ok := plan.Meter.(*maskMeter); ok {
 		saved.MaskPerHour, saved.MaskOwed = m.allowance.Save(c.loop.Now())

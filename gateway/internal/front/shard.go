@@ -32,7 +32,7 @@ type shard struct {
 
 func newShard(srv *Server, loop *relay.Loop) *shard {
 	sh := &shard{srv: srv, loop: loop, targetNames: map[balancer.Target]string{}}
-	sh.waiting.size, sh.masked.size = &srv.Metrics.Waiting, &srv.Metrics.Masked
+	sh.waiting, sh.masked = newEvictionList(&srv.Metrics.Waiting), newEvictionList(&srv.Metrics.Masked)
 	if srv.Resolver != nil {
 		sh.searcher, sh.replier = srv.Resolver.NewSearcher(), mask.NewReplier()
 	}
@@ -86,9 +86,12 @@ func (sh *shard) evictStranger(why reason.Reason) bool {
 	return sh.waiting.evictOldest(why)
 }
 
+// isStranger reports whether c can be evicted: it is unidentified or masked.
+func (c *conn) isStranger() bool { return c.waiting.has(c) || c.masked.has(c) }
+
 // joinWaiting counts c towards limits.waiting until its reader finishes.
 func (c *conn) joinWaiting() {
-	if c.eviction.list == nil {
+	if !c.isStranger() {
 		c.waiting.add(c, c.listener.snapshot.Config.Limits.Waiting, reason.TooManyWaiting)
 	}
 }
@@ -97,13 +100,19 @@ func (c *conn) joinWaiting() {
 // closed, so keeping it full shuts nobody out.
 type evictionList struct {
 	oldest, newest *conn
-	size           *atomic.Int64 // over all loops
+	links          map[*conn]evictionLinks // not in conn, which would keep them for life
+	size           *atomic.Int64           // over all loops
 }
 
-// evictionEntry links a conn into at most one evictionList.
-type evictionEntry struct {
-	list         *evictionList
-	older, newer *conn
+type evictionLinks struct{ older, newer *conn }
+
+func newEvictionList(size *atomic.Int64) evictionList {
+	return evictionList{links: map[*conn]evictionLinks{}, size: size}
+}
+
+func (l *evictionList) has(c *conn) bool {
+	_, ok := l.links[c]
+	return ok
 }
 
 // add can pass the limit by one on a loop that has nobody else to evict.
@@ -112,13 +121,8 @@ func (l *evictionList) add(c *conn, limit int, why reason.Reason) {
 	if size > int64(limit) {
 		l.evictOldest(why)
 	}
-	c.eviction = evictionEntry{list: l, older: l.newest}
-	if l.newest != nil {
-		l.newest.eviction.newer = c
-	} else {
-		l.oldest = c
-	}
-	l.newest = c
+	l.join(l.newest, c)
+	l.join(c, nil)
 }
 
 func (l *evictionList) evictOldest(why reason.Reason) bool {
@@ -131,20 +135,23 @@ func (l *evictionList) evictOldest(why reason.Reason) bool {
 
 // remove does nothing if c is not in l.
 func (l *evictionList) remove(c *conn) {
-	e := c.eviction
-	if e.list != l {
-		return
+	if links, ok := l.links[c]; ok {
+		delete(l.links, c)
+		l.join(links.older, links.newer)
+		l.size.Add(-1)
 	}
-	if e.older != nil {
-		e.older.eviction.newer = e.newer
+}
+
+// join makes two connections neighbours. Nil stands for an end of the list.
+func (l *evictionList) join(older, newer *conn) {
+	if older == nil {
+		l.oldest = newer
 	} else {
-		l.oldest = e.newer
+		l.links[older] = evictionLinks{l.links[older].older, newer}
 	}
-	if e.newer != nil {
-		e.newer.eviction.older = e.older
+	if newer == nil {
+		l.newest = older
 	} else {
-		l.newest = e.older
+		l.links[newer] = evictionLinks{older, l.links[newer].newer}
 	}
-	l.size.Add(-1)
-	c.eviction = evictionEntry{}
 }

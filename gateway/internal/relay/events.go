@@ -10,7 +10,7 @@ import (
 //
 // An edge comes only once, so a handler ORs a socket's events together, and passes each read's
 // result to AfterRead.
-type Events uint32
+type Events uint16
 
 // Readable reports bytes, an end or an error. HUP can arrive with bytes still queued; only read 0 is the end.
 func (e Events) Readable() bool { return e&(unix.EPOLLIN|unix.EPOLLPRI) != 0 || e.Ending() }
@@ -50,7 +50,7 @@ func Poll(fd int) Events {
 		_, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 		switch errno {
 		case 0:
-			return Events(uint16(p.Revents)) // poll and epoll use the same bits
+			return Events(p.Revents) // poll and epoll use the same bits
 		case unix.EINTR:
 		default: // the descriptor limit is zero, or memory has run out; a read will tell
 			return unix.EPOLLIN

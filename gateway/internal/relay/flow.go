@@ -36,12 +36,9 @@ const (
 
 // flow is one direction of a Pipe: it reads from fd and writes to the other flow's.
 type flow struct {
-	codec   Codec
-	framing *Framing
-	held    *Buffer     // read, and not yet written
-	spliced *kernelPipe // likewise; never both
-	out     SendQueue   // of the socket that it writes to
-	stream  StreamDetector
+	codec Codec
+	held  *Buffer   // read, and not yet written
+	out   SendQueue // of the socket that it writes to
 
 	fd        int32
 	seen      Events // on fd, and not yet used up by reads
@@ -49,15 +46,16 @@ type flow struct {
 	window    windowState
 	readLog   uint8
 	up        bool
+	spliced   bool // the held bytes are in one of the loop's kernel pipes instead
 	failed    bool // fd was reset: what it has queued can be read, but nothing written
 	blocked   bool // the receiver is full until its next edge
 	outran    bool // the receiver has been full since the last small read
 	throttled bool // the meter said to wait for the timer
-	ending    bool // see Pipe.EndDownload
+	resets    bool // closing fd sends a reset
 }
 
 func (f *flow) init(s *Side, up bool) {
-	*f = flow{fd: int32(s.FD), codec: s.Codec, framing: s.Framing, held: s.Backlog, readLog: minReadLog, up: up}
+	*f = flow{fd: int32(s.FD), codec: s.Codec, held: s.Backlog, readLog: minReadLog, up: up}
 	f.notice(s.Seen)
 }
 
@@ -66,19 +64,26 @@ func (f *flow) notice(ev Events) {
 	f.failed = f.failed || ev.Failed()
 }
 
-func (f *flow) holding() bool { return f.held != nil || f.spliced != nil }
+func (f *flow) holding() bool { return f.held != nil || f.spliced }
 
-func (f *flow) heldLen() int {
-	if f.spliced != nil {
-		return f.spliced.queued
+func (f *flow) resetOnClose(on bool) {
+	if f.resets != on {
+		f.resets = on
+		resetOnClose(int(f.fd), on)
+	}
+}
+
+func (p *Pipe) heldLen(f *flow) int {
+	if f.spliced {
+		return p.loop.pipes.inUse[f.fd].queued
 	}
 	return len(f.held.Bytes())
 }
 
 func (f *flow) discard(l *Loop) {
 	f.held.Free()
-	l.pipes.put(f.spliced)
-	f.held, f.spliced = nil, nil
+	f.held = nil
+	l.pipes.takeBack(f)
 	if f.window == released {
 		l.released--
 	}
@@ -91,7 +96,7 @@ func (p *Pipe) pump(f, to *flow) bool {
 			p.flush(f, to)
 			continue
 		}
-		if f.ending && f.state == open {
+		if p.extra != nil && p.extra.endDownload && !f.up && f.state == open {
 			f.state = ended
 		}
 		if !f.seen.Readable() || f.throttled || f.state != open {
@@ -113,7 +118,7 @@ func (p *Pipe) pump(f, to *flow) bool {
 		if want == 0 {
 			break
 		}
-		if f.maySplice(want) {
+		if p.maySplice(f, want) {
 			if done := p.splice(f, to, want); done {
 				continue
 			}
@@ -128,8 +133,8 @@ func (p *Pipe) pump(f, to *flow) bool {
 	return true
 }
 
-func (f *flow) maySplice(want int) bool {
-	return want > spliceFrom && f.codec == nil && f.framing == nil && !f.seen.urgent()
+func (p *Pipe) maySplice(f *flow, want int) bool {
+	return want > spliceFrom && f.codec == nil && p.framing(f) == nil && !f.seen.urgent()
 }
 
 // readSize is how much f should read for the socket of to. Zero: that is full, and owes us an edge.
@@ -164,7 +169,8 @@ func (p *Pipe) ration(f *flow, want int) int {
 
 // copy moves one read's worth through the loop's buffer.
 func (p *Pipe) copy(f, to *flow, want int) bool {
-	b, n, errno := p.loop.read(f, want)
+	framing := p.framing(f)
+	b, n, errno := p.loop.read(f, framing, want)
 	if f.up {
 		p.moved(f, to, n)
 	} else {
@@ -176,7 +182,7 @@ func (p *Pipe) copy(f, to *flow, want int) bool {
 	}
 	if f.codec != nil {
 		var ok bool
-		if b, ok = f.recode(b); !ok {
+		if b, ok = f.recode(b, framing); !ok {
 			return false
 		}
 	}
@@ -188,17 +194,17 @@ func (p *Pipe) copy(f, to *flow, want int) bool {
 	return true
 }
 
-func (l *Loop) read(f *flow, want int) (b []byte, n int, errno unix.Errno) {
-	if f.framing != nil {
-		return l.readFramed(int(f.fd), f.framing, want)
+func (l *Loop) read(f *flow, framing *Framing, want int) (b []byte, n int, errno unix.Errno) {
+	if framing != nil {
+		return l.readFramed(int(f.fd), framing, want)
 	}
 	n, errno = Recv(int(f.fd), l.scratch[:want])
 	return l.scratch[:n], n, errno
 }
 
-func (f *flow) recode(b []byte) ([]byte, bool) {
-	if f.framing != nil {
-		return b, f.framing.recode(b, f.codec)
+func (f *flow) recode(b []byte, framing *Framing) ([]byte, bool) {
+	if framing != nil {
+		return b, framing.recode(b, f.codec)
 	}
 	return f.codec.Recode(b)
 }
@@ -233,19 +239,19 @@ func (f *flow) sent(to *flow, n, of int, errno unix.Errno) {
 func (p *Pipe) moved(f, to *flow, n int) {
 	if n > 0 {
 		p.active = p.loop.now
-		if p.gather {
+		if p.gather && (p.up.out.isBulk() || p.down.out.isBulk()) {
 			p.adjustGathering(f, to, n)
 		}
 	}
 	f.out.Add(p.meter, n, p.loop.now)
-	if f.out.bulk {
+	if f.out.isBulk() {
 		p.fitWindow(f, to)
 		p.arm()
 	}
 }
 
 func (p *Pipe) flush(f, to *flow) {
-	if f.spliced != nil {
+	if f.spliced {
 		p.flushSpliced(f, to)
 		return
 	}

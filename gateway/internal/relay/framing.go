@@ -9,7 +9,7 @@ import (
 // Framing cuts a stream into frames: a fixed prefix, a 16-bit big-endian length, and the body.
 // A Codec on the same side sees the bodies alone, and must keep their length.
 type Framing struct {
-	Prefix [3]byte
+	Prefix [3]byte // not all zeros
 }
 
 const (

@@ -72,9 +72,10 @@ type Loop struct {
 	stopped   bool
 	done      chan struct{}
 
-	scratch []byte
-	scatter []unix.Iovec
-	pipes   pipePool
+	scratch  []byte
+	scatter  []unix.Iovec
+	pipes    pipePool
+	settings map[settings]*settings
 
 	released int // flows whose window is released
 }
@@ -88,7 +89,7 @@ func NewLoop(opts Options) (*Loop, error) {
 		return nil, fmt.Errorf("create an epoll instance: %w", err)
 	}
 	l := &Loop{opts: opts, epoll: epoll, now: time.Since(epoch), done: make(chan struct{}), scratch: make([]byte, releasedRead+frameHeadersMax)}
-	l.gatherer.loop = l
+	l.gatherer.loop, l.settings, l.pipes.inUse = l, map[settings]*settings{}, map[int32]*kernelPipe{}
 	if err := l.inbox.open(l); err != nil {
 		closeFD(epoll)
 		return nil, err

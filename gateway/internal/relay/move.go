@@ -48,13 +48,13 @@ func (q *SendQueue) Save(m BillingMeter, held int, now time.Duration) SavedQueue
 	q.Bill(m, held)
 	s := SavedQueue{
 		Unbilled: q.unbilled, BilledAhead: q.billedAhead, Interval: q.interval, Retry: q.retry,
-		Up: q.up, Bulk: q.bulk, Batches: q.batches, Probing: q.probing,
+		Up: q.isUp(), Bulk: q.isBulk(), Batches: q.batches, Probing: q.flags&queueProbing != 0,
 	}
 	if q.due != 0 {
 		s.DueIn = max(q.due-now, 1)
 	}
 	if q.silentSince != 0 {
-		s.SilentFor = max(now-q.silentSince, 1)
+		s.SilentFor = max(q.silentSince.age(now), 1)
 	}
 	return s
 }
@@ -62,14 +62,16 @@ func (q *SendQueue) Save(m BillingMeter, held int, now time.Duration) SavedQueue
 // Restore takes the place of Init. It has m, which may be nil, hold the bytes that are still to be billed.
 func (q *SendQueue) Restore(fd int, s SavedQueue, m BillingMeter, now time.Duration) {
 	*q = SendQueue{
-		fd: int32(fd), unbilled: s.Unbilled, billedAhead: s.BilledAhead, interval: s.Interval, retry: s.Retry,
-		up: s.Up, bulk: s.Bulk, batches: s.Batches, probing: s.Probing,
+		fd: int32(fd), unbilled: s.Unbilled, billedAhead: s.BilledAhead, interval: s.Interval, retry: s.Retry, batches: s.Batches,
 	}
+	q.flags.set(queueUp, s.Up)
+	q.flags.set(queueBulk, s.Bulk)
+	q.flags.set(queueProbing, s.Probing)
 	if s.DueIn != 0 {
 		q.due = now + s.DueIn
 	}
 	if s.SilentFor != 0 {
-		q.silentSince = now - s.SilentFor
+		q.silentSince = tickAt(now - s.SilentFor)
 	}
 	if m != nil && s.Unbilled > 0 {
 		m.Hold(s.Up, int(s.Unbilled))
@@ -87,8 +89,8 @@ func (p *Pipe) Detach() (SavedPipe, Plan) {
 	if p.up.throttled || p.down.throttled { // waiting for the meter is not idling
 		saved.IdleFor = 0
 	}
-	if p.giveUp != 0 {
-		saved.LingerLeft = max(p.giveUp-l.now, 1)
+	if p.extra != nil && p.extra.giveUp != 0 {
+		saved.LingerLeft = max(p.extra.giveUp-l.now, 1)
 	}
 	p.owner = nil
 	l.Cancel(&p.timer)
@@ -101,11 +103,11 @@ func (p *Pipe) Detach() (SavedPipe, Plan) {
 
 func (p *Pipe) save(f *flow) SavedFlow {
 	s := SavedFlow{
-		Framing: f.framing, Queue: f.out.Save(p.meter, f.heldLen(), p.loop.now),
+		Framing: p.framing(f), Queue: f.out.Save(p.meter, p.heldLen(f), p.loop.now),
 		State: uint8(f.state), Window: uint8(f.window), ReadLog: f.readLog, Failed: f.failed,
 	}
-	if f.spliced != nil {
-		s.Held = f.spliced.drain()
+	if f.spliced {
+		s.Held = p.loop.pipes.inUse[f.fd].drain()
 	} else {
 		s.Held = slices.Clone(f.held.Bytes())
 	}
@@ -127,12 +129,13 @@ func (k *kernelPipe) drain() []byte {
 // and the owner. The sockets must have SO_LINGER 0 and be unwatched. Nothing moves until the loop's
 // next turn, when epoll reports all that they are ready for. After an error the pipe has ended.
 func (p *Pipe) Resume(l *Loop, saved *SavedPipe, plan *Plan) error {
-	*p = Pipe{loop: l, owner: plan.Owner, meter: plan.Meter, idle: saved.IdleTimeout, active: l.now - saved.IdleFor, armed: true, gather: saved.Gather}
+	shared := l.settingsFor(saved.IdleTimeout, saved.Gather, saved.Up.Framing, saved.Down.Framing)
+	*p = Pipe{settings: shared, owner: plan.Owner, meter: plan.Meter, active: l.now - saved.IdleFor}
 	if p.meter == nil {
 		p.meter = unmetered{}
 	}
 	if saved.LingerLeft != 0 {
-		p.giveUp = l.now + saved.LingerLeft
+		p.needExtra().giveUp = l.now + saved.LingerLeft
 	}
 	p.restore(&p.up, &saved.Up, &plan.Client, plan.Server.FD)
 	p.restore(&p.down, &saved.Down, &plan.Server, plan.Client.FD)
@@ -151,7 +154,7 @@ func (p *Pipe) Resume(l *Loop, saved *SavedPipe, plan *Plan) error {
 
 func (p *Pipe) restore(f *flow, s *SavedFlow, from *Side, to int) {
 	*f = flow{
-		fd: int32(from.FD), codec: from.Codec, framing: s.Framing, held: (*Buffer)(nil).Append(s.Held), up: s.Queue.Up,
+		fd: int32(from.FD), codec: from.Codec, resets: true, held: (*Buffer)(nil).Append(s.Held), up: s.Queue.Up,
 		state: flowState(s.State), window: windowState(s.Window), readLog: min(max(s.ReadLog, minReadLog), maxReadLog), failed: s.Failed,
 	}
 	f.out.Restore(to, s.Queue, p.meter, p.loop.now)
@@ -163,7 +166,7 @@ func (p *Pipe) restore(f *flow, s *SavedFlow, from *Side, to int) {
 // EndDownload gives the client a clean end, as if the server had closed. What the pipe holds for
 // it is sent first. The pipe ends when the client closes in turn.
 func (p *Pipe) EndDownload() {
-	p.down.ending = true
+	p.needExtra().endDownload = true
 	p.step()
 }
 

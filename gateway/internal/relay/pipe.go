@@ -53,21 +53,33 @@ const (
 
 // Pipe relays between two sockets. While both peers keep reading, it holds no buffer.
 type Pipe struct {
-	loop     *Loop
-	owner    Owner // nil before Start and after the end
-	meter    BillingMeter
-	up, down flow
-	timer    Timer
-	idle     time.Duration
-	active   time.Duration // when bytes last moved
-	giveUp   time.Duration // once a socket has failed: when lingering ends
-	armed    bool          // see arm
-	gather   bool
+	*settings       // gives loop
+	owner     Owner // nil before Start and after the end
+	meter     BillingMeter
+	up, down  flow
+	timer     Timer
+	active    time.Duration // when bytes last moved
+	extra     *pipeExtra    // nil until needExtra
+}
+
+// pipeExtra is the state that most pipes never need.
+type pipeExtra struct {
+	upStream, downStream StreamDetector
+	giveUp               time.Duration // once a socket has failed: when lingering ends
+	endDownload          bool          // see Pipe.EndDownload
+}
+
+func (p *Pipe) needExtra() *pipeExtra {
+	if p.extra == nil {
+		p.extra = new(pipeExtra)
+	}
+	return p.extra
 }
 
 // Start takes both descriptors and backlogs. The owner may hear of the end before Start returns.
 func (p *Pipe) Start(l *Loop, plan *Plan) {
-	*p = Pipe{loop: l, owner: plan.Owner, meter: plan.Meter, idle: plan.Idle, active: l.now, gather: plan.Gather}
+	shared := l.settingsFor(plan.Idle, plan.Gather, plan.Client.Framing, plan.Server.Framing)
+	*p = Pipe{settings: shared, owner: plan.Owner, meter: plan.Meter, active: l.now}
 	if p.meter == nil {
 		p.meter = unmetered{}
 	}
@@ -140,8 +152,8 @@ func (p *Pipe) step() {
 
 // bill bills what has left both sockets, and reports whether that was everything.
 func (p *Pipe) bill() (all bool) {
-	up := p.up.out.Bill(p.meter, p.up.heldLen())
-	down := p.down.out.Bill(p.meter, p.down.heldLen())
+	up := p.up.out.Bill(p.meter, p.heldLen(&p.up))
+	down := p.down.out.Bill(p.meter, p.heldLen(&p.down))
 	return up && down
 }
 
@@ -165,11 +177,8 @@ func (p *Pipe) awaitCheck(f *flow) {
 // arm makes the kernel reset both peers if this process is killed, where it would send them a clean
 // end. It costs four system calls, so it waits for a bulk transfer or the pipe's first timer.
 func (p *Pipe) arm() {
-	if !p.armed {
-		p.armed = true
-		resetOnClose(int(p.up.fd), true)
-		resetOnClose(int(p.down.fd), true)
-	}
+	p.up.resetOnClose(true)
+	p.down.resetOnClose(true)
 }
 
 // linger passes a reset on, after the bytes that came before it: closing with SO_LINGER 0 drops what is unsent.
@@ -178,13 +187,14 @@ func (p *Pipe) linger() {
 	if !dead.failed {
 		dead, alive, giveUp = alive, dead, p.loop.now+serverLinger
 	}
-	if p.giveUp == 0 {
-		p.giveUp = giveUp
+	if p.extra != nil && p.extra.giveUp != 0 {
+		giveUp = p.extra.giveUp
 	}
-	if alive.failed || p.loop.now >= p.giveUp || dead.state != open && unsent(int(alive.fd)) == 0 {
+	if alive.failed || p.loop.now >= giveUp || dead.state != open && unsent(int(alive.fd)) == 0 {
 		p.end(Broken)
 		return
 	}
+	p.needExtra().giveUp = giveUp
 	p.loop.Schedule(&p.timer, lingerPoll, p)
 }
 
@@ -204,8 +214,8 @@ func (p *Pipe) Expire() {
 	}
 	p.up.blocked = p.up.blocked && p.up.out.Retry() == 0
 	p.down.blocked = p.down.blocked && p.down.out.Retry() == 0
-	serverLost := p.up.out.Check(p.meter, p.up.heldLen(), p.loop.now)
-	clientLost := p.down.out.Check(p.meter, p.down.heldLen(), p.loop.now)
+	serverLost := p.up.out.Check(p.meter, p.heldLen(&p.up), p.loop.now)
+	clientLost := p.down.out.Check(p.meter, p.heldLen(&p.down), p.loop.now)
 	if serverLost || clientLost {
 		p.end(PeerLost)
 		return
@@ -232,9 +242,7 @@ func (p *Pipe) end(how Outcome) {
 	p.bill()
 	for _, f := range [...]*flow{&p.up, &p.down} {
 		f.discard(p.loop)
-		if reset := how != Finished; reset != p.armed {
-			resetOnClose(int(f.fd), reset)
-		}
+		f.resetOnClose(how != Finished)
 		p.loop.Close(int(f.fd))
 	}
 	owner.Ended(how)

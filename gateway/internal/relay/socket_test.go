@@ -70,8 +70,8 @@ func TestAClientsResetDoesNotWaitForAFrozenServer(t *testing.T) {
 		_ = r.client.SetLinger(0)
 		r.client.Close()
 		r.pipe.Ready(r.pipe.ClientFD(), unix.EPOLLERR)
-		if r.pipe.Running() && r.pipe.giveUp > r.loop.now+clientLinger {
-			t.Errorf("the pipe lingers for %v", r.pipe.giveUp-r.loop.now)
+		if r.pipe.Running() && r.pipe.extra.giveUp > r.loop.now+clientLinger {
+			t.Errorf("the pipe lingers for %v", r.pipe.extra.giveUp-r.loop.now)
 		}
 	})
 	r.wantEnd(t, Broken)

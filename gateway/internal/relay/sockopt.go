@@ -67,9 +67,14 @@ func resetOnClose(fd int, on bool) {
 
 // unsent is how many bytes have never been sent. A reset leaves the number as it was. It is zero
 // for a unix socket, which queues at the reader.
-func unsent(fd int) int {
+func unsent(fd int) int { return queueLen(fd, unix.SIOCOUTQNSD) }
+
+// unacknowledged includes what is unsent, and a FIN.
+func unacknowledged(fd int) int { return queueLen(fd, unix.SIOCOUTQ) }
+
+func queueLen(fd int, request uintptr) int {
 	var n int32
-	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQNSD, uintptr(unsafe.Pointer(&n)))
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&n)))
 	return int(n)
 }
 

@@ -27,13 +27,13 @@ func (p *Pipe) splice(f, to *flow, want int) bool {
 		p.loop.pipes.put(k)
 		return true
 	}
-	f.spliced = k
+	p.loop.pipes.lend(k, f)
 	p.flushSpliced(f, to)
 	return true
 }
 
 func (p *Pipe) flushSpliced(f, to *flow) {
-	k := f.spliced
+	k := p.loop.pipes.inUse[f.fd]
 	n, errno := splice(k.read, int(to.fd), k.queued)
 	k.queued -= n
 	if errno != 0 { // splice also stops short at a signal, so only EAGAIN promises an edge
@@ -42,8 +42,7 @@ func (p *Pipe) flushSpliced(f, to *flow) {
 		p.active = p.loop.now
 	}
 	if k.queued == 0 {
-		f.spliced = nil
-		p.loop.pipes.put(k)
+		p.loop.pipes.takeBack(f)
 	}
 }
 
@@ -79,6 +78,7 @@ func (k *kernelPipe) close() {
 // pipePool owns a loop's kernel pipes. One that holds bytes is never reused.
 type pipePool struct {
 	free    []*kernelPipe
+	inUse   map[int32]*kernelPipe // by the socket that filled them
 	count   int
 	backoff int // requests to turn down after the kernel refused a pipe
 }
@@ -114,10 +114,18 @@ func (pp *pipePool) open() *kernelPipe {
 	return nil
 }
 
-func (pp *pipePool) put(k *kernelPipe) {
-	if k == nil {
-		return
+func (pp *pipePool) lend(k *kernelPipe, f *flow) { pp.inUse[f.fd], f.spliced = k, true }
+
+// takeBack does nothing if f has no pipe.
+func (pp *pipePool) takeBack(f *flow) {
+	if f.spliced {
+		f.spliced = false
+		pp.put(pp.inUse[f.fd])
+		delete(pp.inUse, f.fd)
 	}
+}
+
+func (pp *pipePool) put(k *kernelPipe) {
 	if k.queued == 0 && len(pp.free) < sparePipes {
 		pp.free = append(pp.free, k)
 		return

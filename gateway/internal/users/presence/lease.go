@@ -23,18 +23,40 @@ const quotaRetry = 5 * time.Millisecond
 // released Lease allows everything and counts nothing.
 type Lease struct {
 	live     *live
-	waitsAt  *Account // set in place of live while the connection waits for a place
 	counter  *counter
-	turns    [2]turn
-	reserved [2]int32 // quota set aside by Allow until Spend
-	held     int64    // quota set aside by Hold until Bill
+	extra    *leaseExtra // nil until needExtra
+	reserved [2]int32    // quota set aside by Allow until Spend
+	held     int32       // quota set aside by Hold until Bill
 
 	// Guarded by the account's lock.
+	halfClosed bool // and silent, as the latest round found
 	prev, next *Lease
 	cutter     Cutter // nil once cut
 	client     [16]byte
-	halfClosed bool // and silent, as the latest round found
 }
+
+// leaseExtra is the state that most leases never need.
+type leaseExtra struct {
+	waitsAt *Account // set in place of live while the connection waits for a place
+	turns   [2]turn  // for a user with a rate
+}
+
+func (l *Lease) needExtra() *leaseExtra {
+	if l.extra == nil {
+		l.extra = new(leaseExtra)
+	}
+	return l.extra
+}
+
+func (l *Lease) waitsAt() *Account {
+	if l.extra == nil {
+		return nil
+	}
+	return l.extra.waitsAt
+}
+
+// hasRate reports whether the user has a rate in this direction, or may have had one.
+func (l *Lease) hasRate(dir int) bool { return l.extra != nil || l.live.limiter[dir].rate.Load() != 0 }
 
 // counter counts one user's traffic through one worker.
 type counter struct {
@@ -72,7 +94,11 @@ func (l *Lease) Allow(isUp bool, want int) (n int, wait time.Duration) {
 	}
 	dir := direction(isUp)
 	l.unreserve(dir)
-	if want, wait = lv.limiter[dir].take(&l.turns[dir], min(want, maxTurn), monotonic); want == 0 {
+	want = min(want, maxTurn)
+	if l.hasRate(dir) {
+		want, wait = lv.limiter[dir].take(&l.needExtra().turns[dir], want, monotonic)
+	}
+	if want == 0 {
 		return 0, wait
 	}
 	if n = lv.reserve(want); n == 0 {
@@ -96,7 +122,7 @@ func (l *Lease) Spend(isUp bool, n int) {
 func (l *Lease) Hold(isUp bool, n int) {
 	if lv := l.live; lv != nil {
 		n = max(n, 0)
-		l.held += int64(n)
+		l.held += int32(n)
 		lv.reserved.Add(int64(n))
 		l.endTurn(direction(isUp), n)
 	}
@@ -106,9 +132,9 @@ func (l *Lease) Hold(isUp bool, n int) {
 func (l *Lease) Bill(isUp bool, n int) {
 	if lv := l.live; lv != nil && n > 0 {
 		l.count(direction(isUp), n)
-		freed := min(int64(n), l.held)
+		freed := min(int32(n), l.held)
 		l.held -= freed
-		lv.reserved.Add(-freed)
+		lv.reserved.Add(-int64(freed))
 	}
 }
 
@@ -133,9 +159,9 @@ func (l *Lease) count(dir, n int) {
 
 // endTurn gives back what Allow reserved, and counts n bytes against the rate.
 func (l *Lease) endTurn(dir, n int) {
-	if lv := l.live; lv.metered.Load() || l.reserved[dir] != 0 {
-		l.unreserve(dir)
-		lv.limiter[dir].settle(&l.turns[dir], n, monotonic)
+	l.unreserve(dir)
+	if l.hasRate(dir) {
+		l.live.limiter[dir].settle(&l.needExtra().turns[dir], n, monotonic)
 	}
 }
 
@@ -167,7 +193,7 @@ func (l *Lease) billTo(worker string) {
 
 // Release ends the lease. It may be called again, and on a lease that was never admitted.
 func (l *Lease) Release() {
-	if a := l.waitsAt; a != nil {
+	if a := l.waitsAt(); a != nil {
 		a.mu.Lock()
 		a.stopWaiting(l)
 		a.mu.Unlock()
@@ -176,11 +202,9 @@ func (l *Lease) Release() {
 	if lv == nil {
 		return
 	}
-	for dir := range l.turns {
-		l.unreserve(dir)
-		lv.limiter[dir].settle(&l.turns[dir], 0, monotonic)
-	}
-	lv.reserved.Add(-l.held)
+	l.endTurn(up, 0)
+	l.endTurn(down, 0)
+	lv.reserved.Add(-int64(l.held))
 	lv.account.mu.Lock()
 	defer lv.account.mu.Unlock()
 	if l.counter == nil {

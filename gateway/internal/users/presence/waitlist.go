@@ -63,7 +63,7 @@ func (a *Account) AdmitOrWait(l *Lease, client netip.Addr, secret mtproto.Secret
 
 // wait lists the newcomer, unless the list is full or its wait is over. The caller holds mu.
 func (a *Account) wait(l *Lease, client netip.Addr, n Newcomer) bool {
-	if l.waitsAt != nil {
+	if l.waitsAt() != nil {
 		list := a.waitlist
 		if list == nil {
 			return false
@@ -78,14 +78,14 @@ func (a *Account) wait(l *Lease, client netip.Addr, n Newcomer) bool {
 	if len(list.waiters) == maxWaiters {
 		return false
 	}
-	l.waitsAt = a
+	l.needExtra().waitsAt = a
 	list.waiters = append(list.waiters, &waiter{lease: l, newcomer: n, client: client, since: monotonic()})
 	return true
 }
 
 // stopWaiting takes the lease off the list, if it is there. The caller holds mu.
 func (a *Account) stopWaiting(l *Lease) {
-	l.waitsAt = nil
+	l.extra = nil // a lease that waits has no turns yet
 	if list := a.waitlist; list != nil {
 		list.waiters = slices.DeleteFunc(list.waiters, func(w *waiter) bool { return w.lease == l })
 	}
