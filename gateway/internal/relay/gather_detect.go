@@ -62,14 +62,18 @@ func (d *StreamDetector) Streaming() bool { return d.run >= streamAfter }
 
 // adjustGathering follows a read of n bytes from f. The other direction is to.
 func (p *Pipe) adjustGathering(f, to *flow, n int) {
-	l := p.loop
-	f.stream.Read(n, l.now)
-	to.stream.Request()
-	if !to.stream.Streaming() {
+	l, extra := p.loop, p.needExtra()
+	stream, opposite := &extra.downStream, &extra.upStream
+	if f.up {
+		stream, opposite = opposite, stream
+	}
+	stream.Read(n, l.now)
+	opposite.Request()
+	if !opposite.Streaming() {
 		l.StopGathering(int(to.fd))
 	}
 	switch {
-	case !f.stream.Streaming():
+	case !stream.Streaming():
 		l.StopGathering(int(f.fd))
 	case n >= minStreamRead && (n < batchedRead || l.Gathering(int(f.fd))):
 		l.Gather(int(f.fd))

@@ -34,22 +34,52 @@ const (
 // Keep-alive probes are not sent while anything is queued.
 type SendQueue struct {
 	due         time.Duration // of the next Check; zero while nothing is outstanding
-	silentSince time.Duration // zero while the peer answers
 	fd          int32
 	unbilled    int32  // given to Hold, and not yet to Bill
 	billedAhead uint16 // at most billAhead
+	silentSince tick   // zero while the peer answers
 	interval    uint8  // seconds
 	batches     uint8  // times that billBatch gathered within billDelay, which is over 130 Mbit/s
 	retry       uint8  // milliseconds; see Retry
-	up          bool
-	bulk        bool // billAhead was passed, and the backlog is limited
-	probing     bool // the kernel has been told to retry at least once an interval
+	flags       queueFlags
+}
+
+type queueFlags uint8
+
+const (
+	queueUp      queueFlags = 1 << iota // the direction in which its bytes are metered
+	queueBulk                           // billAhead was passed, and the backlog is limited
+	queueProbing                        // the kernel has been told to retry at least once an interval
+)
+
+func (f *queueFlags) set(flag queueFlags, on bool) {
+	if on {
+		*f |= flag
+	}
+}
+
+func (q *SendQueue) isUp() bool   { return q.flags&queueUp != 0 }
+func (q *SendQueue) isBulk() bool { return q.flags&queueBulk != 0 }
+
+// tick is a loop time in two bytes. It wraps after 54 minutes, which is far longer than a peer may be silent.
+type tick uint16
+
+const (
+	tickLen   = 100 * time.Millisecond
+	tickValid = 1 << 15 // tells a time from the zero tick
+)
+
+func tickAt(t time.Duration) tick { return tick(t/tickLen) | tickValid }
+
+func (t tick) age(now time.Duration) time.Duration {
+	return time.Duration((tickAt(now)-t)%tickValid) * tickLen
 }
 
 // Init starts on fd. up is the direction in which its bytes are metered. A keepAlive of under 15 s
 // shortens the wait for a silent peer, as it does for an idle one.
 func (q *SendQueue) Init(fd int, up bool, keepAlive time.Duration) {
-	*q = SendQueue{fd: int32(fd), up: up, interval: maxProbeInterval}
+	*q = SendQueue{fd: int32(fd), interval: maxProbeInterval}
+	q.flags.set(queueUp, up)
 	if keepAlive > 0 {
 		q.interval = uint8(min(max(keepAlive/time.Second, 1), maxProbeInterval))
 	}
@@ -62,17 +92,17 @@ func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
 		m = unmetered{}
 	}
 	if n == 0 {
-		m.Spend(q.up, 0)
+		m.Spend(q.isUp(), 0)
 		return
 	}
 	if q.unbilled == 0 && int(q.billedAhead)+n <= billAhead {
 		q.billedAhead += uint16(n)
-		m.Spend(q.up, n)
+		m.Spend(q.isUp(), n)
 		q.expectAck(now)
 		return
 	}
-	if !q.bulk {
-		q.bulk = true
+	if !q.isBulk() {
+		q.flags |= queueBulk
 		limitUnsent(int(q.fd), maxUnsent)
 	}
 	if q.unbilled >= billBatch {
@@ -84,7 +114,7 @@ func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
 		}
 	}
 	q.unbilled += int32(n)
-	m.Hold(q.up, n)
+	m.Hold(q.isUp(), n)
 	q.checkBy(now + billDelay)
 }
 
@@ -105,7 +135,10 @@ func (q *SendQueue) Check(m BillingMeter, held int, now time.Duration) (lost boo
 	if q.due == 0 || now < q.due {
 		return false
 	}
-	info := tcpInfo(int(q.fd))
+	var info unix.TCPInfo
+	if unacknowledged(int(q.fd)) > 0 { // most checks find nothing, and this costs less to ask
+		info = tcpInfo(int(q.fd))
+	}
 	q.retry = q.retryMillis(&info)
 	waiting := held + int(info.Notsent_bytes)
 	q.billAllBut(m, waiting)
@@ -114,8 +147,8 @@ func (q *SendQueue) Check(m BillingMeter, held int, now time.Duration) (lost boo
 		return false
 	}
 	q.due = now + min(recheck, q.probeInterval())
-	if windowClosed := info.Unacked == 0; !q.probing && (windowClosed || info.Retransmits > 0) {
-		q.probing = true
+	if windowClosed := info.Unacked == 0; q.flags&queueProbing == 0 && (windowClosed || info.Retransmits > 0) {
+		q.flags |= queueProbing
 		limitBackoff(int(q.fd), q.probeInterval())
 	}
 	return q.peerLost(&info, now)
@@ -145,22 +178,22 @@ func (q *SendQueue) retryMillis(info *unix.TCPInfo) uint8 {
 // peerLost times the silence from when a retransmission or a window probe was first seen unanswered.
 // The last acknowledgement may be much older, if the connection was idle.
 func (q *SendQueue) peerLost(info *unix.TCPInfo, now time.Duration) bool {
-	lastAck := now - time.Duration(info.Last_ack_recv)*time.Millisecond
+	sinceAck := time.Duration(info.Last_ack_recv) * time.Millisecond
 	switch {
 	case info.Retransmits == 0 && info.Probes == 0:
 		q.silentSince = 0
 		return false
-	case q.silentSince == 0 || lastAck > q.silentSince:
-		q.silentSince = now
+	case q.silentSince == 0 || sinceAck < q.silentSince.age(now)-tickLen:
+		q.silentSince = tickAt(now)
 	}
-	return now-q.silentSince >= intervalsUntilLost*q.probeInterval() && (info.Retransmits > 0 || info.Probes >= probesUntilLost)
+	return q.silentSince.age(now) >= intervalsUntilLost*q.probeInterval() && (info.Retransmits > 0 || info.Probes >= probesUntilLost)
 }
 
 func (q *SendQueue) billAllBut(m BillingMeter, waiting int) {
 	if left := int(q.unbilled) - waiting; left > 0 {
 		q.unbilled -= int32(left)
 		if m != nil {
-			m.Bill(q.up, left)
+			m.Bill(q.isUp(), left)
 		}
 	}
 	if waiting == 0 {

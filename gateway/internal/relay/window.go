@@ -28,7 +28,7 @@ const (
 // fitWindow follows a read from f that goes to the socket of to.
 func (p *Pipe) fitWindow(f, to *flow) {
 	switch {
-	case f.window == untouched && f.out.bulk:
+	case f.window == untouched && f.out.isBulk():
 		f.window = leftToKernel
 		if isNear(int(f.fd)) {
 			f.window = fixed
