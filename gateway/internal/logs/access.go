@@ -19,6 +19,10 @@ type Entry struct {
 	Up, Down    uint64 // bytes from the client, and to it
 	Duration    time.Duration
 	Outcome     string
+
+	// These are logged only when set.
+	TLS        string // the version that the client negotiated, such as "1.3"
+	ClientCert string // the subject of its certificate
 }
 
 // Access is one access log. It is safe for concurrent use.
@@ -47,6 +51,12 @@ func (a *Access) Write(e *Entry) {
 		slog.Float64("seconds", float64(e.Duration.Milliseconds())/1000),
 		slog.String("outcome", e.Outcome),
 	)
+	if e.TLS != "" {
+		r.AddAttrs(slog.String("tls", e.TLS))
+	}
+	if e.ClientCert != "" {
+		r.AddAttrs(slog.String("client_cert", e.ClientCert))
+	}
 	h := a.text
 	if a.set.json.Load() {
 		h = a.json

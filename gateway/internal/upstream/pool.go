@@ -1,7 +1,9 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"maps"
 	"net/netip"
@@ -10,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"mmgate/balancer"
+	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/transparent"
 )
 
@@ -22,7 +25,8 @@ type Pool struct {
 	name     string
 	log      *slog.Logger
 	balancer balancer.Pool
-	timeouts atomic.Int64 // the members' timedOut together, so that a success rarely takes the lock
+	tls      atomic.Pointer[tlsconfig.Dialer] // the spec's, for a read without the lock
+	timeouts atomic.Int64                     // the members' timedOut together, so that a success rarely takes the lock
 
 	mu           sync.Mutex // a loop takes it only around failures
 	spec         *Spec
@@ -35,6 +39,7 @@ type Pool struct {
 // member is what the pool knows about a backend beyond the balancer's state.
 type member struct {
 	entries    []string // the config's entries that resolve to it
+	host       string   // of the first of them that is a name
 	dialError  error    // of the latest failed dial for a client
 	probeError error    // nil after a good probe
 	probed     bool     // at least once
@@ -62,6 +67,21 @@ func (p *Pool) PickAnyway(r *balancer.Request) *balancer.Backend { return p.bala
 
 // Take is Pick for one given backend, whatever its state. It returns nil if the pool lacks it.
 func (p *Pool) Take(t balancer.Target) *balancer.Backend { return p.balancer.Take(t) }
+
+// TLSConfig returns the config for one connection to b, or nil if the pool's backends do not speak TLS.
+func (p *Pool) TLSConfig(b *balancer.Backend) *tls.Config {
+	dialer := p.tls.Load()
+	if dialer == nil {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	host := ""
+	if m := p.members[b]; m != nil {
+		host = m.host
+	}
+	return dialer.Config(host, b.Target())
+}
 
 // Succeeded records that a client got through to b.
 func (p *Pool) Succeeded(b *balancer.Backend) {
@@ -109,6 +129,7 @@ func (p *Pool) configure(spec *Spec, hosts hosts) {
 	defer p.mu.Unlock()
 	p.stopResolver()
 	p.spec = spec
+	p.tls.Store(spec.TLS)
 	p.setHosts(hosts)
 	maps.DeleteFunc(p.drainedNames, func(name string, _ bool) bool {
 		return !slices.ContainsFunc(spec.Backends, func(e Entry) bool { return e.String() == name })
@@ -132,10 +153,11 @@ func (p *Pool) stop() {
 // caller holds the lock.
 func (p *Pool) rebuild() {
 	var settings []balancer.Settings
-	entries := map[balancer.Target][]string{}
+	entries, hostNames := map[balancer.Target][]string{}, map[balancer.Target]string{}
 	for _, e := range p.spec.Backends {
 		for _, t := range e.targets(p.hosts) {
 			entries[t] = append(entries[t], e.String())
+			hostNames[t] = cmp.Or(hostNames[t], e.Host)
 			settings = append(settings, balancer.Settings{
 				Target: t, Name: e.ringName(), Weight: e.Weight, Backup: e.Backup,
 				MaxConns: e.MaxConns, MaxFails: e.MaxFails, FailTimeout: e.FailTimeout,
@@ -153,7 +175,7 @@ func (p *Pool) rebuild() {
 			m = &member{stopProbes: func() {}}
 			b.SetDrained(slices.ContainsFunc(names, func(name string) bool { return p.drainedNames[name] }))
 		}
-		m.entries, p.members[b] = names, m
+		m.entries, m.host, p.members[b] = names, hostNames[b.Target()], m
 		p.setCheck(b, m)
 	}
 	for _, m := range gone {
@@ -166,7 +188,7 @@ func (p *Pool) rebuild() {
 // quick succession cannot keep a verdict from being reached.
 func (p *Pool) setCheck(b *balancer.Backend, m *member) {
 	check := p.spec.Check
-	check.Bind = p.spec.Bind
+	check.Bind, check.TLS, check.Host = p.spec.Bind, p.spec.TLS, m.host
 	if m.check.equal(check) {
 		return
 	}

@@ -37,6 +37,9 @@ func Probe(ctx context.Context, target balancer.Target, check Check, secret *mtp
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
+	if check.TLS != nil && check.Kind != UDP {
+		return probeOverTLS(ctx, conn, target, check)
+	}
 	if secret == nil {
 		return sendAndExpect(ctx, conn, check)
 	}
@@ -74,6 +77,20 @@ func sendAndExpect(ctx context.Context, conn net.Conn, check Check) error {
 		return awaitRefusal(ctx, conn)
 	}
 	return nil
+}
+
+// probeOverTLS sends the PROXY header in the clear, as a client's connection does.
+func probeOverTLS(ctx context.Context, conn net.Conn, target balancer.Target, check Check) error {
+	if _, err := conn.Write(check.header()); err != nil {
+		return err
+	}
+	secure, err := check.TLS.Probe(ctx, conn, check.Host, target)
+	if err != nil {
+		return err
+	}
+	defer secure.Close()
+	check.Header = proxyhdr.None
+	return sendAndExpect(ctx, secure, check)
 }
 
 func exchangeHello(conn net.Conn, check Check, secret mtproto.Secret) error {

@@ -15,6 +15,7 @@ import (
 	"mmgate/balancer"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/transparent"
 )
 
@@ -42,8 +43,9 @@ type Spec struct {
 	Policy          balancer.Policy
 	Backends        []Entry
 	Check           Check
-	Bind            transparent.Bind // for clients and probes alike
-	ResolveInterval time.Duration    // 0: names are resolved only by Prepare
+	Bind            transparent.Bind  // for clients and probes alike
+	TLS             *tlsconfig.Dialer // nil: the backends do not speak TLS
+	ResolveInterval time.Duration     // 0: names are resolved only by Prepare
 }
 
 // Entry is one backend as the operator wrote it. A host name stands for all its
@@ -123,13 +125,17 @@ const (
 // is out within Fall probes.
 type Check struct {
 	Kind              Kind
-	Interval, Timeout time.Duration    // 0: two seconds
-	Rise, Fall        int              // probes in a row that change the verdict; 0: one
-	Send, Expect      string           // bytes, for TCP and UDP; either may be empty
-	Bind              transparent.Bind // a Pool sets it to its Spec's
-	Header            proxyhdr.Form    // V1 or V2 if the backends want a PROXY header
-	Domain            string           // the server name in a hello; may be empty
+	Interval, Timeout time.Duration // 0: two seconds
+	Rise, Fall        int           // probes in a row that change the verdict; 0: one
+	Send, Expect      string        // bytes, for TCP and UDP; either may be empty
+	Header            proxyhdr.Form // V1 or V2 if the backends want a PROXY header
+	Domain            string        // the server name in a hello; may be empty
 	Rekey             *mtproto.Secret
+
+	// A Pool sets these itself.
+	Bind transparent.Bind
+	TLS  *tlsconfig.Dialer
+	Host string // the backend's host name, if it has one
 }
 
 const defaultCheckTime = 2 * time.Second
