@@ -31,7 +31,7 @@ var layers = []string{
 	"/users /telegram/tagged",
 	"/users/presence /users/files /users/compact",
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
-	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew",
+	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
 	"/tlsconfig",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 

@@ -60,7 +60,7 @@ a fleet for each edge. On a terminal, each edge's first link is drawn as a QR co
 	return cmd
 }
 
-func allLinks(l api.Links) []string { return slices.Concat(l.TLS, l.Secure, l.Classic) }
+func allLinks(l api.Links) []string { return slices.Concat(l.TLS, l.Web, l.Secure, l.Classic) }
 
 // choose keeps the edges that were asked for and have a link. At least one is left.
 func (o linkOptions) choose(edges []api.EdgeLinks) ([]api.EdgeLinks, error) {

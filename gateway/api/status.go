@@ -81,6 +81,7 @@ type Entry struct {
 	Modes       []string `json:"modes"`
 	Domain      string   `json:"domain"`
 	OldDomains  []string `json:"old_domains,omitempty"`
+	WebServer   string   `json:"web_server,omitempty"` // of tg://webproxy links, which need no Host
 }
 
 // Clash is a name or a secret that two different users have.

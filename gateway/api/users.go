@@ -88,7 +88,8 @@ type Links struct {
 	Classic    []string     `json:"classic"`
 	Secure     []string     `json:"secure"`
 	TLS        []string     `json:"tls"`
-	TLSDomains []DomainLink `json:"tls_domains"` // for the older domains that are still served
+	TLSDomains []DomainLink `json:"tls_domains"`   // for the older domains that are still served
+	Web        []string     `json:"web,omitempty"` // tg://webproxy
 }
 
 // DomainLink is a FakeTLS link with its domain.

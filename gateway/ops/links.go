@@ -21,7 +21,7 @@ func Links(cfg *config.Config) []string {
 	entry := proxylink.Find(context.Background(), cfg)
 	switch {
 	case entry.Host == "":
-		return []string{admin.NoLinks(entry)}
+		return append(linkLines(cfg, ""), admin.NoLinks(entry))
 	case entry.HostLearnt:
 		return append(linkLines(cfg, entry.Host), admin.LearntHost(entry))
 	case entry.HostGuessed:
@@ -53,12 +53,18 @@ func hasConfigLinks(cfg *config.Config) bool {
 	return cfg.ServesMTProto() && len(cfg.Users.Secrets) > 0
 }
 
+// linkLines gives only the WEB links if host is empty.
 func linkLines(cfg *config.Config, host string) (lines []string) {
 	m := &cfg.MTProto
 	for _, user := range cfg.Users.Secrets {
 		for _, mode := range proxylink.Modes(m.Modes) {
 			link := mtproto.Link{Host: host, Port: int(m.PublicPort), Secret: mtproto.Secret(user.Secret), Mode: mode, Domain: m.Domain}
-			lines = append(lines, user.Name+": "+link.URL())
+			if host != "" {
+				lines = append(lines, user.Name+": "+link.URL())
+			}
+		}
+		if cfg.Web.Host != "" {
+			lines = append(lines, user.Name+": "+mtproto.WebLink(cfg.Web.Server(), mtproto.Secret(user.Secret)))
 		}
 	}
 	return lines

@@ -46,7 +46,11 @@ func (s *Server) warnOfLinkHost(r *Request) {
 
 // NoLinks explains an entry that has no host.
 func NoLinks(entry api.Entry) string {
-	return "no link can be made, since the public address is unknown: " + entry.HostError +
+	none := "no link"
+	if entry.WebServer != "" {
+		none = "no link but the WEB one"
+	}
+	return none + " can be made, since the public address is unknown: " + entry.HostError +
 		". Set public_host under [mtproto], as mmgate init --host HOST does for a new config"
 }
 
@@ -82,6 +86,9 @@ func links(entry api.Entry, u *record.User) api.Links {
 		return []string{url(mode, entry.Domain)}
 	}
 	all := api.Links{Classic: served(mtproto.Classic), Secure: served(mtproto.Secure), TLS: served(mtproto.TLS), TLSDomains: []api.DomainLink{}}
+	if entry.WebServer != "" {
+		all.Web = []string{mtproto.WebLink(entry.WebServer, u.Secret)}
+	}
 	if len(all.TLS) > 0 {
 		for _, domain := range entry.OldDomains {
 			all.TLSDomains = append(all.TLSDomains, api.DomainLink{Domain: domain, Link: url(mtproto.TLS, domain)})

@@ -903,6 +903,7 @@ components:
         classic: {$ref: "#/components/schemas/Strings"}
         secure: {$ref: "#/components/schemas/Strings"}
         tls: {$ref: "#/components/schemas/Strings"}
+        web: {type: array, items: {type: string}, description: "tg://webproxy links; left out unless that mode is on"}
         tls_domains:
           type: array
           description: For the older domains that are still served
@@ -985,6 +986,7 @@ components:
             modes: {$ref: "#/components/schemas/Strings"}
             domain: {type: string}
             old_domains: {$ref: "#/components/schemas/Strings"}
+            web_server: {type: string, description: "The server of tg://webproxy links, if that mode is on"}
         live:
           nullable: true
           description: Without cores and backends

@@ -41,6 +41,7 @@ func crossCheck(cfg *Config, root *table) {
 	}
 	c.checkServices()
 	c.checkMTProto()
+	c.checkWeb()
 }
 
 // key finds a key again, for its line.

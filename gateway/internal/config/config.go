@@ -17,6 +17,7 @@ import (
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/webproxy"
 )
 
 // ToTelegram is the destination that stands for Telegram's own servers,
@@ -39,6 +40,7 @@ type Config struct {
 	Pools     map[string]*Pool
 	TLS       TLS
 	MTProto   MTProto
+	Web       webproxy.Settings
 	Users     Users
 	Telegram  Telegram
 	Admin     Admin
@@ -102,6 +104,7 @@ func readConfig(t *table) *Config {
 
 	c.TLS.read(t.get("tls").table())
 	c.MTProto.read(t.get("mtproto").table(), &c.Scan)
+	c.readWeb(t.get("web").table())
 	c.Users.read(t.get("users").table())
 	c.Telegram.read(t.get("telegram").table(), c)
 	c.Admin.read(t.get("admin").table())

@@ -31,6 +31,7 @@ func readSkeleton(t *testing.T, edit func(*document)) (*Config, *document) {
 		log = {}
 		tls = {}
 		mtproto = {}
+		web = {}
 		users = {}
 		telegram = {}
 		admin = {}

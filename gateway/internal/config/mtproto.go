@@ -43,8 +43,8 @@ func (m *MTProto) read(t *table, scan *resolver.Options) {
 		if len(modes.items()) == 0 {
 			modes.fail(`is empty, so nobody could connect; write ["tls"]`)
 		}
-		on := readList(modes, oneOf("tls", "secure", "classic"))
-		m.Modes, _ = mtproto.ParseModes(on...) // it knows these three
+		on := readList(modes, oneOf("tls", "web", "secure", "classic"))
+		m.Modes, _ = mtproto.ParseModes(on...) // it knows these four
 	}
 	read(t.get("domain"), &m.Domain, optional(parseDomain))
 	m.Domain, m.Wildcard = strings.CutPrefix(m.Domain, wildcardPrefix)

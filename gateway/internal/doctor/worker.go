@@ -121,8 +121,11 @@ func (v workerCheck) refused(ctx context.Context, err error, secret *mtproto.Sec
 }
 
 // needed returns the modes in which clients reach the worker. Rekeying takes FakeTLS off, and
-// leaves the padded framing that such clients use.
+// leaves the padded framing that such clients use. WEB clients use it too.
 func (v workerCheck) needed() mtproto.Mode {
+	if v.Modes.Has(mtproto.Web) {
+		v.Modes = v.Modes&^mtproto.Web | mtproto.Secure
+	}
 	if v.Rekey != nil && v.Modes.Has(mtproto.TLS) {
 		return v.Modes&^mtproto.TLS | mtproto.Secure
 	}

@@ -16,6 +16,7 @@ import (
 	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/metrics"
+	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/route"
@@ -44,7 +45,7 @@ func (srv *Server) newSnapshot(cfg *config.Config, pools *upstream.Plan, access 
 		Config: cfg,
 		routes: route.Table(cfg.Pools, pools),
 		verifier: handshake.Verifier{
-			Modes:      cfg.MTProto.Modes,
+			Modes:      cfg.MTProto.Modes &^ mtproto.Web,
 			Window:     cfg.MTProto.Clock,
 			IgnoreSkew: cfg.MTProto.IgnoreTimeSkew,
 			Replay:     srv.Replay, Clock: srv.Clock, Users: func() int { return srv.Users.Len() },

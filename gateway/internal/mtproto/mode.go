@@ -8,16 +8,17 @@ import (
 // Mode is the way a client disguises its connection. Modes are bits, so a Mode is also a set of them.
 type Mode uint8
 
-// The modes, and the set of all.
+// The modes, and the set of those that a client speaks on a TCP connection of its own.
 const (
 	Classic Mode = 1 << iota // a bare secret
 	Secure                   // dd: padded packets
 	TLS                      // ee: inside FakeTLS records
+	Web                      // a stream of the WEB proxy
 
 	AllModes = Classic | Secure | TLS
 )
 
-var modeNames = [...]string{"classic", "secure", "tls"}
+var modeNames = [...]string{"classic", "secure", "tls", "web"}
 
 // ParseModes returns the set of the named modes.
 func ParseModes(names ...string) (Mode, error) {
@@ -30,8 +31,10 @@ func ParseModes(names ...string) (Mode, error) {
 			set |= Secure
 		case "tls":
 			set |= TLS
+		case "web":
+			set |= Web
 		default:
-			return 0, fmt.Errorf("unknown mode %q: use tls, secure or classic", name)
+			return 0, fmt.Errorf("unknown mode %q: use tls, web, secure or classic", name)
 		}
 	}
 	return set, nil

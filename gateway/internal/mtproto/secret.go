@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// Secret is a user's key. One key serves all three modes. It prints as
+// Secret is a user's key. One key serves every mode. It prints as
 // "[secret]"; only Hex and the link functions reveal it.
 type Secret [16]byte
 
@@ -60,6 +60,7 @@ func ParseSecret(text string) (Secret, error) {
 // ParseLinkSecret reads a secret in any form that a link carries: bare, behind
 // dd, or between ee and a domain; in hex or in either base64.
 func ParseLinkSecret(text string) (s Secret, mode Mode, domain string, err error) {
+	isHex := strings.Trim(text, "0123456789abcdefABCDEF") == ""
 	// The length decides first, since a bare secret may itself begin with dd or ee.
 	switch b := decodeLinkSecret(text); {
 	case len(b) == secretLen:
@@ -68,6 +69,9 @@ func ParseLinkSecret(text string) (s Secret, mode Mode, domain string, err error
 		return Secret(b[1:]), Secure, "", nil
 	case len(b) >= 1+secretLen && b[0] == tlsPrefix:
 		return Secret(b[1:]), TLS, string(b[1+secretLen:]), nil
+	case !isHex && len(b) == 1+secretLen && b[0] == pathMarker, // in hex, that would be a secret with two stray digits
+		len(b) == 2+secretLen && b[0] == pathMarker && b[1] == securePrefix:
+		return Secret(b[len(b)-secretLen:]), Web, "", nil
 	}
 	return s, 0, "", errors.New("a secret is 32 hex digits: alone, after dd, or between ee and a domain")
 }

@@ -14,7 +14,7 @@ import (
 	"mmgate/gateway/internal/publicip"
 )
 
-// Modes returns the modes that are served, the best disguise first.
+// Modes returns the served modes that have tg://proxy links, the best disguise first.
 func Modes(served mtproto.Mode) (modes []mtproto.Mode) {
 	for _, mode := range []mtproto.Mode{mtproto.TLS, mtproto.Secure, mtproto.Classic} {
 		if served.Has(mode) {
@@ -51,6 +51,9 @@ func Find(ctx context.Context, cfg *config.Config) api.Entry {
 	if !cfg.ServesMTProto() {
 		return entry
 	}
+	if cfg.Web.Host != "" {
+		entry.WebServer = cfg.Web.Server()
+	}
 	if entry.Host = ConfiguredHost(cfg); entry.Host == "" {
 		ip, learnt, err := publicAddress(ctx, cfg)
 		entry.HostGuessed, entry.HostLearnt = true, learnt
@@ -68,6 +71,9 @@ func Find(ctx context.Context, cfg *config.Config) api.Entry {
 
 // ConfiguredHost returns "" if the config leaves the host to be found out.
 func ConfiguredHost(cfg *config.Config) string {
+	if cfg.MTProto.Modes == mtproto.Web { // no link holds an address
+		return cfg.Web.Host
+	}
 	if ip := cfg.Telegram.Middle.PublicIP; cfg.MTProto.PublicHost == "" && ip.IsValid() {
 		return ip.String()
 	}
