@@ -69,11 +69,12 @@ func (a ListenAddr) SocketsPerPort(loops int) int {
 	return (loops + a.PortCount() - 1) / a.PortCount()
 }
 
-// ListeningSockets is how many descriptors the listeners take.
-func (c *Config) ListeningSockets(loops int) (n int) {
+// RangeSockets is how many descriptors the ranges of ports take.
+func (c *Config) RangeSockets(loops int) (n int) {
 	for i := range c.Listeners {
-		addr := c.Listeners[i].Addr
-		n += addr.PortCount() * addr.SocketsPerPort(loops)
+		if addr := c.Listeners[i].Addr; addr.LastPort != 0 {
+			n += addr.PortCount() * addr.SocketsPerPort(loops)
+		}
 	}
 	return n
 }

@@ -104,6 +104,9 @@ func (c *checker) checkRules(l *Listener, t *table) {
 	if len(items) == 0 {
 		return
 	}
+	if len(l.AllowedDestinations) > 0 {
+		items[0].fail("would not apply to clients whose header names a destination; remove the rules or allowed_destinations")
+	}
 	all := l.AllRules()
 	matcher := rules.NewTable(all)
 	for i := range all {

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -86,30 +87,25 @@ func TestServerName(t *testing.T) {
 	}
 }
 
-func TestTablePrecedence(t *testing.T) {
-	routes := map[string]string{}
-	for _, pattern := range []string{
-		"www.example.org", "*.example.org", "*.eu.example.org", "www.*", "www.example.*",
-		".Example.NET", ".both.test", "*.both.test", ".bare.test", "bare.test", "*",
+func TestParse(t *testing.T) {
+	alpn := func(list string) string { return "\x00\x10" + prefixed(prefixed(list)) }
+	versions := "\x00\x2b" + prefixed("\x06\xfa\xfa\x03\x03\x03\x04") // GREASE, 1.2 and 1.3
+	for label, c := range map[string]struct {
+		wire []byte
+		want Hello
+	}{
+		"crypto/tls":    {realHello(t, "a.example"), Hello{Name: "a.example", Version: tls.VersionTLS13}},
+		"no extensions": {madeHello(""), Hello{Version: tls.VersionTLS12}},
+		"all three": {
+			madeHello(prefixed(named("a") + alpn("\x02h2\x08http/1.1") + versions)), Hello{"a", []string{"h2", "http/1.1"}, tls.VersionTLS13},
+		},
+		"a cut protocol": {madeHello(prefixed(alpn("\x02h2\x09x"))), Hello{ALPN: []string{"h2"}, Version: tls.VersionTLS12}},
+		"many protocols": {
+			madeHello(prefixed(alpn(strings.Repeat("\x01x", 5000)))), Hello{ALPN: slices.Repeat([]string{"x"}, maxProtocols), Version: tls.VersionTLS12},
+		},
 	} {
-		routes[pattern] = pattern
-	}
-	table := NewTable(routes)
-	for name, want := range map[string]string{
-		"www.example.org": "www.example.org", "WWW.Example.Org.": "www.example.org",
-		"a.b.example.org": "*.example.org", "eu.example.org": "*.example.org", "www.eu.example.org": "*.eu.example.org",
-		"example.org": "*", "badexample.org": "*", ".example.org": "*", "www": "*", "": "*",
-		"www.example.com": "www.example.*", "www.example.co.uk": "www.example.*", "www.example": "www.*",
-		"example.net": ".Example.NET", "www.example.net": ".Example.NET",
-		"both.test": ".both.test", "a.both.test": "*.both.test", "bare.test": "bare.test", "a.bare.test": ".bare.test",
-	} {
-		if got, ok := table.Lookup(name); got != want || !ok {
-			t.Errorf("%q goes to %q, want %q", name, got, want)
-		}
-	}
-	for _, table := range []*Table{NewTable(nil), NewTable(map[string]string{"*.example.org": "web"})} {
-		if route, ok := table.Lookup("example.org"); ok {
-			t.Errorf("a table with no default gave %q", route)
+		if got, err := Parse(c.wire); !reflect.DeepEqual(got, c.want) || err != nil {
+			t.Errorf("%s: %+v, %v", label, got, err)
 		}
 	}
 }
@@ -119,7 +115,6 @@ func FuzzServerName(f *testing.F) {
 	for _, seed := range [][]byte{hello, records(hello[recordHeaderLen:], 3), madeHello(""), realHello(f, "example.org")} {
 		f.Add(seed, uint16(len(seed)/2))
 	}
-	table := NewTable(map[string]string{".example": "a", "www.*": "b", "*": "c"})
 	f.Fuzz(func(t *testing.T, b []byte, cut uint16) {
 		before := bytes.Clone(b)
 		name, err := ServerName(b)
@@ -130,8 +125,8 @@ func FuzzServerName(f *testing.F) {
 		if !errors.Is(earlyErr, ErrShort) && (early != name || !errors.Is(err, earlyErr)) {
 			t.Fatalf("more bytes changed %q, %v to %q, %v", early, earlyErr, name, err)
 		}
-		if _, ok := table.Lookup(name); !ok {
-			t.Fatalf("%q missed the default", name)
+		if hello, parseErr := Parse(b); hello.Name != name || !errors.Is(parseErr, err) {
+			t.Fatalf("Parse gives %q, %v for %q, %v", hello.Name, parseErr, name, err)
 		}
 	})
 }
