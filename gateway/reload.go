@@ -92,6 +92,9 @@ func (g *Gateway) apply(cfg *Config) error {
 	for _, warning := range cfg.Warnings {
 		g.log.Warn("config", "warning", warning)
 	}
+	for _, fault := range cfg.Faults {
+		g.log.Error("config", "error", fault)
+	}
 	return nil
 }
 

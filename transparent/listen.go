@@ -152,6 +152,8 @@ func (c *ListenConfig) explain(err error) error {
 			action, err, network, c.Addr.Port())
 	case errors.Is(err, unix.EADDRNOTAVAIL):
 		return fmt.Errorf("%s: %w; choose an address of this host (`ip address` lists them), or leave the address out", action, err)
+	case errors.Is(err, unix.EMFILE):
+		return fmt.Errorf("%s: %w; raise the descriptor limit (LimitNOFILE, ulimit -n), or listen on fewer ports", action, err)
 	case errors.Is(err, unix.EACCES):
 		return needCapability(action, "CAP_NET_BIND_SERVICE", err)
 	case errors.Is(err, unix.EPERM):

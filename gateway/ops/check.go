@@ -8,6 +8,7 @@ import (
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/handover"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/serviceuser"
 	"mmgate/gateway/internal/state"
@@ -21,6 +22,9 @@ func Check(ctx context.Context, cfg *config.Config) (users int, warnings []strin
 	users, warnings, err = state.UserSources(cfg).Check(ctx, state.StorePath(cfg))
 	plan, tlsErr := tlsconfig.Inspect(cfg.TLSOptions())
 	errs := []error{err, fleet.Check(cfg.Fleet), tlsErr, plan.Certs.DatesErr()}
+	if !handover.InCheck() { // what does not stop a start or a reload does not stop an upgrade either
+		errs = append(errs, cfg.Faults...)
+	}
 	if _, err := resolver.ChooseKernel(cfg.Scan.Kernel); err != nil {
 		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))
 	}

@@ -133,7 +133,9 @@ func (c *Config) MaskOptions() (o mask.Options) {
 	}
 	for i := range c.Listeners {
 		if l := &c.Listeners[i]; l.Protocol == ProtocolMTProto {
-			o.Own = append(o.Own, netip.AddrPortFrom(l.Addr.IP, l.Addr.Port))
+			for addr := range l.Addr.EachPort() {
+				o.Own = append(o.Own, netip.AddrPortFrom(addr.IP, addr.Port))
+			}
 		}
 	}
 	return o

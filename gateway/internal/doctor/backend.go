@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -99,7 +98,7 @@ func listenerPools(cfg *config.Config) iter.Seq2[*config.Listener, *config.Pool]
 	return func(yield func(*config.Listener, *config.Pool) bool) {
 		for i := range cfg.Listeners {
 			l := &cfg.Listeners[i]
-			for _, name := range append([]string{l.To}, slices.Sorted(maps.Values(l.SNI))...) {
+			for _, name := range l.Targets() {
 				for _, p := range cfg.Chain(name) {
 					if !yield(l, p) {
 						return

@@ -44,7 +44,7 @@ func (e *exam) reachability(l *config.Listener) (found []Finding) {
 	for _, c := range chains {
 		if c.inbound() && c.filters(l.Addr.IP) {
 			found = append(found, Warning.say("%v drops by default, and %s", c, arrivals).
-				withFix("unless a rule opens the port already, %s", c.openPort(l.Addr.Port, l.Protocol == config.ProtocolUDP)))
+				withFix("unless a rule opens the port already, %s", c.openPort(l.Addr, l.Protocol == config.ProtocolUDP)))
 		}
 	}
 	switch {
@@ -73,7 +73,7 @@ func (e *exam) withFirewallHint(f Finding, to netip.AddrPort, udp bool) Finding 
 		case hostaddr.IsOwn(to.Addr()) && c.inbound():
 			command = c.accept("iif lo", "-i lo") // the port need not be open to the world
 		case !c.inbound():
-			command = c.openPort(to.Port(), udp)
+			command = c.openPort(config.ListenAddr{Port: to.Port()}, udp)
 		default:
 			continue
 		}
@@ -83,15 +83,17 @@ func (e *exam) withFirewallHint(f Finding, to netip.AddrPort, udp bool) Finding 
 }
 
 // openPort says how to make the chain accept packets to a port.
-func (c chain) openPort(port uint16, udp bool) string {
+func (c chain) openPort(addr config.ListenAddr, udp bool) string {
 	protocol := network(udp)
+	dashed := config.ListenAddr{Port: addr.Port, LastPort: addr.LastPort}.String()[1:]
+	withColon := strings.Replace(dashed, "-", ":", 1) // as ufw and iptables write a range
 	switch {
 	case c.inbound() && c.Table.Name == "firewalld":
-		return fmt.Sprintf("run `sudo firewall-cmd --permanent --add-port=%d/%s && sudo firewall-cmd --reload`", port, protocol)
+		return fmt.Sprintf("run `sudo firewall-cmd --permanent --add-port=%s/%s && sudo firewall-cmd --reload`", dashed, protocol)
 	case c.inbound() && c.ufw:
-		return fmt.Sprintf("run `sudo ufw allow %d/%s`", port, protocol)
+		return fmt.Sprintf("run `sudo ufw allow %s/%s`", withColon, protocol)
 	}
-	return c.accept(fmt.Sprintf("%s dport %d", protocol, port), fmt.Sprintf("-p %s --dport %d", protocol, port))
+	return c.accept(fmt.Sprintf("%s dport %s", protocol, dashed), fmt.Sprintf("-p %s --dport %s", protocol, withColon))
 }
 
 // accept says how to add a rule, whose condition is given as nft writes it and as iptables does.

@@ -68,17 +68,20 @@ func (e *exam) checkPorts(context.Context) (found []Finding) {
 		l := &e.Config.Listeners[i]
 		if l.Addr.IP.Is6() && !localnet.HasIPv6() { // the kernel may still let it bind
 			found = append(found, about(listenerName(l),
-				Warning.say("IPv6 is off on this host, so no client reaches it").withFix(`remove the listener, or write addr = ":%d"`, l.Addr.Port))...)
+				Warning.say("IPv6 is off on this host, so no client reaches it").withFix(`remove the listener, or write addr = "%v"`, config.ListenAddr{Port: l.Addr.Port, LastPort: l.Addr.LastPort}))...)
 			continue
 		}
 		try(listenerName(l), func() error {
-			fds, err := transparent.ListenConfig{
-				Addr: netip.AddrPortFrom(l.Addr.IP, l.Addr.Port), UDP: l.Protocol == config.ProtocolUDP, Transparent: l.Transparent,
-			}.Listen(1)
-			if err != nil {
-				return err
+			for addr := range l.Addr.EachPort() {
+				fds, err := transparent.ListenConfig{
+					Addr: netip.AddrPortFrom(addr.IP, addr.Port), UDP: l.Protocol == config.ProtocolUDP, Transparent: l.Transparent,
+				}.Listen(1)
+				if err != nil {
+					return err
+				}
+				_ = unix.Close(fds[0]) // the descriptor is gone whatever this says
 			}
-			return unix.Close(fds[0])
+			return nil
 		})
 	}
 	service := func(table string, addr config.ListenAddr) {

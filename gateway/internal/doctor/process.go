@@ -81,7 +81,7 @@ func whoAmI() string {
 
 // checkDescriptors compares this process's limit with its load.
 func (e *exam) checkDescriptors(context.Context) []Finding {
-	open, fit, configured := 0, front.ConnectionsThatFit(e.loops, admin.MaxDescriptors()), e.Config.Limits.Connections
+	open, fit, configured := 0, front.ConnectionsThatFit(e.Config, e.loops, admin.MaxDescriptors()), e.Config.Limits.Connections
 	if e.Running != nil {
 		open = e.Running.OpenClients()
 	}

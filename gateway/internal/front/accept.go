@@ -18,9 +18,9 @@ const acceptPause = 50 * time.Millisecond
 // tcpPort is a port with an acceptor for each socket.
 type tcpPort []*acceptor
 
-func (srv *Server) newTCPPort(fds []int) (p tcpPort) {
+func (srv *Server) newTCPPort(fds []int, number uint16, firstLoop int) (p tcpPort) {
 	for i, fd := range fds {
-		p = append(p, &acceptor{shard: srv.shards[i%len(srv.shards)], fd: fd})
+		p = append(p, &acceptor{shard: srv.shards[(firstLoop+i)%len(srv.shards)], fd: fd, port: number})
 	}
 	return p
 }
@@ -50,6 +50,7 @@ func (p tcpPort) close() {
 type acceptor struct {
 	*shard
 	fd       int
+	port     uint16
 	listener *Listener // nil while stopped
 	pause    relay.Timer
 
@@ -64,7 +65,7 @@ func (a *acceptor) serve(l *Listener) {
 		a.srv.Log.Warn("a listener's keepalive or transparent setting could not be applied", "listener", l.Name, "error", err)
 	}
 	err := transparent.SetCongestionControl(a.fd, l.CongestionControl)
-	if err != nil && a.loop.Index() == 0 { // the other loops would say the same
+	if err != nil && a.loop.Index() == 0 && a.port == l.Addr.Port { // the other sockets would say the same
 		a.srv.Log.Warn("a listener uses the host's default congestion control", "listener", l.Name, "error", err)
 	}
 	if first {
@@ -133,6 +134,9 @@ func (a *acceptor) open(fd int, peer netip.AddrPort) {
 	l := a.listener
 	c := &conn{shard: a.shard, listener: l, client: peer}
 	c.traffic, c.setup = l.Metrics.Loop(a.loop.Index()), a.newSetup(c, fd)
+	if !l.Transparent { // TPROXY also brings clients of other ports
+		c.setup.port = a.port
+	}
 	l.opened(a.loop.Index(), peer.Addr())
 	open := a.srv.Metrics.Open.Add(1)
 	c.record = newLogRecord(c)

@@ -47,6 +47,7 @@ type setup struct {
 	// Set in identify.go.
 	anonymous bool           // a balancer's health check, whose header names no client
 	local     netip.AddrPort // the address that the client connected to; see localAddr
+	port      uint16         // see localPort
 	scan      *resolver.Job
 	search    resolver.Result
 	handshake handshake.State
@@ -103,7 +104,7 @@ func (c *conn) step() stage {
 	case stageAdmit:
 		return c.admitUser() // the user's limits
 	case stageName:
-		return c.readServerName() // for a client that is not a user
+		return c.readServerName() // the rules, for a client that is not a user; see rules.go
 
 	// Where does it go? See connect.go.
 	case stageHeaderDestination:

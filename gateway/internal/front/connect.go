@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"mmgate/balancer"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/handshake"
@@ -100,7 +102,7 @@ func (c *conn) nextDestination() stage {
 	}
 	c.pool, c.backend = r, backend
 	target := backend.Target()
-	u.dialer.start(u.dialer.single(target.Addr), target.Path, r.Settings.Source, r.Settings.ConnectTimeout)
+	u.dialer.start(u.dialer.single(r.AddrOf(backend, c.localPort())), target.Path, r.Settings.Source, r.Settings.ConnectTimeout)
 	return stageDial
 }
 
@@ -242,7 +244,11 @@ func (c *conn) dialFailed(err error) stage {
 	case u.walk.Route() == nil: // the PROXY header's destination has no fallback
 		return c.closeUnserved(err)
 	default:
-		u.walk.Failed(c.backend, err, u.dialer.borrowed)
+		suspect := c.backend
+		if errors.Is(err, unix.ECONNREFUSED) && u.walk.Route().AtOtherPort(suspect, c.localPort()) {
+			suspect = nil
+		}
+		u.walk.Failed(suspect, err, u.dialer.borrowed)
 		c.releaseBackend()
 		return stageRoute
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/handshake"
 	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/proxyhdr"
@@ -70,20 +69,10 @@ func (c *conn) admitAddress() stage {
 	if l.RateUp > 0 || l.RateDown > 0 {
 		c.throttle = limit.NewThrottle(l.RateUp, l.RateDown)
 	}
-	switch {
-	case len(l.AllowedDestinations) > 0 && u.local.IsValid():
+	if len(l.AllowedDestinations) > 0 && u.local.IsValid() {
 		return stageHeaderDestination
-	case l.Protocol == config.ProtocolMTProto:
-		c.joinWaiting()
-		u.reader.start()
-		return stageHandshake
-	case l.names != nil:
-		c.joinWaiting()
-		u.reader.start()
-		return stageName
-	default:
-		return c.routeTo(l.to)
 	}
+	return c.firstStage()
 }
 
 // readHandshake searches for the user once the handshake is whole. The likely secrets are tried at
@@ -91,7 +80,7 @@ func (c *conn) admitAddress() stage {
 func (c *conn) readHandshake() stage {
 	u, r := c.setup, &c.setup.reader
 	if r.input == nil {
-		return r.needMore()
+		return c.awaitFirstByte()
 	}
 	found := handshake.Identify(r.input.Bytes(), c.loop.Scratch(), c.client.Addr(), c.listener.snapshot.verifier.Modes, c.searcher)
 	switch {
@@ -186,28 +175,6 @@ func (c *conn) treatAsStranger(why reason.Reason) stage {
 	if c.srv.Masks.OwnProbe(u.reader.input.Bytes()) {
 		return c.close(reason.None)
 	}
-	u.notUser = why // dialMask counts it, since a client that an sni pool takes has not been refused
+	u.notUser = why // dialMask counts it, since a client that a rule sends to a pool has not been refused
 	return stageName
-}
-
-// readServerName chooses the pool for the client's server name, or else the mask site or the listener's pool.
-func (c *conn) readServerName() stage {
-	l, r := c.listener, &c.setup.reader
-	if r.input == nil {
-		return r.needMore()
-	}
-	if l.names != nil || l.hasManySites() {
-		found := handshake.ServerName(r.input.Bytes(), r.final || !r.active)
-		if found.Verdict == handshake.NeedMore {
-			return stop
-		}
-		c.record.setServerName(found.Name)
-		if pool, ok := l.names.Lookup(found.Name); ok && found.Verdict == handshake.Named {
-			return c.routeTo(l.snapshot.routes[pool])
-		}
-	}
-	if l.Protocol == config.ProtocolMTProto {
-		return stageMask
-	}
-	return c.routeTo(l.to)
 }

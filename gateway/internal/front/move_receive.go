@@ -93,21 +93,11 @@ func (r *Receiver) resume(b *batch, files *transfer.Files) (ack, error) {
 			if l := r.listeners[saved.Listener]; saved.Relay != nil {
 				sh.resumeRelay(l, saved, files)
 			} else {
-				sh.resumeWaiting(r.current(l.Listener), saved, files)
+				sh.resumeWaiting(l, saved, files)
 			}
 		}
 	})
 	return ack{}, nil
-}
-
-// current returns the listener in force on the same port, or nil.
-func (r *Receiver) current(settings *config.Listener) *Listener {
-	for _, l := range r.srv.Snapshot().Listeners {
-		if l.Addr == settings.Addr && network(l.Listener) == network(settings) {
-			return l
-		}
-	}
-	return nil
 }
 
 // restoreListener returns a listener that accepts nobody. It shares the counters, the limiter and
@@ -121,7 +111,7 @@ func (r *Receiver) restoreListener(saved savedListener) *Listener {
 		Addr: saved.Addr, Protocol: saved.Protocol, RateUp: saved.RateUp, RateDown: saved.RateDown,
 		MaxConnsPerIP: saved.MaxConnsPerIP, AccessLog: saved.AccessLog,
 	}}
-	if current := r.current(l.Listener); current != nil {
+	if current := r.srv.Snapshot().sameListener(l.Listener); current != nil {
 		l.Metrics, l.limiter, l.access = current.Metrics, current.limiter, current.access
 	} else {
 		l.Metrics, l.limiter = metrics.NewListener(len(r.srv.Loops)), limit.NewLimiter()

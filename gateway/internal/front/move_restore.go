@@ -79,11 +79,16 @@ func (c *conn) restoreCodec(saved savedCodec, clientFD int) relay.Codec {
 }
 
 // resumeWaiting goes on reading a client's first bytes, in the time that it had left. It needs a
-// whole listener of the config in force, and closes the client if l is nil.
-func (sh *shard) resumeWaiting(l *Listener, saved *savedConn, files *transfer.Files) {
+// whole listener of the config in force, and closes the client if its port has none.
+func (sh *shard) resumeWaiting(old *Listener, saved *savedConn, files *transfer.Files) {
 	w := saved.Waiting
 	fd := files.Take(w.Client)
 	relay.ClearLinger(fd)
+	addr := config.ListenAddr{IP: old.Addr.IP, Port: old.Addr.Port}
+	if port := portOf(fd); old.Addr.Ports().Contains(port) { // TPROXY also brings clients of other ports
+		addr.Port = port
+	}
+	l := sh.srv.Snapshot().ports[portKey(old, addr)]
 	if l == nil {
 		sh.loop.Close(fd)
 		return
@@ -96,19 +101,10 @@ func (sh *shard) resumeWaiting(l *Listener, saved *savedConn, files *transfer.Fi
 		c.close(reason.TooManyConns)
 		return
 	}
-	switch {
-	case w.AwaitsHeader:
+	if w.AwaitsHeader {
 		c.run(stageSender)
-	case l.Protocol == config.ProtocolMTProto || l.names != nil:
-		c.joinWaiting()
-		u.reader.start()
-		if l.Protocol == config.ProtocolMTProto {
-			c.run(stageHandshake)
-		} else {
-			c.run(stageName)
-		}
-	default:
-		c.run(c.routeTo(l.to))
+	} else {
+		c.run(c.firstStage())
 	}
 	if c.setup == u && u.reader.active {
 		sh.loop.Schedule(&u.reader.timer, w.TimeLeft, c)

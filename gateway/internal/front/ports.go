@@ -7,7 +7,7 @@ import (
 	"mmgate/transparent"
 )
 
-// A port reads one address's sockets, of which the i-th belongs to loop i modulo their number.
+// A port reads the sockets of one address and port number, which are dealt out to the loops in turn.
 // Its methods are called under Server.mu, and have taken effect on every loop when they return.
 type port interface {
 	// serve sends new clients through l from now on. Nothing is read before the first call.
@@ -18,8 +18,10 @@ type port interface {
 	close()
 }
 
-// PortKey, such as "tcp :443", is what makes a listener the same one after a reload or an upgrade.
-func PortKey(l *config.Listener) string { return network(l) + " " + l.Addr.String() }
+// portKey, such as "tcp :443", finds a port's sockets again after a reload or an upgrade.
+func portKey(l *Listener, addr config.ListenAddr) string {
+	return network(l.Listener) + " " + addr.String()
+}
 
 func network(l *config.Listener) string {
 	if l.Protocol == config.ProtocolUDP {
@@ -28,12 +30,14 @@ func network(l *config.Listener) string {
 	return "tcp"
 }
 
-func (srv *Server) openPort(l *Listener) (port, error) {
+func (srv *Server) openPort(l *Listener, addr config.ListenAddr) (port, error) {
 	listen := transparent.ListenConfig{
-		Addr: netip.AddrPortFrom(l.Addr.IP, l.Addr.Port), UDP: l.Protocol == config.ProtocolUDP,
-		Join: srv.Sockets.HoldsPort(network(l.Listener), l.Addr.Port), Transparent: l.Transparent, KeepAlive: l.Keepalive,
+		Addr: netip.AddrPortFrom(addr.IP, addr.Port), UDP: l.Protocol == config.ProtocolUDP,
+		Join: srv.Sockets.HoldsPort(network(l.Listener), addr.Port), Transparent: l.Transparent, KeepAlive: l.Keepalive,
 	}
-	fds, err := srv.Sockets.Take(PortKey(l.Listener), len(srv.Loops), listen.Listen)
+	sockets := l.Addr.SocketsPerPort(len(srv.Loops))
+	firstLoop := int(addr.Port-l.Addr.Port) * sockets
+	fds, err := srv.Sockets.Take(portKey(l, addr), sockets, listen.Listen)
 	if err != nil {
 		if l.snapshot.Config.MMProxy != nil {
 			srv.Log.Error("failed to bind listener", append(l.traceFields(0), "error", err.Error())...)
@@ -41,14 +45,14 @@ func (srv *Server) openPort(l *Listener) (port, error) {
 		return nil, err
 	}
 	if listen.UDP {
-		return srv.udp.newPort(fds), nil
+		return srv.udp.newPort(fds, firstLoop), nil
 	}
-	return srv.newTCPPort(fds), nil
+	return srv.newTCPPort(fds, addr.Port, firstLoop), nil
 }
 
 func (srv *Server) servePorts() {
-	for _, l := range srv.Snapshot().Listeners {
-		if p := srv.ports[PortKey(l.Listener)]; p != nil { // HandOver closes those of UDP
+	for key, l := range srv.Snapshot().ports {
+		if p := srv.ports[key]; p != nil { // HandOver closes those of UDP
 			p.serve(l)
 		}
 	}
@@ -58,4 +62,10 @@ func (srv *Server) closePort(key string) {
 	srv.ports[key].close()
 	delete(srv.ports, key)
 	srv.Sockets.Release(key)
+}
+
+// portOf returns a socket's own port, or 0 if it is dead.
+func portOf(fd int) uint16 {
+	addr, _ := transparent.LocalAddr(fd)
+	return addr.Port()
 }

@@ -20,7 +20,7 @@ func (c *conn) startRelay() stage {
 	plan := relay.Plan{
 		Client: relay.Side{FD: u.reader.fd, Seen: u.reader.seen},
 		Server: relay.Side{FD: u.dialer.fd, Seen: u.dialer.seen},
-		Meter:  &c.meter, Idle: l.IdleTimeout, KeepAlive: l.Keepalive, Owner: c,
+		Meter:  &c.meter, Idle: l.IdleTimeout, KeepAlive: l.Keepalive, NoHalfClose: !l.HalfClose, Owner: c,
 		// On an MTProto listener, the mask site and the pools of server names keep their own timing.
 		Gather: l.Gather && (l.Protocol == config.ProtocolTCP || c.lease.Account() != nil),
 	}

@@ -51,7 +51,7 @@ type Options struct {
 	OtherDescriptors int      // how many the rest of the process may need
 }
 
-// Sockets owns the listening descriptors, each set under its PortKey.
+// Sockets owns the listening descriptors, each set under its portKey.
 type Sockets interface {
 	// Take returns n or more sockets, calling listen for those that it lacks. They stay open until Release.
 	Take(key string, n int, listen func(missing int) ([]int, error)) ([]int, error)
@@ -70,7 +70,7 @@ type Server struct {
 	snapshot   atomic.Pointer[Snapshot]
 
 	mu      sync.Mutex
-	ports   map[string]port // by PortKey
+	ports   map[string]port // by portKey
 	serving bool
 }
 
@@ -100,18 +100,29 @@ func (srv *Server) Prepare(cfg *config.Config, pools *upstream.Plan, access *log
 	defer srv.mu.Unlock()
 	p := &Pending{srv: srv, next: srv.newSnapshot(cfg, pools, access), opened: map[string]port{}}
 	for _, l := range p.next.Listeners {
-		key := PortKey(l.Listener)
-		if srv.ports[key] != nil {
-			continue
-		}
-		opened, err := srv.openPort(l)
-		if err != nil {
+		if err := p.open(l); err != nil {
 			p.Abort()
 			return nil, err
 		}
-		p.opened[key] = opened
 	}
 	return p, nil
+}
+
+// open opens those of l's ports that are not open yet.
+func (p *Pending) open(l *Listener) error {
+	for addr := range l.Addr.EachPort() {
+		key := portKey(l, addr)
+		p.next.ports[key] = l
+		if p.srv.ports[key] != nil {
+			continue
+		}
+		opened, err := p.srv.openPort(l, addr)
+		if err != nil {
+			return err
+		}
+		p.opened[key] = opened
+	}
+	return nil
 }
 
 // Abort closes the sockets that Prepare opened.
@@ -135,12 +146,8 @@ func (p *Pending) Commit(hold *routing.Hold) {
 	if srv.serving {
 		srv.servePorts()
 	}
-	wanted := map[string]bool{}
-	for _, l := range p.next.Listeners {
-		wanted[PortKey(l.Listener)] = true
-	}
 	for key := range srv.ports {
-		if !wanted[key] {
+		if p.next.ports[key] == nil {
 			srv.closePort(key)
 		}
 	}

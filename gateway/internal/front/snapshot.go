@@ -21,7 +21,7 @@ import (
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/route"
 	"mmgate/gateway/internal/routing"
-	"mmgate/gateway/internal/sni"
+	"mmgate/gateway/internal/rules"
 	"mmgate/gateway/internal/upstream"
 )
 
@@ -31,9 +31,12 @@ type Snapshot struct {
 	Config    *config.Config
 	Listeners []*Listener
 
+	ports     map[string]*Listener      // by portKey
+	zones     map[string]*limit.Limiter // by limit_zone
 	routes    map[string]*route.Route
 	verifier  handshake.Verifier
 	maxConns  int64
+	maxFlows  int
 	verbosity int // as go-mmproxy's -v
 
 	refs    atomic.Int64 // its connections and flows, plus one while it is in force
@@ -43,6 +46,8 @@ type Snapshot struct {
 func (srv *Server) newSnapshot(cfg *config.Config, pools *upstream.Plan, access *logs.AccessPlan) *Snapshot {
 	s := &Snapshot{
 		Config: cfg,
+		ports:  map[string]*Listener{},
+		zones:  map[string]*limit.Limiter{},
 		routes: route.Table(cfg.Pools, pools),
 		verifier: handshake.Verifier{
 			Modes:      cfg.MTProto.Modes &^ mtproto.Web,
@@ -50,7 +55,8 @@ func (srv *Server) newSnapshot(cfg *config.Config, pools *upstream.Plan, access 
 			IgnoreSkew: cfg.MTProto.IgnoreTimeSkew,
 			Replay:     srv.Replay, Clock: srv.Clock, Users: func() int { return srv.Users.Len() },
 		},
-		maxConns: int64(cmp.Or(cfg.Limits.Connections, ConnectionsThatFit(len(srv.Loops), srv.OtherDescriptors))),
+		maxConns: int64(cmp.Or(cfg.Limits.Connections, ConnectionsThatFit(cfg, len(srv.Loops), srv.OtherDescriptors))),
+		maxFlows: flowsThatFit(cfg, len(srv.Loops), srv.OtherDescriptors),
 	}
 	s.refs.Store(1)
 	if cfg.MMProxy != nil {
@@ -78,8 +84,8 @@ type Listener struct {
 	Metrics *metrics.Listener // lasts across reloads, as does limiter
 
 	snapshot *Snapshot
-	to       *route.Route // nil if only a PROXY header or a server name can choose a destination
-	names    *sni.Table   // nil without sni
+	to       *route.Route // nil if only a PROXY header or a rule can choose a destination
+	rules    *rules.Table // nil without rules and sni
 	proxies  *limit.Set   // the senders of PROXY headers
 	allowed  *limit.Set   // nil allows everyone
 	limiter  *limit.Limiter
@@ -91,21 +97,35 @@ type Listener struct {
 func (srv *Server) newListener(s *Snapshot, settings *config.Listener, access *logs.AccessPlan) *Listener {
 	l := &Listener{
 		Listener: settings, Name: settings.Addr.String(), snapshot: s, to: s.routes[settings.To],
-		names: sni.NewTable(settings.SNI), proxies: limit.NewSet(settings.ProxyProtocol), access: access.Log(settings.AccessLog),
+		rules: rules.NewTable(settings.AllRules()), proxies: limit.NewSet(settings.ProxyProtocol), access: access.Log(settings.AccessLog),
 	}
 	if len(l.Allow)+len(l.Deny) > 0 {
 		l.allowed = limit.Allowed(l.Allow, l.Deny)
 	}
-	if old := srv.Snapshot(); old != nil {
-		for _, before := range old.Listeners {
-			if before.Addr == l.Addr && network(before.Listener) == network(settings) {
-				l.Metrics, l.limiter = before.Metrics, before.limiter
-				return l
-			}
+	old := cmp.Or(srv.Snapshot(), &Snapshot{})
+	if before := old.sameListener(settings); before != nil {
+		l.Metrics = before.Metrics
+		if before.LimitZone == "" {
+			l.limiter = before.limiter
+		}
+	} else {
+		l.Metrics = metrics.NewListener(len(srv.Loops))
+	}
+	l.limiter = cmp.Or(s.zones[l.LimitZone], old.zones[l.LimitZone], l.limiter, limit.NewLimiter())
+	if l.LimitZone != "" {
+		s.zones[l.LimitZone] = l.limiter
+	}
+	return l
+}
+
+// sameListener returns the listener that has the same address and first port as one of another config, or nil.
+func (s *Snapshot) sameListener(other *config.Listener) *Listener {
+	for _, l := range s.Listeners {
+		if l.Addr.IP == other.Addr.IP && l.Addr.Port == other.Addr.Port && network(l.Listener) == network(other) {
+			return l
 		}
 	}
-	l.Metrics, l.limiter = metrics.NewListener(len(srv.Loops)), limit.NewLimiter()
-	return l
+	return nil
 }
 
 // Destinations names the listener's pool and its fallbacks, in order.
@@ -173,12 +193,12 @@ func (l *Listener) admit(client netip.Addr) (slot limit.Slot, why reason.Reason)
 }
 
 // ConnectionsThatFit returns how many clients fit the descriptor limit, at two each, beside so many other descriptors.
-func ConnectionsThatFit(loops, other int) int {
-	const reserved = 128 // listeners, the store, logs, probes, middle proxy links
+func ConnectionsThatFit(cfg *config.Config, loops, other int) int {
+	const reserved = 128 // single ports, the store, logs, probes, middle proxy links
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
 		return math.MaxInt32
 	}
-	all := int(min(limit.Cur, math.MaxInt32))
+	all := max(int(min(limit.Cur, math.MaxInt32))-cfg.RangeSockets(loops), 0)
 	return (all - min(reserved+other+loops*relay.SpareDescriptors, all/2)) / 2
 }

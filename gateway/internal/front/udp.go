@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/relay/datagram"
 )
 
@@ -34,22 +35,27 @@ func (srv *Server) Collector() prometheus.Collector {
 // udpPort implements port. Its flows last as long as it does, whatever else a reload changes.
 type udpPort struct {
 	*udpServer
-	listener *datagram.Listener
-	fds      []int
-	sockets  []*datagram.Socket // from the first serve on
-	policy   *udpPolicy
+	listener  *datagram.Listener
+	fds       []int
+	firstLoop int                // has the first socket
+	sockets   []*datagram.Socket // from the first serve on
+	policy    *udpPolicy
 }
 
-func (u *udpServer) newPort(fds []int) port {
-	return &udpPort{udpServer: u, listener: u.flows.NewListener(), fds: fds}
+func (u *udpServer) newPort(fds []int, firstLoop int) port {
+	return &udpPort{udpServer: u, listener: u.flows.NewListener(), fds: fds, firstLoop: firstLoop}
+}
+
+func (p *udpPort) loopOf(socket int) *relay.Loop {
+	return p.srv.Loops[(p.firstLoop+socket)%len(p.srv.Loops)]
 }
 
 func (p *udpPort) serve(l *Listener) {
-	p.flows.SetLimit(flowsThatFit(l.snapshot.Config, len(p.srv.Loops), p.srv.OtherDescriptors))
+	p.flows.SetLimit(l.snapshot.maxFlows)
 	p.policy = &udpPolicy{p.udpServer, l}
 	p.listener.SetPolicy(p.policy)
 	for i := len(p.sockets); i < len(p.fds); i++ {
-		p.sockets = append(p.sockets, p.listener.NewSocket(p.srv.Loops[i%len(p.srv.Loops)], p.fds[i]))
+		p.sockets = append(p.sockets, p.listener.NewSocket(p.loopOf(i), p.fds[i]))
 	}
 	if p.inherited == nil {
 		p.read()
@@ -75,14 +81,14 @@ func (p *udpPort) close() {
 // eachSocket calls f on each socket's own loop, one after another.
 func (p *udpPort) eachSocket(f func(*datagram.Socket)) {
 	for i, s := range p.sockets {
-		p.srv.Loops[i%len(p.srv.Loops)].Do(func() { f(s) })
+		p.loopOf(i).Do(func() { f(s) })
 	}
 }
 
 // flowsThatFit bounds the flows, which take a descriptor each. Anyone can open one with a forged
 // datagram, so they leave half of the descriptors to TCP listeners, if there are any.
 func flowsThatFit(cfg *config.Config, loops, other int) int {
-	fit := ConnectionsThatFit(loops, other)
+	fit := ConnectionsThatFit(cfg, loops, other)
 	if !slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool { return l.Protocol != config.ProtocolUDP }) {
 		fit *= 2
 	}

@@ -10,13 +10,31 @@ import (
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/relay/datagram"
 	"mmgate/gateway/internal/route"
+	"mmgate/gateway/internal/rules"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/netsetup"
 	"mmgate/transparent"
 )
 
+// udpChoice is what the listener's rules make of a flow.
+type udpChoice struct {
+	first *route.Route // the pool, before any fallback
+	port  uint16       // of this host, to which the client wrote
+}
+
+// choose applies the listener's rules. It returns false if one refuses the client.
+func (p *udpPolicy) choose(o datagram.Origin, path datagram.Path) (udpChoice, bool) {
+	l, port := p.listener, path.Local.Port()
+	rule, _ := l.rules.Match(&rules.Client{Addr: o.Client.Addr(), Port: port}) // no rule of a UDP listener needs bytes
+	if rule == nil {
+		return udpChoice{l.to, port}, true
+	}
+	return udpChoice{l.snapshot.routes[rule.To], port}, !rule.Refuse
+}
+
 // udpTarget is where a flow goes, and what it holds there. The zero udpTarget leads to the header's destination.
 type udpTarget struct {
+	udpChoice
 	route    *route.Route
 	backend  *balancer.Backend
 	claim    uint64 // in sourceSet, or 0
@@ -27,7 +45,7 @@ func (t udpTarget) addr(o datagram.Origin) netip.AddrPort {
 	if t.backend == nil {
 		return o.Dest
 	}
-	return t.backend.Target().Addr
+	return t.route.AddrOf(t.backend, t.port)
 }
 
 func (t udpTarget) poolName() string {
@@ -63,21 +81,21 @@ func (u *udpServer) release(t udpTarget) {
 }
 
 // dial opens a new flow's socket.
-func (p *udpPolicy) dial(o datagram.Origin) (udpTarget, int, error) {
+func (p *udpPolicy) dial(choice udpChoice, o datagram.Origin) (udpTarget, int, error) {
 	if p.followsHeader(o) {
 		return p.connect(udpTarget{}, o, netip.AddrPort{})
 	}
-	walk := route.UDP(p.listener.to, p.listener.routeClient(o.Client.Addr(), "", isAnonymous(o)))
-	return p.dialPools(&walk, o)
+	walk := route.UDP(choice.first, p.listener.routeClient(o.Client.Addr(), "", isAnonymous(o)))
+	return p.dialPools(&walk, choice, o)
 }
 
-func (p *udpPolicy) dialPools(walk *route.Walk, o datagram.Origin) (udpTarget, int, error) {
+func (p *udpPolicy) dialPools(walk *route.Walk, choice udpChoice, o datagram.Origin) (udpTarget, int, error) {
 	for {
 		backend, ok := p.srv.nextBackend(walk)
 		if !ok {
 			return udpTarget{}, -1, walk.Err()
 		}
-		next := udpTarget{route: walk.Route(), backend: backend, fellBack: walk.FellBack}
+		next := udpTarget{udpChoice: choice, route: walk.Route(), backend: backend, fellBack: walk.FellBack}
 		target, fd, err := p.connect(next, o, netip.AddrPort{})
 		if err != nil {
 			walk.Failed(backend, err, next.borrows(o))
@@ -116,9 +134,13 @@ func (p *udpPolicy) connect(target udpTarget, o datagram.Origin, from netip.Addr
 	return target, fd, nil
 }
 
-// withHeaders adds the headers that the backend and the sender expect.
+// withHeaders returns the route over fd, with the headers that the backend and the sender expect.
 func (p *udpPolicy) withHeaders(target udpTarget, fd int, o datagram.Origin) datagram.Route {
 	r, client := datagram.Route{FD: fd, Idle: p.listener.IdleTimeout}, o.Client
+	r.Bounds.Requests = uint32(p.listener.UDPRequests) //nolint:gosec // the config bounds it
+	if responses := p.listener.UDPResponses; responses != nil {
+		r.Bounds.Responses, r.Bounds.EndsAnswered = uint32(*responses), true //nolint:gosec // likewise
+	}
 	if isAnonymous(o) {
 		client = netip.AddrPort{}
 	}

@@ -53,7 +53,7 @@ func (f *udpFlow) checkBackend(now time.Duration, proved bool) {
 
 // Unreachable moves the flow to a healthy backend. If there is none it stays, since its own may come back.
 func (f *udpFlow) Unreachable(_ int, o datagram.Origin) (datagram.Route, bool) {
-	if f.target.backend == nil {
+	if f.target.backend == nil || f.target.route.AtOtherPort(f.target.backend, f.target.port) {
 		return datagram.Route{}, false
 	}
 	f.accepted, f.quietSince = false, 0
@@ -62,9 +62,9 @@ func (f *udpFlow) Unreachable(_ int, o datagram.Origin) (datagram.Route, bool) {
 		failure.From = o.Client.Addr()
 	}
 	f.target.route.Pool.DialFailed(f.target.backend, failure)
-	walk := route.MoveUDP(f.listener.to, f.listener.routeClient(o.Client.Addr(), "", isAnonymous(o)), f.target.backend)
+	walk := route.MoveUDP(f.target.first, f.listener.routeClient(o.Client.Addr(), "", isAnonymous(o)), f.target.backend)
 	walk.FellBack = f.target.fellBack
-	target, fd, err := f.dialPools(&walk, o)
+	target, fd, err := f.dialPools(&walk, f.target.udpChoice, o)
 	if err != nil {
 		return datagram.Route{}, false
 	}
@@ -78,7 +78,7 @@ func (f *udpFlow) End(loop int, o datagram.Origin, why reason.Reason) {
 	if !f.accepted && f.quietSince != 0 {
 		f.checkBackend(now, why == reason.Idle)
 	}
-	if why == reason.Idle { // which is how every flow ends
+	if why == reason.Idle { // which is no failure in UDP
 		why = reason.None
 	}
 	if f.listener.access != nil {

@@ -60,7 +60,11 @@ func (f *udpFlow) save(state datagram.State, fd int) savedFlow {
 	// Neither call fails on an open socket. The first lets the successor bind the same port.
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	from, _ := transparent.LocalAddr(fd)
-	return savedFlow{State: state, Pool: f.target.poolName(), Source: f.target.source(), Backend: f.target.addr(state.Origin), From: from}
+	saved := savedFlow{State: state, Pool: f.target.poolName(), Source: f.target.source(), Backend: state.Origin.Dest, From: from}
+	if f.target.backend != nil {
+		saved.Backend = f.target.backend.Target().Addr
+	}
+	return saved
 }
 
 // ReceiveFlows carries on the UDP flows of Options.InheritedFlows, if there are any. Until then no datagram is read.
@@ -130,7 +134,7 @@ type resumer struct {
 
 // Open treats the flow as a new one if the config no longer has its target.
 func (r resumer) Open(loop int, o datagram.Origin, path datagram.Path) (datagram.Session, datagram.Route, reason.Reason) {
-	if target, ok := r.findTarget(o); ok {
+	if target, ok := r.findTarget(o, path); ok {
 		if target, fd, err := r.connect(target, o, r.saved.From); err == nil {
 			// As after a reload, the flow is not admitted again. It does count towards max_conns_per_ip.
 			slot, _ := r.listener.limiter.Admit(o.Client.Addr(), limit.Limits{Conns: r.listener.MaxConnsPerIP})
@@ -140,14 +144,15 @@ func (r resumer) Open(loop int, o datagram.Origin, path datagram.Path) (datagram
 	return r.udpPolicy.Open(loop, o, path)
 }
 
-func (r resumer) findTarget(o datagram.Origin) (udpTarget, bool) {
+func (r resumer) findTarget(o datagram.Origin, path datagram.Path) (udpTarget, bool) {
 	if r.saved.Pool == "" {
 		return udpTarget{}, r.followsHeader(o) && r.listener.AllowsDestination(o.Dest)
 	}
-	for route := r.listener.to; route != nil; route = route.Fallback {
+	choice, _ := r.choose(o, path) // a rule that refuses has no pool
+	for route := choice.first; route != nil; route = route.Fallback {
 		if route.Name == r.saved.Pool && route.Settings.Source == r.saved.Source {
 			b := route.Pool.Take(balancer.Target{Addr: r.saved.Backend})
-			return udpTarget{route: route, backend: b}, b != nil
+			return udpTarget{udpChoice: choice, route: route, backend: b}, b != nil
 		}
 	}
 	return udpTarget{}, false

@@ -65,7 +65,12 @@ func (p *udpPolicy) Open(loop int, o datagram.Origin, path datagram.Path) (datag
 		slot.Release()
 		return nil, datagram.Route{}, reason.BadDestination
 	}
-	target, fd, err := p.dial(o)
+	choice, ok := p.choose(o, path)
+	if !ok {
+		slot.Release()
+		return nil, datagram.Route{}, reason.Rule
+	}
+	target, fd, err := p.dial(choice, o)
 	if err != nil {
 		slot.Release()
 		return nil, datagram.Route{}, p.unserved(loop, o, path, err)

@@ -24,9 +24,10 @@ const (
 )
 
 type manifest struct {
-	Sockets map[string][]int `json:"sockets"`
-	Streams map[string]int   `json:"streams"`
-	Note    json.RawMessage  `json:"note"`
+	Sockets     map[string][]int `json:"sockets"`
+	SocketsFile int              `json:"sockets_file,omitempty"` // a descriptor, in place of a long Sockets
+	Streams     map[string]int   `json:"streams"`
+	Note        json.RawMessage  `json:"note"`
 }
 
 // Streams are connected sockets between the two processes, by name.
@@ -57,6 +58,9 @@ func Inherit(note any) (*Predecessor, error) {
 	err := json.Unmarshal([]byte(text), &m)
 	if err == nil {
 		err = json.Unmarshal(m.Note, note)
+	}
+	if err == nil && m.SocketsFile != 0 {
+		m.Sockets, err = readSockets(m.SocketsFile)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w; only `mmgate upgrade` should set it", variable, err)

@@ -18,11 +18,22 @@ type Sockets struct {
 	mu        sync.Mutex
 	open      map[string][]int
 	inherited map[string][]int // from the process before us, and not asked for yet
+	ports     map[string]int   // how many keys of those two maps have each portOf
 }
 
 // NewSockets takes over the inherited descriptors, which may be nil.
 func NewSockets(inherited map[string][]int) *Sockets {
-	return &Sockets{open: map[string][]int{}, inherited: inherited}
+	s := &Sockets{open: map[string][]int{}, inherited: inherited, ports: map[string]int{}}
+	for key := range inherited {
+		s.ports[portOf(key)]++
+	}
+	return s
+}
+
+// portOf leaves the address out of a key: "tcp 192.0.2.1:443" gives "tcp 443".
+func portOf(key string) string {
+	network, _, _ := strings.Cut(key, " ")
+	return network + " " + key[strings.LastIndexByte(key, ':')+1:]
 }
 
 // Take returns n or more sockets for key: those that were inherited, and as many more from listen
@@ -40,6 +51,9 @@ func (s *Sockets) Take(key string, n int, listen func(missing int) ([]int, error
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.inherited[key] == nil && s.open[key] == nil {
+		s.ports[portOf(key)]++
+	}
 	delete(s.inherited, key)
 	s.open[key] = fds
 	return fds, nil
@@ -49,6 +63,9 @@ func (s *Sockets) Take(key string, n int, listen func(missing int) ([]int, error
 func (s *Sockets) Release(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.open[key] != nil {
+		s.ports[portOf(key)]--
+	}
 	closeAll(s.open[key])
 	delete(s.open, key)
 }
@@ -57,14 +74,7 @@ func (s *Sockets) Release(key string) {
 func (s *Sockets) HoldsPort(network string, port uint16) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, set := range []map[string][]int{s.open, s.inherited} {
-		for key := range set {
-			if strings.HasPrefix(key, network+" ") && strings.HasSuffix(key, fmt.Sprint(":", port)) {
-				return true
-			}
-		}
-	}
-	return false
+	return s.ports[fmt.Sprint(network, " ", port)] > 0
 }
 
 // Listener is Take for a server that runs in goroutines. Its key must not begin with "tcp " or "udp ".
@@ -137,7 +147,8 @@ func (s *Sockets) All() map[string][]int {
 func (s *Sockets) CloseUnused() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, fds := range s.inherited {
+	for key, fds := range s.inherited {
+		s.ports[portOf(key)]--
 		closeAll(fds)
 	}
 	s.inherited = nil

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -47,9 +49,14 @@ func Start(plan Plan) (s *Successor, err error) {
 	if m.Note, err = json.Marshal(plan.Note); err != nil {
 		return nil, err
 	}
+	// In rising order no descriptor needs a spare copy on its way, for which the limit may have no room.
+	given := map[int]int{}
+	for _, fd := range slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(plan.Sockets))...))) {
+		given[fd] = give(fd)
+	}
 	for key, fds := range plan.Sockets {
 		for _, fd := range fds {
-			m.Sockets[key] = append(m.Sockets[key], give(fd))
+			m.Sockets[key] = append(m.Sockets[key], given[fd])
 		}
 	}
 	ours := Streams{}
@@ -67,6 +74,15 @@ func Start(plan Plan) (s *Successor, err error) {
 		ours[name], m.Streams[name] = os.NewFile(uintptr(pair[0]), name), give(pair[1])
 	}
 	text, err := json.Marshal(m)
+	if err == nil && len(text) > longestVariable {
+		var list *os.File
+		if list, err = writeSockets(m.Sockets); err != nil {
+			return nil, err
+		}
+		defer list.Close()
+		m.Sockets, m.SocketsFile = nil, give(int(list.Fd()))
+		text, err = json.Marshal(m)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -140,10 +156,16 @@ func OwnPath() string {
 	return path
 }
 
+// checkVariable is not a flag, because the binary may be of a release that would refuse it.
+const checkVariable = "MMGATE_UPGRADE_CHECK"
+
+// InCheck reports whether CheckConfig started this process.
+func InCheck() bool { return os.Getenv(checkVariable) != "" }
+
 // CheckConfig has the new binary check the config, so that its errors reach whoever asked for the upgrade.
 func CheckConfig(ctx context.Context, binary, config string) error {
 	check := exec.CommandContext(ctx, binary, "check", "-c", config)
-	check.WaitDelay = time.Second
+	check.Env, check.WaitDelay = append(os.Environ(), checkVariable+"=1"), time.Second
 	output, err := check.CombinedOutput()
 	switch output = bytes.TrimSpace(output); {
 	case err == nil:

@@ -13,6 +13,7 @@ const Max = 64
 // The reasons. A new one needs a line here, and its label in docs/monitoring.md.
 var (
 	Denied         = define("denied", "the listener's allow and deny lists refuse this address")
+	Rule           = define("rule", "one of the listener's rules refuses this client")
 	AddressConns   = define("address_connections", "this address has max_conns_per_ip connections open")
 	AddressRate    = define("address_rate", "this address connects faster than max_rate_per_ip")
 	TooManyConns   = define("too_many_connections", "the gateway is full: raise limits.connections and the descriptor limit")

@@ -19,6 +19,7 @@ type SavedPipe struct {
 	IdleFor     time.Duration
 	LingerLeft  time.Duration // zero unless a socket has failed
 	Gather      bool
+	NoHalfClose bool
 }
 
 // SavedFlow is one direction of a SavedPipe.
@@ -86,6 +87,7 @@ func (p *Pipe) Owner() Owner { return p.owner }
 func (p *Pipe) Detach() (SavedPipe, Plan) {
 	l := p.loop
 	saved := SavedPipe{Up: p.save(&p.up), Down: p.save(&p.down), IdleTimeout: p.idle, IdleFor: l.now - p.active, Gather: p.gather}
+	saved.NoHalfClose = p.extra != nil && p.extra.noHalfClose
 	if p.up.throttled || p.down.throttled { // waiting for the meter is not idling
 		saved.IdleFor = 0
 	}
@@ -133,6 +135,9 @@ func (p *Pipe) Resume(l *Loop, saved *SavedPipe, plan *Plan) error {
 	*p = Pipe{settings: shared, owner: plan.Owner, meter: plan.Meter, active: l.now - saved.IdleFor}
 	if p.meter == nil {
 		p.meter = unmetered{}
+	}
+	if saved.NoHalfClose {
+		p.needExtra().noHalfClose = true
 	}
 	if saved.LingerLeft != 0 {
 		p.needExtra().giveUp = l.now + saved.LingerLeft

@@ -13,7 +13,7 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	Finished Outcome = iota // both sides closed
+	Finished Outcome = iota // both sides closed, or one with Plan.NoHalfClose
 	Broken                  // one side was reset, and so was the other
 	TimedOut                // nothing moved in either direction
 	Garbled                 // a codec refused its input
@@ -40,6 +40,7 @@ type Plan struct {
 	Idle           time.Duration // zero: for ever
 	KeepAlive      time.Duration // see SendQueue.Init
 	Gather         bool          // a direction that streams may wait about 5 ms; see Loop.Gather
+	NoHalfClose    bool          // the pipe ends as soon as either side's stream has been passed on whole
 	Owner          Owner
 }
 
@@ -67,6 +68,7 @@ type pipeExtra struct {
 	upStream, downStream StreamDetector
 	giveUp               time.Duration // once a socket has failed: when lingering ends
 	endDownload          bool          // see Pipe.EndDownload
+	noHalfClose          bool          // see Plan
 }
 
 func (p *Pipe) needExtra() *pipeExtra {
@@ -80,6 +82,9 @@ func (p *Pipe) needExtra() *pipeExtra {
 func (p *Pipe) Start(l *Loop, plan *Plan) {
 	shared := l.settingsFor(plan.Idle, plan.Gather, plan.Client.Framing, plan.Server.Framing)
 	*p = Pipe{settings: shared, owner: plan.Owner, meter: plan.Meter, active: l.now}
+	if plan.NoHalfClose {
+		p.needExtra().noHalfClose = true
+	}
 	if p.meter == nil {
 		p.meter = unmetered{}
 	}
@@ -142,6 +147,8 @@ func (p *Pipe) step() {
 		p.linger()
 	case p.up.state != open && p.down.state != open && p.bill():
 		p.end(Finished) // closing sends the FIN that is still owed
+	case p.extra != nil && p.extra.noHalfClose && (p.passedOn(&p.up) || p.passedOn(&p.down)):
+		p.end(Finished)
 	default:
 		p.passEnd(&p.up, &p.down)
 		p.passEnd(&p.down, &p.up)
@@ -156,6 +163,10 @@ func (p *Pipe) bill() (all bool) {
 	down := p.down.out.Bill(p.meter, p.heldLen(&p.down))
 	return up && down
 }
+
+// passedOn reports whether f has ended and its bytes have left. Closing sooner could lose them, since
+// the kernel resets a closed socket that receives more.
+func (p *Pipe) passedOn(f *flow) bool { return f.state != open && f.out.Bill(p.meter, p.heldLen(f)) }
 
 func (p *Pipe) passEnd(f, to *flow) {
 	if f.state == ended {

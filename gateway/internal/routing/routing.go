@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -129,7 +130,7 @@ func (r *Manager) Resolved(pool string, addrs []netip.AddrPort) {
 		var backends []netsetup.Backend
 		eachTransparentPool(h.cfg, func(l *config.Listener, p *config.Pool) {
 			if p.Name == pool {
-				backends = append(backends, backendsAt(h.cfg, l, addrs)...)
+				backends = append(backends, backendsAt(h.cfg, l, addrs, p.KeepPort)...)
 			}
 		})
 		if err := h.extend(r.keeper, backends); err != nil {
@@ -176,7 +177,7 @@ func Backends(cfg *config.Config) []netsetup.Backend {
 	var all []netsetup.Backend
 	eachTransparentPool(cfg, func(l *config.Listener, p *config.Pool) {
 		for _, b := range p.Backends {
-			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, b.Endpoint))...)
+			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, b.Endpoint), p.KeepPort)...)
 		}
 	})
 	for i := range cfg.Listeners {
@@ -185,7 +186,7 @@ func Backends(cfg *config.Config) []netsetup.Backend {
 			all = append(all, backendBehind(cfg, l, d))
 		}
 		if l.Protocol == config.ProtocolMTProto && cfg.MTProto.MaskSource == config.SourceTransparent {
-			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, cfg.MTProto.Mask))...)
+			all = append(all, backendsAt(cfg, l, addressesToRoute(ctx, cfg.MTProto.Mask), false)...)
 		}
 	}
 	return all
@@ -195,7 +196,7 @@ func Backends(cfg *config.Config) []netsetup.Backend {
 func eachTransparentPool(cfg *config.Config, visit func(*config.Listener, *config.Pool)) {
 	for i := range cfg.Listeners {
 		l := &cfg.Listeners[i]
-		for _, name := range append(slices.Collect(maps.Values(l.SNI)), l.To) {
+		for _, name := range l.Targets() {
 			for _, p := range cfg.Chain(name) {
 				if p.Source == config.SourceTransparent {
 					visit(l, p)
@@ -224,11 +225,18 @@ func addressesToRoute(ctx context.Context, e config.Endpoint) []netip.AddrPort {
 	return addrs
 }
 
-func backendsAt(cfg *config.Config, l *config.Listener, addrs []netip.AddrPort) []netsetup.Backend {
+func backendsAt(cfg *config.Config, l *config.Listener, addrs []netip.AddrPort, keepPort bool) []netsetup.Backend {
 	backends := make([]netsetup.Backend, len(addrs))
 	for i, addr := range addrs {
 		ip := addr.Addr().WithZone("")
-		backends[i] = backendBehind(cfg, l, config.Destination{Prefix: netip.PrefixFrom(ip, ip.BitLen()), FirstPort: addr.Port(), LastPort: addr.Port()})
+		d := config.Destination{Prefix: netip.PrefixFrom(ip, ip.BitLen()), FirstPort: addr.Port(), LastPort: addr.Port()}
+		switch {
+		case keepPort && l.Transparent: // TPROXY can bring clients of any port
+			d.FirstPort, d.LastPort = 1, math.MaxUint16
+		case keepPort:
+			d.FirstPort, d.LastPort = l.Addr.Port, l.Addr.Ports().Last
+		}
+		backends[i] = backendBehind(cfg, l, d)
 	}
 	return backends
 }

@@ -14,7 +14,7 @@ import (
 	"mmgate/gateway/internal/reason"
 )
 
-// Origin says whose a datagram is. A listener has one flow for each.
+// Origin says whose a datagram is. A listener has one flow for each, apart from those that are full.
 type Origin struct {
 	Client netip.AddrPort
 	Dest   netip.AddrPort // where the client wrote to
@@ -67,4 +67,5 @@ type Route struct {
 	Up, Down []byte        // go before each payload, and are never changed
 	UpOnce   bool          // Up goes before the first payload only, and again after a refusal
 	Idle     time.Duration // the flow ends when nothing has moved for this long
+	Bounds   Bounds        // those of the flow's first route apply
 }

@@ -15,8 +15,9 @@ import (
 const tryManyEvery = 16
 
 type flow struct {
-	owner  *Socket
-	origin Origin
+	owner   *Socket
+	origin  Origin
+	counter *counter // nil without Bounds
 
 	// Only the owner's loop touches these.
 	timer          relay.Timer
@@ -44,6 +45,9 @@ func (f *flow) forward(s *Socket, requests []slot) (lost int) {
 	defer f.mu.Unlock()
 	if f.session == nil {
 		return len(requests)
+	}
+	if f.counter != nil {
+		f.counter.unsent -= len(requests)
 	}
 	f.replyTo, f.active = requests[len(requests)-1].from, s.loop.Now()
 	for i := range requests {
@@ -87,6 +91,7 @@ func (f *flow) Ready(fd int, _ relay.Events) {
 	} else {
 		s.batch.flushReplies()
 	}
+	f.endIfAnswered(s)
 }
 
 func (f *flow) queueReplies(replies []slot) {
@@ -94,13 +99,18 @@ func (f *flow) queueReplies(replies []slot) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.active = s.loop.Now()
+	count := uint64(len(replies))
 	for i := range replies {
 		rest, size := replies[i].payload, replies[i].segment
 		f.session.Count(s.loop.Index(), false, len(rest))
 		for ; size > 0 && len(rest) > size; rest = rest[size:] {
 			s.batch.queueReply(f.route.Down, rest[:size], &f.replyTo, &f.downLimit)
+			count++
 		}
 		s.batch.queueReply(f.route.Down, rest, &f.replyTo, &f.downLimit)
+	}
+	if f.counter != nil {
+		f.counter.seen.Responses += count
 	}
 }
 
@@ -111,7 +121,8 @@ func isUnreachable(errno unix.Errno) bool {
 
 // unreachable lets the session move the flow away from the backend behind fd.
 func (f *flow) unreachable(fd int) {
-	if !f.reroute(fd) {
+	goesOn := f.reroute(fd)
+	if !goesOn || f.awaitsAnswers() {
 		f.end(reason.NoBackend)
 	}
 }
@@ -163,7 +174,7 @@ func (f *flow) end(why reason.Reason) {
 	}
 	s := f.owner
 	defer func() { // an ended flow keeps its name
-		if why == reason.Idle {
+		if why == reason.Idle || why == reason.None {
 			s.listener.rememberIdle(f)
 		} else {
 			s.listener.unname(f, f.name)

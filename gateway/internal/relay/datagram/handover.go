@@ -15,6 +15,7 @@ type State struct {
 	Path    Path // of the latest request
 	Named   bool // that sender's datagrams without a header belong to this flow
 	Greeted bool // the backend has had Route.Up
+	Counts  Counts
 }
 
 // Each visits the flows that began on s. Meanwhile, nothing else calls the
@@ -24,7 +25,11 @@ func (s *Socket) Each(visit func(state State, session Session, fd int)) {
 		path := f.latestPath()
 		named := s.listener.named(path) == f
 		f.mu.Lock()
-		visit(State{Origin: f.origin, Path: path, Named: named, Greeted: f.greeted}, f.session, f.route.FD)
+		state := State{Origin: f.origin, Path: path, Named: named, Greeted: f.greeted}
+		if f.counter != nil {
+			state.Counts = f.counter.seen
+		}
+		visit(state, f.session, f.route.FD)
 		f.mu.Unlock()
 	}
 }
@@ -35,17 +40,25 @@ func (f *flow) latestPath() Path {
 	return f.replyTo.path(f.owner.local.Port())
 }
 
-// Resume opens a flow that another process had, unless a datagram has opened it already.
+// Resume opens a flow that another process had. No socket of the listener may be reading yet.
 func (s *Socket) Resume(state State, opener Opener) reason.Reason {
-	f, why := s.flowOf(opener, state.Origin, state.Path)
+	f, why := s.open(opener, state.Origin, state.Path)
 	if f == nil {
 		return why
 	}
 	f.mu.Lock()
-	if f.replyTo == (hop{}) {
-		f.replyTo, f.greeted = hopOf(state.Path, s.local.Addr().Is4()), state.Greeted
+	f.replyTo, f.greeted = hopOf(state.Path, s.local.Addr().Is4()), state.Greeted
+	if f.counter != nil {
+		f.counter.seen = state.Counts
 	}
 	f.mu.Unlock()
+	if !state.Counts.Full {
+		k := s.listener.originKey(state.Origin)
+		shard := s.listener.table.byOrigin.shard(k)
+		shard.Lock()
+		shard.put(k, f)
+		shard.Unlock()
+	}
 	if state.Named && s.listener.named(state.Path) == nil {
 		s.listener.name(f, state.Path)
 	}

@@ -48,7 +48,7 @@ func (m *idleOrigins) age(now time.Time) {
 	}
 }
 
-// rememberIdle takes a flow that has fallen idle out of the senders' index, and keeps its origin
+// rememberIdle takes a flow that has fallen idle, or has been answered, out of the senders' index, and keeps its origin
 // unless the sender has named another client since.
 func (l *Listener) rememberIdle(f *flow) {
 	if f.name == 0 {

@@ -79,6 +79,10 @@ func (s *Socket) Ready(_ int, ev relay.Events) {
 	var run *flow
 	start := 0
 	for i := range n {
+		if run != nil && run.isFull() { // it may end now, and leave its client's port to the next flow
+			s.forward(run, b.slots[start:i])
+			run = nil
+		}
 		if f := s.classify(policy, &b.slots[i]); f != run {
 			s.forward(run, b.slots[start:i])
 			run, start = f, i
@@ -96,6 +100,7 @@ func (s *Socket) forward(f *flow, requests []slot) {
 	if lost := f.forward(s, requests); lost > 0 {
 		s.policy().Lost(s.loop.Index(), lost)
 	}
+	f.endIfAnswered(s)
 }
 
 // classify returns the flow of a request and strips its header, or returns nil.
@@ -124,7 +129,9 @@ func (s *Socket) find(policy Policy, request *slot, path Path) (*flow, reason.Re
 	var f *flow
 	if why == reason.None {
 		if named != nil && origin == last {
-			return named, reason.None
+			if taken := named.takeRequest(); taken {
+				return named, reason.None
+			}
 		}
 		f, why = s.flowOf(policy, origin, path)
 	}
@@ -137,16 +144,29 @@ func (s *Socket) find(policy Policy, request *slot, path Path) (*flow, reason.Re
 	return f, why
 }
 
-// flowOf finds or opens a flow. The shard stays locked meanwhile, so that two
+// flowOf finds or opens the flow that takes a request. The shard stays locked meanwhile, so that two
 // loops cannot both dial for one client.
 func (s *Socket) flowOf(opener Opener, origin Origin, path Path) (f *flow, why reason.Reason) {
-	table, k := s.listener.table, s.listener.originKey(origin)
-	shard := table.byOrigin.shard(k)
+	k := s.listener.originKey(origin)
+	shard := s.listener.table.byOrigin.shard(k)
 	shard.Lock()
 	defer shard.Unlock()
 	if f = shard.flows[k]; f != nil {
-		return f, reason.None
+		if taken := f.takeRequest(); taken {
+			return f, reason.None
+		}
 	}
+	f, why = s.open(opener, origin, path)
+	if f != nil {
+		f.takeRequest()
+		shard.put(k, f) // a full flow that it replaces goes on waiting for its replies
+	}
+	return f, why
+}
+
+// open begins a flow, which is in no index yet.
+func (s *Socket) open(opener Opener, origin Origin, path Path) (f *flow, why reason.Reason) {
+	table := s.listener.table
 	if !table.reserve() {
 		return nil, reason.TooManyFlows
 	}
@@ -160,6 +180,7 @@ func (s *Socket) flowOf(opener Opener, origin Origin, path Path) (f *flow, why r
 		return nil, why
 	}
 	opened := &flow{owner: s, origin: origin, session: session, route: route, active: s.loop.Now(), upLimit: s.limit, downLimit: s.limit}
+	opened.counter = newCounter(route.Bounds)
 	if err := s.loop.WatchLevel(route.FD, opened); err != nil {
 		s.loop.Close(route.FD)
 		session.End(s.loop.Index(), origin, reason.TooManyFlows)
@@ -167,7 +188,6 @@ func (s *Socket) flowOf(opener Opener, origin Origin, path Path) (f *flow, why r
 	}
 	s.loop.Schedule(&opened.timer, route.Idle, opened)
 	s.link(opened)
-	shard.put(k, opened)
 	return opened, reason.None
 }
 
