@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"errors"
 	"math"
 	"time"
 
@@ -50,6 +51,7 @@ const (
 	queueUp      queueFlags = 1 << iota // the direction in which its bytes are metered
 	queueBulk                           // billAhead was passed, and the backlog is limited
 	queueProbing                        // the kernel has been told to retry at least once an interval
+	queueLocal                          // a client's unix socket, whose bytes have not left until they are read
 )
 
 func (f *queueFlags) set(flag queueFlags, on bool) {
@@ -103,7 +105,8 @@ func (q *SendQueue) Add(m BillingMeter, n int, now time.Duration) {
 	}
 	if !q.isBulk() {
 		q.flags |= queueBulk
-		limitUnsent(int(q.fd), maxUnsent)
+		err := unix.SetsockoptInt(int(q.fd), unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
+		q.flags.set(queueLocal, errors.Is(err, unix.EOPNOTSUPP) && !q.isUp())
 	}
 	if q.unbilled >= billBatch {
 		q.batches = min(q.batches+1, batchesUntilRelease)
@@ -125,9 +128,17 @@ func (q *SendQueue) Due() time.Duration { return q.due }
 // many of the added bytes the caller has yet to write. Call it before the socket is closed.
 func (q *SendQueue) Bill(m BillingMeter, held int) (all bool) {
 	if q.unbilled > 0 {
-		q.billAllBut(m, held+unsent(int(q.fd)))
+		q.billAllBut(m, held+q.unsent())
 	}
 	return q.unbilled == 0
+}
+
+// unsent is a little too much for a client's unix socket, where the kernel counts its overhead too.
+func (q *SendQueue) unsent() int {
+	if q.flags&queueLocal != 0 {
+		return unacknowledged(int(q.fd))
+	}
+	return unsent(int(q.fd))
 }
 
 // Check bills as Bill does, and reports whether the peer is lost. Before Due it does nothing.
@@ -136,11 +147,15 @@ func (q *SendQueue) Check(m BillingMeter, held int, now time.Duration) (lost boo
 		return false
 	}
 	var info unix.TCPInfo
-	if unacknowledged(int(q.fd)) > 0 { // most checks find nothing, and this costs less to ask
+	queued := unacknowledged(int(q.fd))
+	if queued > 0 { // most checks find nothing, and this costs less to ask
 		info = tcpInfo(int(q.fd))
 	}
 	q.retry = q.retryMillis(&info)
 	waiting := held + int(info.Notsent_bytes)
+	if q.flags&queueLocal != 0 {
+		waiting += queued
+	}
 	q.billAllBut(m, waiting)
 	if waiting == 0 && info.Unacked == 0 {
 		q.due, q.silentSince = 0, 0
