@@ -85,7 +85,7 @@ func TestStaysInsideItsSlices(t *testing.T) {
 		t.Fatal(err)
 	}
 	for k := range supported + 1 {
-		for n := 1; n < 600; n++ {
+		for n := 1; n < 1600; n++ {
 			there, back := New([32]byte{4}, [16]byte{}), New([32]byte{4}, [16]byte{})
 			there.xor(k, usable[:n], usable[page-n:])
 			back.xor(k, usable[page-n:], usable[:n])

@@ -9,7 +9,7 @@ func TestThisCPUsKernelPassesItsSelfTest(t *testing.T) {
 }
 
 func TestABrokenKernelIsNotUsed(t *testing.T) {
-	const kernels = 2 // as on amd64; the portable one stands in for both
+	const kernels = 3 // as on amd64; the portable one stands in for all
 	for _, wrongByte := range []uint64{0, 300, 1999} {
 		for firstBroken := kernel(1); firstBroken <= kernels; firstBroken++ {
 			got, err := choose(kernels, func(s *Stream, k kernel, dst, src []byte) {

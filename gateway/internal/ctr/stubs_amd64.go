@@ -15,3 +15,6 @@ func xorAESNI(keys *[240]byte, hi uint64, lo uint64, dst *byte, src *byte, n int
 
 //go:noescape
 func xorVAES(keys *[240]byte, hi uint64, lo uint64, dst *byte, src *byte, n int)
+
+//go:noescape
+func xorVAES512(keys *[240]byte, hi uint64, lo uint64, dst *byte, src *byte, n int)

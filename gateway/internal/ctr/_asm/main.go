@@ -26,6 +26,7 @@ func main() {
 	expand()
 	xorAESNI(reverse)
 	xorVAES(reverse)
+	xorVAES512(reverse)
 	Generate()
 	if err := os.WriteFile("../ctr_arm64.s", arm64(), 0o644); err != nil {
 		log.Fatal(err)
@@ -93,13 +94,13 @@ func expand() {
 }
 
 // xorLoop repeats batch over n bytes.
-func xorLoop(width int, batch func(keys, dst, src Mem)) {
+func xorLoop(batchLen int, batch func(keys, dst, src Mem)) {
 	keys, dst, src, n := pointer("keys"), pointer("dst"), pointer("src"), Load(Param("n"), GP64())
 	Label("batch")
 	batch(keys, dst, src)
-	ADDQ(U32(inFlight*width), dst.Base)
-	ADDQ(U32(inFlight*width), src.Base)
-	SUBQ(U32(inFlight*width), n)
+	ADDQ(U32(batchLen), dst.Base)
+	ADDQ(U32(batchLen), src.Base)
+	SUBQ(U32(batchLen), n)
 	JA(LabelRef("batch"))
 }
 
@@ -120,7 +121,7 @@ func xorAESNI(reverseAt Mem) {
 	PINSRQ(U8(1), Load(Param("hi"), GP64()), counter)
 	MOVOU(one, step)
 	MOVOU(reverseAt, reverse)
-	xorLoop(block, func(keys, dst, src Mem) {
+	xorLoop(inFlight*block, func(keys, dst, src Mem) {
 		for _, s := range state {
 			MOVO(counter, s)
 			PSHUFB(reverse, s)
@@ -156,7 +157,7 @@ func xorVAES(reverseAt Mem) {
 	VINSERTI128(U8(1), key.AsX(), counter, counter)
 	VMOVDQU(two, step)
 	VMOVDQU(reverseAt, reverse)
-	xorLoop(width, func(keys, dst, src Mem) {
+	xorLoop(inFlight*width, func(keys, dst, src Mem) {
 		for _, s := range state {
 			VPSHUFB(reverse, counter, s)
 			VPADDQ(step, counter, counter)
@@ -170,6 +171,53 @@ func xorVAES(reverseAt Mem) {
 		for i, s := range state {
 			VPXOR(src.Offset(i*width), s, s)
 			VMOVDQU(s, dst.Offset(i*width))
+		}
+	})
+	VZEROUPPER()
+	RET()
+}
+
+// xorVAES512 takes the same batches as xorVAES, in half as many registers. The round keys stay in
+// registers, which leaves the loop so short that the CPU overlaps its turns.
+func xorVAES512(reverseAt Mem) {
+	const width = 4 * block
+	lanes := GLOBL("lanes", RODATA|NOPTR)
+	for i := range width / block {
+		DATA(i*block, U64(i))
+		DATA(i*block+8, U64(0))
+	}
+	four := constant("four", 4, 0)
+	TEXT("xorVAES512", NOSPLIT, xorSignature)
+	Pragma("noescape")
+	first, counter, step, reverse := XMM(), ZMM(), ZMM(), ZMM()
+	VMOVQ(Load(Param("lo"), GP64()), first)
+	VPINSRQ(U8(1), Load(Param("hi"), GP64()), first, first)
+	VSHUFI64X2(U8(0), first.AsZ(), first.AsZ(), counter)
+	VPADDQ(lanes, counter, counter)
+	VBROADCASTI32X4(four, step)
+	VBROADCASTI32X4(reverseAt, reverse)
+	var key [rounds + 1]VecVirtual
+	schedule := pointer("keys")
+	for r := range key {
+		key[r] = ZMM()
+		VBROADCASTI32X4(schedule.Offset(r*block), key[r])
+	}
+	all := registers(ZMM)
+	state := all[:inFlight/2]
+	xorLoop(len(state)*width, func(_, dst, src Mem) {
+		for _, s := range state {
+			VPSHUFB(reverse, counter, s)
+			VPADDQ(step, counter, counter)
+		}
+		for r := range key {
+			for _, s := range state {
+				xor := func(key, from, to Op) { VPXORQ(key, from, to) }
+				forRound(r, xor, VAESENC, VAESENCLAST)(key[r], s, s)
+			}
+		}
+		for i, s := range state {
+			VPXORQ(src.Offset(i*width), s, s)
+			VMOVDQU64(s, dst.Offset(i*width))
 		}
 	})
 	VZEROUPPER()
