@@ -140,7 +140,7 @@ func largeConfig(listeners, backends int) subject {
 				addrs[j] = fmt.Sprintf("127.0.%d.%d:%d", j/250, 1+j%250, 20_000+i)
 			}
 			name := fmt.Sprint("pool", i)
-			config.WriteString(testbed.Listener(10_000+i, "tcp", name) + testbed.Pool(name, `health = "off"`, addrs...))
+			config.WriteString(testbed.Listener(10_000+i, "tcp", name) + "deny = \"::/0\"\n" + testbed.Pool(name, `health = "off"`, addrs...))
 		}
 		bed := testbed.New(t)
 		bed.Run(config.String())

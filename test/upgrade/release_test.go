@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/gob"
 	"fmt"
+	"regexp"
 	"slices"
 	"syscall"
 	"testing"
@@ -24,7 +25,10 @@ func TestFromTheLastRelease(t *testing.T) {
 	traffic.settle()
 	opening, replayed := r.openOnce()
 
+	// The pools have only IPv4 backends, so the upgrade needs the step in CHANGELOG.md.
 	r.install(r.real)
+	lab.WantText(t, r.Try("upgrade").Stderr, "the old process goes on serving", "IPv6 clients are refused")
+	r.Configure(regexp.MustCompile(`backends = \["127.0.0.1:(7|8|53)"`).ReplaceAllString(config(""), `$0, "[::1]:$1"`))
 	r.Cmd("upgrade")
 	traffic.settle()
 	r.wantReplayCaught(opening)

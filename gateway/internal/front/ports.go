@@ -2,6 +2,7 @@ package front
 
 import (
 	"net/netip"
+	"sync"
 
 	"mmgate/gateway/internal/config"
 	"mmgate/transparent"
@@ -51,17 +52,43 @@ func (srv *Server) openPort(l *Listener, addr config.ListenAddr) (port, error) {
 }
 
 func (srv *Server) servePorts() {
-	for key, l := range srv.Snapshot().ports {
-		if p := srv.ports[key]; p != nil { // HandOver closes those of UDP
+	listeners := srv.Snapshot().ports
+	eachPort(srv.ports, func(key string, p port) {
+		if l := listeners[key]; l != nil {
 			p.serve(l)
 		}
-	}
+	})
 }
 
-func (srv *Server) closePort(key string) {
-	srv.ports[key].close()
-	delete(srv.ports, key)
-	srv.Sockets.Release(key)
+// closePorts closes the ports for which unwanted is true.
+func (srv *Server) closePorts(unwanted func(key string, p port) bool) {
+	closing := map[string]port{}
+	for key, p := range srv.ports {
+		if unwanted(key, p) {
+			closing[key] = p
+			delete(srv.ports, key)
+		}
+	}
+	eachPort(closing, func(key string, p port) {
+		p.close()
+		srv.Sockets.Release(key)
+	})
+}
+
+// eachPort calls f for many ports at a time, and waits for all. Each call waits for a loop's next
+// turn, which for a long range on busy loops would add up to seconds.
+func eachPort[P any](ports map[string]P, f func(key string, p P)) {
+	const atATime = 64
+	var running sync.WaitGroup
+	room := make(chan struct{}, atATime)
+	for key, p := range ports {
+		room <- struct{}{}
+		running.Go(func() {
+			f(key, p)
+			<-room
+		})
+	}
+	running.Wait()
 }
 
 // portOf returns a socket's own port, or 0 if it is dead.

@@ -146,11 +146,7 @@ func (p *Pending) Commit(hold *routing.Hold) {
 	if srv.serving {
 		srv.servePorts()
 	}
-	for key := range srv.ports {
-		if p.next.ports[key] == nil {
-			srv.closePort(key)
-		}
-	}
+	srv.closePorts(func(key string, _ port) bool { return p.next.ports[key] == nil })
 	if old != nil {
 		old.release()
 	}
@@ -173,19 +169,16 @@ func (srv *Server) HandOver(flows *os.File) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	srv.udp.handOver(flows)
-	for key, p := range srv.ports {
-		p.retire()
-		if _, tcp := p.(tcpPort); !tcp {
-			srv.closePort(key)
-		}
-	}
+	eachPort(srv.ports, func(_ string, p port) { p.retire() })
+	srv.closePorts(func(_ string, p port) bool {
+		_, tcp := p.(tcpPort)
+		return !tcp
+	})
 }
 
 // Close stops listening. Open TCP connections go on until they end or their loop stops.
 func (srv *Server) Close() {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	for key := range srv.ports {
-		srv.closePort(key)
-	}
+	srv.closePorts(func(string, port) bool { return true })
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -41,14 +42,19 @@ type savedFlow struct {
 func (u *udpServer) handOver(stream *os.File) {
 	defer stream.Close()
 	saved := map[string][]savedFlow{}
-	for key, p := range u.ports() {
+	var mu sync.Mutex
+	eachPort(u.ports(), func(key string, p *udpPort) {
 		p.retire()
+		var flows []savedFlow
 		p.eachSocket(func(s *datagram.Socket) {
 			s.Each(func(state datagram.State, session datagram.Session, fd int) {
-				saved[key] = append(saved[key], session.(*udpFlow).save(state, fd))
+				flows = append(flows, session.(*udpFlow).save(state, fd))
 			})
 		})
-	}
+		mu.Lock()
+		defer mu.Unlock()
+		saved[key] = flows
+	})
 	stream.SetDeadline(time.Now().Add(flowsTimeout))
 	err := gob.NewEncoder(stream).Encode(saved)
 	if err == nil { // otherwise the successor logs the failure
@@ -83,13 +89,13 @@ func (srv *Server) ReceiveFlows() {
 	u.srv.mu.Lock()
 	defer u.srv.mu.Unlock()
 	u.inherited = nil
-	for key, p := range u.ports() {
+	eachPort(u.ports(), func(key string, p *udpPort) {
 		dropped := p.resume(saved[key])
 		if dropped > 0 {
 			u.srv.Log.Warn("the new config has no place for some UDP flows", "listener", p.policy.listener.Name, "flows", dropped)
 		}
 		p.read()
-	}
+	})
 }
 
 // ports returns the UDP ports that serve, by their keys. It needs Server.mu.

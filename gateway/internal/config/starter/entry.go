@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -97,11 +96,11 @@ func nginxListeners(o Options, workers []worker, r *Result) (found []config.List
 		return imported.Pools[pool] != nil && slices.ContainsFunc(imported.Pools[pool].Backends, isWorker)
 	}
 	for _, l := range imported.Listeners {
-		if l.Protocol == config.ProtocolUDP || !slices.ContainsFunc(append(slices.Collect(maps.Values(l.SNI)), l.To), hasWorker) {
+		if l.Protocol == config.ProtocolUDP || !slices.ContainsFunc(l.Targets(), hasWorker) {
 			continue
 		}
-		if len(l.SNI) > 0 {
-			return nil, fmt.Errorf("%s: the workers share %v with other servers, by server name; `mmgate import` prints the sni table and the pools to add for those", o.Nginx, l.Addr)
+		if len(l.SNI)+len(l.Rules) > 0 {
+			return nil, fmt.Errorf("%s: the workers share %v with other servers, by server name or other rules; `mmgate import` prints the rules and the pools to add for those", o.Nginx, l.Addr)
 		}
 		if others := slices.DeleteFunc(slices.Clone(imported.Pools[l.To].Backends), isWorker); len(others) > 0 && len(found) == 0 {
 			r.warn("%s also sends these clients to %v, whose config.py is not named; users who are listed only there will be locked out", o.Nginx, others[0].Endpoint)

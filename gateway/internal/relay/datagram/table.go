@@ -20,7 +20,7 @@ type Table struct {
 	// that sender names another client.
 	byOrigin, bySender index
 
-	batches sync.Map // *relay.Loop to its *batch
+	batches sync.Map // *relay.Loop to a func() *batch that makes it once
 }
 
 type index [shardCount]shard
@@ -65,10 +65,9 @@ func (x *index) shard(k key) *shard { return &x[k>>1%shardCount] }
 func (t *Table) batchOf(loop *relay.Loop) *batch {
 	b, ok := t.batches.Load(loop)
 	if !ok {
-		b = newBatch()
-		t.batches.Store(loop, b)
+		b, _ = t.batches.LoadOrStore(loop, sync.OnceValue(newBatch))
 	}
-	return b.(*batch)
+	return b.(func() *batch)()
 }
 
 func (s *shard) get(k key) *flow {
