@@ -6,7 +6,7 @@
 //
 //	app ── bridge.js ══ HTTPS ══ Server ── session ── stream ── socket pair ── DataPath
 //
-// The wire format is PROTOCOL.md of github.com/telegramdesktop/tproxy-server. Start reading at Server.Wrap.
+// The wire format is PROTOCOL.md of github.com/telegramdesktop/tproxy-server. Start reading at Server.Serve.
 package webproxy
 
 import (

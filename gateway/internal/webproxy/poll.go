@@ -1,0 +1,142 @@
+package webproxy
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+const (
+	// pollTime is how long a poll waits for bytes. CDNs and web servers allow 30 s or more.
+	pollTime = 25 * time.Second
+
+	// Each batch costs the page a round trip, and the socket holds only a part of one. So a batch
+	// that has reached gatherFrom waits a moment for more.
+	gatherFrom = 32 << 10
+	gatherTime = 3 * time.Millisecond
+)
+
+var (
+	errLaneClosed = errors.New("the stream has closed")
+	errCursor     = errors.New("a poll acknowledges what was never sent")
+)
+
+// poll acknowledges a lane's batches up to cursor, and returns the next one, which the caller releases.
+// It returns nil if there is none in time, or if a newer poll has come.
+func (n *session) poll(ctx context.Context, id uint32, cursor uint64, from Visitor) (*batch, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed() {
+		return nil, errSessionClosed
+	}
+	s := n.streams[id]
+	if s == nil && cursor == 0 {
+		s = n.add(id, from)
+	}
+	switch {
+	case s == nil && cursor == 0: // it may have been refused, which only CLOSE tells the app
+		b := newBatch(n.user)
+		b.add(frame{kind: frameClose, stream: id})
+		return b, nil
+	case s == nil:
+		return nil, errLaneClosed
+	}
+	s.polledAt = time.Now()
+	switch {
+	case cursor > s.cursor:
+		return nil, errCursor
+	case cursor+1 == s.cursor && s.unacked != nil: // the answer was lost
+		return s.unacked.hold(), nil
+	case cursor < s.cursor: // a late copy of a request that has been answered
+		return nil, nil
+	case s.sentLast:
+		n.remove(s)
+		return nil, errLaneClosed
+	}
+	s.unacked.release()
+	s.unacked = nil
+	return s.await(ctx)
+}
+
+// await waits for the next batch. It is called with the session's lock, and releases it while it waits.
+func (s *stream) await(ctx context.Context) (*batch, error) {
+	wake := make(chan struct{}, 1)
+	s.wake() // an older poll, whose connection has probably died
+	s.poller.Store(&wake)
+	defer s.poller.CompareAndSwap(&wake, nil)
+	timer := time.NewTimer(pollTime)
+	defer timer.Stop()
+
+	for gathering, expired := false, false; ; {
+		switch {
+		case s.session.closed():
+			return nil, errSessionClosed
+		case s.removed:
+			return nil, errLaneClosed
+		case s.poller.Load() != &wake || ctx.Err() != nil:
+			return nil, nil
+		}
+		full := s.fill()
+		size, probed := s.filling.size, s.probed.Swap(false)
+		switch {
+		case size >= gatherFrom && !full && !expired && !s.ended():
+			if !gathering {
+				gathering = true
+				timer.Reset(gatherTime)
+			}
+		case size > 0 || s.owed >= grantAt || s.ended():
+			return s.seal().hold(), nil
+		case expired || probed:
+			return nil, nil
+		}
+		s.session.mu.Unlock()
+		select {
+		case <-wake:
+		case <-timer.C:
+			expired = true
+		case <-ctx.Done():
+		}
+		s.session.mu.Lock()
+	}
+}
+
+// wake has the waiting poll look again. It needs no lock.
+func (s *stream) wake() {
+	if poller := s.poller.Load(); poller != nil {
+		select {
+		case *poller <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// fill reads as far as the credit goes, and reports whether the batch can take no more.
+func (s *stream) fill() (full bool) {
+	if s.filling == nil {
+		s.filling = newBatch(s.session.user)
+	}
+	if s.socket == nil {
+		return false
+	}
+	n, full := s.filling.readData(s.id, s.credit, s.socket.read)
+	s.credit -= int64(n)
+	return full
+}
+
+// seal adds the control frames to the batch, and gives it the next cursor.
+func (s *stream) seal() *batch {
+	b := s.filling
+	switch {
+	case s.ended() && b.size == 0: // an app drops the DATA that it still holds at CLOSE, so CLOSE comes a round trip later
+		b.add(frame{kind: frameClose, stream: s.id})
+		s.sentLast = true
+	case s.owed > 0:
+		b.add(windowFrame(s.id, s.owed))
+		s.sendCredit, s.owed = s.sendCredit+s.owed, 0
+	}
+	b.shrink()
+	s.filling, s.unacked = nil, b
+	s.cursor++
+	s.poller.Store(nil)
+	return b
+}
