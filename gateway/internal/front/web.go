@@ -75,6 +75,12 @@ func (p WebPath) Refuse(secret mtproto.Secret, from webproxy.Visitor, why reason
 	}
 }
 
+func (c *conn) awaitWebOpening() stage {
+	c.joinWaiting()
+	c.setup.reader.start()
+	return stageWebOpening
+}
+
 // readWebOpening checks a stream's obfuscated2 opening against its session's secret. Any framing will do.
 func (c *conn) readWebOpening() stage {
 	u, input := c.setup, c.setup.reader.input.Bytes()
