@@ -131,27 +131,33 @@ func (a *acceptor) accept(most int) int {
 
 // open makes a conn of a new socket, and runs its first stages.
 func (a *acceptor) open(fd int, peer netip.AddrPort) {
-	l := a.listener
-	c := &conn{shard: a.shard, listener: l, client: peer}
-	c.traffic, c.setup = l.Metrics.Loop(a.loop.Index()), a.newSetup(c, fd)
-	if !l.Transparent { // TPROXY also brings clients of other ports
+	c := &conn{shard: a.shard, listener: a.listener, client: peer}
+	c.setup = a.newSetup(c, fd)
+	if !a.listener.Transparent { // TPROXY also brings clients of other ports
 		c.setup.port = a.port
 	}
-	l.opened(a.loop.Index(), peer.Addr())
-	open := a.srv.Metrics.Open.Add(1)
+	c.start(stageSender)
+}
+
+// start counts a new conn, and runs it from the given stage.
+func (c *conn) start(first stage) {
+	l := c.listener
+	c.traffic = l.Metrics.Loop(c.loop.Index())
+	l.opened(c.loop.Index(), c.client.Addr())
+	open := c.srv.Metrics.Open.Add(1)
 	c.record = newLogRecord(c)
 	if open > l.snapshot.maxConns {
-		evicted := a.evictStranger(reason.TooManyConns)
+		evicted := c.evictStranger(reason.TooManyConns)
 		if !evicted {
 			c.close(reason.TooManyConns)
 			return
 		}
 	}
-	if err := a.loop.Watch(fd, c); err != nil { // the kernel is out of memory, or at max_user_watches
+	if err := c.loop.Watch(c.setup.reader.fd, c); err != nil { // the kernel is out of memory, or at max_user_watches
 		c.close(reason.TooManyConns)
 		return
 	}
-	c.run(stageSender)
+	c.run(first)
 }
 
 // failed frees a descriptor, or else pauses: the socket stays readable, and the loop would spin on it.

@@ -82,7 +82,9 @@ func (c *conn) Ended(how relay.Outcome) {
 	case relay.Garbled:
 		c.countReason(reason.BadProtocol)
 	case relay.Aborted:
-		c.countReason(c.abortReason())
+		if !c.appClosed {
+			c.countReason(c.abortReason())
+		}
 	case relay.PeerLost:
 		c.countReason(reason.PeerLost)
 	case relay.Finished, relay.Broken:
@@ -100,6 +102,7 @@ func (c *conn) release() {
 	c.slot.Release()
 	c.lease.Release()
 	c.releaseBackend()
+	c.releaseWebStream()
 	c.listener.closed(c.loop.Index())
 	c.srv.Metrics.Open.Add(-1)
 }

@@ -33,6 +33,9 @@ type conn struct {
 
 	why    reason.Reason // the first cause for which it was refused, masked or cut
 	closed bool
+
+	web       bool // it is a stream of the WEB proxy; see web.go
+	appClosed bool // and the app has ended it
 }
 
 // setup is what a conn needs only until its bytes flow. It is then reused, so that an idle
@@ -71,6 +74,7 @@ const (
 	stageHeader
 	stageAddress
 	stageHandshake
+	stageWebOpening
 	stageVerify
 	stageAdmit
 	stageName
@@ -99,6 +103,8 @@ func (c *conn) step() stage {
 		return c.admitAddress() // access lists, and limits for each address
 	case stageHandshake:
 		return c.readHandshake() // MTProto: whose secret fits?
+	case stageWebOpening:
+		return c.readWebOpening() // a WEB stream's user is known already
 	case stageVerify:
 		return c.verifyUser() // mode, clock and replay
 	case stageAdmit:

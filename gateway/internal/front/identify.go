@@ -69,6 +69,9 @@ func (c *conn) admitAddress() stage {
 	if l.RateUp > 0 || l.RateDown > 0 {
 		c.throttle = limit.NewThrottle(l.RateUp, l.RateDown)
 	}
+	if c.web {
+		return c.awaitWebOpening()
+	}
 	if len(l.AllowedDestinations) > 0 && u.local.IsValid() {
 		return stageHeaderDestination
 	}

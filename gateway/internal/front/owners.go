@@ -28,6 +28,8 @@ func (c userConn) Inspect(check *liveness.Check) {
 	c.resume(func() stage {
 		socket := liveness.Socket{Client: c.client}
 		switch {
+		case c.web:
+			check.StepRemote(c.webStreams[c.conn])
 		case c.tagged != nil:
 			c.tagged.WithSocket(func(fd int) {
 				socket.FD = fd

@@ -66,6 +66,7 @@ type Server struct {
 	Options
 	shards     []*shard
 	maskBudget limit.Budget
+	webTurn    atomic.Uint32 // spreads WEB streams over the loops
 	udp        *udpServer
 	snapshot   atomic.Pointer[Snapshot]
 

@@ -8,6 +8,7 @@ import (
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/webproxy"
 )
 
 const (
@@ -28,10 +29,11 @@ type shard struct {
 
 	spareSetups []*setup
 	targetNames map[balancer.Target]string
+	webStreams  map[*conn]webproxy.Stream
 }
 
 func newShard(srv *Server, loop *relay.Loop) *shard {
-	sh := &shard{srv: srv, loop: loop, targetNames: map[balancer.Target]string{}}
+	sh := &shard{srv: srv, loop: loop, targetNames: map[balancer.Target]string{}, webStreams: map[*conn]webproxy.Stream{}}
 	sh.waiting, sh.masked = newEvictionList(&srv.Metrics.Waiting), newEvictionList(&srv.Metrics.Masked)
 	if srv.Resolver != nil {
 		sh.searcher, sh.replier = srv.Resolver.NewSearcher(), mask.NewReplier()

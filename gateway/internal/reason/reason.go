@@ -21,6 +21,8 @@ var (
 	TooManyMasked  = define("too_many_masked", "too many strangers are connected to the mask site: raise limits.masked")
 	MaskedBytes    = define("masked_bytes", "this address has used up limits.masked_bytes at the mask site")
 	TooManyFlows   = define("too_many_flows", "the UDP flow table is full: raise limits.udp_flows")
+	WebSessions    = define("web_sessions", "there was no room for another WEB session: raise web.sessions or web.user_sessions")
+	WebStreams     = define("web_streams", "the WEB session has as many streams as it may")
 	ScanBusy       = define("scan_busy", "the queue of handshakes to look up was full: raise limits.scan_queue")
 
 	BadHeader       = define("bad_proxy_header", "the PROXY header is missing or malformed")
