@@ -65,13 +65,7 @@ func (a *Access) Write(e *Entry) {
 }
 
 func newAccess(s *AccessSet, path string) *Access {
-	q := &queue{dropped: &s.dropped, onLoss: func(lines uint64, err error) {
-		if err != nil {
-			s.log.Error("cannot write the access log", "path", path, "dropped", lines, "error", err)
-		} else {
-			s.log.Warn("access log lines dropped: the output is too slow", "path", path, "dropped", lines)
-		}
-	}}
+	q := &queue{dropped: &s.dropped, onLoss: func(lines uint64, err error) { s.reportLoss(path, lines, err) }}
 	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.LevelKey || a.Key == slog.MessageKey {
 			return slog.Attr{}

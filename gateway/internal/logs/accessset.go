@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -47,7 +48,7 @@ func (s *AccessSet) Prepare(paths []string, format Format) (*AccessPlan, error) 
 		if path == "" || p.files[path] != nil {
 			continue
 		}
-		file, err := openLog(path)
+		file, err := s.open(path)
 		if err != nil {
 			p.Abort()
 			return nil, fmt.Errorf("access_log: %w; make its folder, and let the gateway's user write there", err)
@@ -60,19 +61,44 @@ func (s *AccessSet) Prepare(paths []string, format Format) (*AccessPlan, error) 
 	return p, nil
 }
 
-func openLog(path string) (io.WriteCloser, error) {
-	switch path {
-	case "stdout", "/dev/stdout": // under systemd it is a socket, which cannot be opened
-		return os.Stdout, nil
-	case "stderr", "/dev/stderr":
-		return os.Stderr, nil
+func (s *AccessSet) open(path string) (io.WriteCloser, error) {
+	if stream := standardStream(path); stream != nil {
+		return stream, nil
 	}
 	if strings.HasPrefix(path, SyslogPrefix) {
 		receiver, err := ParseSyslog(path)
-		return newSyslogWriter(receiver), err
+		return newSyslogWriter(receiver, func(err error) {
+			s.dropped.Add(1)
+			s.reportLoss(path, 1, err)
+		}), err
 	}
 	// Without O_NONBLOCK, opening a FIFO waits for its reader.
-	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o640)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o640)
+	if errors.Is(err, syscall.ENXIO) { // a FIFO with no reader yet; opened like this, it holds lines for one
+		return os.OpenFile(path, os.O_RDWR|syscall.O_NONBLOCK, 0)
+	}
+	return file, err
+}
+
+func (s *AccessSet) reportLoss(path string, lines uint64, err error) {
+	if err != nil {
+		s.log.Error("cannot write the access log", "path", path, "dropped", lines, "error", err)
+	} else {
+		s.log.Warn("access log lines dropped: the output is too slow", "path", path, "dropped", lines)
+	}
+}
+
+// IsStandardStream reports whether an access log's name stands for standard output or standard error.
+func IsStandardStream(name string) bool { return standardStream(name) != nil }
+
+func standardStream(name string) *os.File {
+	switch name {
+	case "stdout", "/dev/stdout": // under systemd it is a socket, which cannot be opened
+		return os.Stdout
+	case "stderr", "/dev/stderr":
+		return os.Stderr
+	}
+	return nil
 }
 
 func closeLog(file io.WriteCloser) {
@@ -123,7 +149,7 @@ func (s *AccessSet) Reopen() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for path, a := range s.logs {
-		file, err := openLog(path)
+		file, err := s.open(path)
 		if err != nil {
 			s.log.Error("cannot reopen the access log; it goes on in the old file", "error", err)
 			continue

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -104,7 +105,7 @@ const (
 	syslogTimeout = 5 * time.Second
 	// A socket is replaced at this age, so that the receiver's name is looked up again.
 	syslogRedialAfter = 30 * time.Second
-	// After a failed dial, lines are dropped for this long without another.
+	// After a failed lookup, lines are dropped for this long without another.
 	syslogRetryAfter = time.Second
 )
 
@@ -114,7 +115,8 @@ const (
 // Write may wait, so only a queue's goroutine calls it.
 type syslogWriter struct {
 	Syslog
-	hostname string // with a space after it, or empty
+	hostname string      // with a space after it, or empty
+	refused  func(error) // an earlier line has drawn an ICMP error
 	message  []byte
 	dialled  time.Time
 	dialErr  error
@@ -124,8 +126,8 @@ type syslogWriter struct {
 	closed bool
 }
 
-func newSyslogWriter(s Syslog) *syslogWriter {
-	w := &syslogWriter{Syslog: s}
+func newSyslogWriter(s Syslog, refused func(error)) *syslogWriter {
+	w := &syslogWriter{Syslog: s, refused: refused}
 	if name, err := os.Hostname(); err == nil && !s.NoHostname {
 		w.hostname = name + " "
 	}
@@ -154,11 +156,12 @@ func (w *syslogWriter) send() error {
 	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		return err
 	}
-	w.dialled = time.Time{}
-	if w.Network == "udp" {
-		return err // the refusal was of an earlier line, and this one stands for it in the count
+	if w.Network == "udp" && errors.Is(err, syscall.ECONNREFUSED) {
+		w.refused(err)
+		return sendWithin(conn, w.message)
 	}
-	// A receiver that has restarted has a new socket at the same path.
+	// A receiver that has restarted has a new socket at the same path, and this host may have a new address.
+	w.dialled = time.Time{}
 	if conn, err = w.connect(); err != nil {
 		return err
 	}
@@ -176,7 +179,7 @@ func sendWithin(conn net.Conn, message []byte) error {
 // connect returns the socket, which it replaces when that is due.
 func (w *syslogWriter) connect() (net.Conn, error) {
 	var fresh net.Conn
-	if age := time.Since(w.dialled); age > syslogRedialAfter || w.dialErr != nil && age > syslogRetryAfter {
+	if age := time.Since(w.dialled); age > syslogRedialAfter || w.dialErr != nil && (w.Network != "udp" || age > syslogRetryAfter) {
 		dialer := net.Dialer{Timeout: syslogTimeout}
 		fresh, w.dialErr = dialer.Dial(w.Network, w.Address)
 		w.dialled = time.Now()

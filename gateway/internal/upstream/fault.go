@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"net/netip"
@@ -21,6 +20,7 @@ import (
 
 const (
 	controlTimeoutTCP = 1500 * time.Millisecond // allows one lost SYN
+	controlTimeoutTLS = 3 * time.Second         // and a handshake
 	controlTimeoutUDP = 4 * time.Second         // ARP takes 3 s to give up on a host
 
 	confirmedFor = time.Second      // after a failed control dial, failures need no other
@@ -98,7 +98,8 @@ func (p *Pool) confirmLater(b *balancer.Backend, m *member, f Failure) {
 	}
 	m.pending++
 	if m.pending == 1 {
-		go func() { p.finishControlDial(b, m, controlDial(p.set.ctx, b.Target().Addr, f.UDP)) }()
+		check := p.controlCheck(m, f.UDP)
+		go func() { p.finishControlDial(b, m, Failure{Err: Probe(p.set.ctx, b.Target(), check, nil), UDP: f.UDP}) }()
 	}
 }
 
@@ -165,11 +166,14 @@ func (p *Pool) forgetTimeouts(b *balancer.Backend) {
 	}
 }
 
-// controlDial tries a backend from our own address. In UDP it sends an empty datagram, and only an
-// ICMP error is a failure.
-func controlDial(ctx context.Context, to netip.AddrPort, udp bool) Failure {
-	if !udp {
-		return Failure{Err: Probe(ctx, balancer.Target{Addr: to}, Check{Timeout: controlTimeoutTCP}, nil)}
+// controlCheck says how a backend is tried from our own address. In UDP that is an empty datagram, and
+// only an ICMP error is a failure. The caller holds the lock.
+func (p *Pool) controlCheck(m *member, udp bool) Check {
+	switch {
+	case udp:
+		return Check{Kind: UDP, Timeout: controlTimeoutUDP}
+	case p.spec.TLS != nil: // a bad certificate is the backend's fault
+		return Check{Timeout: controlTimeoutTLS, TLS: p.spec.TLS, Host: m.host, Header: p.spec.Check.Header}
 	}
-	return Failure{Err: Probe(ctx, balancer.Target{Addr: to}, Check{Kind: UDP, Timeout: controlTimeoutUDP}, nil), UDP: true}
+	return Check{Timeout: controlTimeoutTCP}
 }
