@@ -23,35 +23,38 @@ type host struct {
 	err   error        // of the latest lookup
 }
 
-// lookup resolves every name of specs, all at once.
+// lookup resolves every name of specs, all at once. The answers are keyed by DNS.question.
 func (s *Set) lookup(ctx context.Context, specs ...Spec) hosts {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	var names []string
-	for _, spec := range specs {
-		for _, e := range spec.Backends {
-			if e.Host != "" && !slices.Contains(names, e.Host) {
-				names = append(names, e.Host)
-			}
-		}
-	}
-	answers := hosts{}
+	answers, asked := hosts{}, map[string]bool{}
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	for _, name := range names {
-		wg.Go(func() {
-			answer := s.lookupHost(ctx, name)
-			mu.Lock()
-			defer mu.Unlock()
-			answers[name] = answer
-		})
+	for _, spec := range specs {
+		for _, e := range spec.Backends {
+			question := spec.DNS.question(e.Host)
+			if e.Host == "" || asked[question] {
+				continue
+			}
+			asked[question] = true
+			wg.Go(func() {
+				answer := s.lookupHost(ctx, spec.DNS, e.Host)
+				mu.Lock()
+				defer mu.Unlock()
+				answers[question] = answer
+			})
+		}
 	}
 	wg.Wait()
 	return answers
 }
 
-func (s *Set) lookupHost(ctx context.Context, name string) host {
-	found, err := s.opts.Lookup(ctx, name)
+func (s *Set) lookupHost(ctx context.Context, dns DNS, name string) host {
+	lookup := dns.Lookup
+	if dns.isSystem() {
+		lookup = s.opts.Lookup
+	}
+	found, err := lookup(ctx, name)
 	if err != nil {
 		return host{err: err}
 	}
@@ -75,7 +78,7 @@ func (s *Set) lookupHost(ctx context.Context, name string) host {
 func (h hosts) updated(spec *Spec, answers hosts) hosts {
 	next := hosts{}
 	for _, e := range spec.Backends {
-		if answer, ok := answers[e.Host]; ok {
+		if answer, ok := answers[spec.DNS.question(e.Host)]; ok {
 			answer.addrs = spec.reachable(answer.addrs)
 			if answer.err == nil && len(answer.addrs) == 0 {
 				answer.err = fmt.Errorf("%s has no address of the family of the pool's from", e.Host)

@@ -45,7 +45,8 @@ type Spec struct {
 	Check           Check
 	Bind            transparent.Bind  // for clients and probes alike
 	TLS             *tlsconfig.Dialer // nil: the backends do not speak TLS
-	ResolveInterval time.Duration     // 0: names are resolved only by Prepare
+	DNS             DNS
+	ResolveInterval time.Duration // 0: names are resolved only by Prepare
 }
 
 // Entry is one backend as the operator wrote it. A host name stands for all its
