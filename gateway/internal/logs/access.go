@@ -22,6 +22,7 @@ type Entry struct {
 
 	// These are logged only when set.
 	TLS        string // the version that the client negotiated, such as "1.3"
+	Mode       string // "web" for a stream of the WEB proxy
 	ClientCert string // the subject of its certificate
 }
 
@@ -53,6 +54,9 @@ func (a *Access) Write(e *Entry) {
 	)
 	if e.TLS != "" {
 		r.AddAttrs(slog.String("tls", e.TLS))
+	}
+	if e.Mode != "" {
+		r.AddAttrs(slog.String("mode", e.Mode))
 	}
 	if e.ClientCert != "" {
 		r.AddAttrs(slog.String("client_cert", e.ClientCert))

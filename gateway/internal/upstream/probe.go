@@ -50,8 +50,8 @@ func Probe(ctx context.Context, target balancer.Target, check Check, secret *mtp
 	return err
 }
 
-// header returns the PROXY header of a health check, which names no client, or nil.
-func (c Check) header() []byte {
+// ProxyHeader returns the PROXY header of a health check, which names no client, or nil.
+func (c Check) ProxyHeader() []byte {
 	var none netip.AddrPort
 	switch {
 	case c.Header == proxyhdr.V1:
@@ -65,7 +65,7 @@ func (c Check) header() []byte {
 }
 
 func sendAndExpect(ctx context.Context, conn net.Conn, check Check) error {
-	if out := append(check.header(), check.Send...); len(out) > 0 || check.Kind == UDP {
+	if out := append(check.ProxyHeader(), check.Send...); len(out) > 0 || check.Kind == UDP {
 		if _, err := conn.Write(out); err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func sendAndExpect(ctx context.Context, conn net.Conn, check Check) error {
 
 // probeOverTLS sends the PROXY header in the clear, as a client's connection does.
 func probeOverTLS(ctx context.Context, conn net.Conn, target balancer.Target, check Check) error {
-	if _, err := conn.Write(check.header()); err != nil {
+	if _, err := conn.Write(check.ProxyHeader()); err != nil {
 		return err
 	}
 	secure, err := check.TLS.Probe(ctx, conn, check.Host, target)
@@ -95,7 +95,7 @@ func probeOverTLS(ctx context.Context, conn net.Conn, target balancer.Target, ch
 
 func exchangeHello(conn net.Conn, check Check, secret mtproto.Secret) error {
 	hello := mtproto.NewHello(secret, check.Domain, time.Now())
-	if _, err := conn.Write(append(check.header(), hello...)); err != nil {
+	if _, err := conn.Write(append(check.ProxyHeader(), hello...)); err != nil {
 		return err
 	}
 	return ReadReply(conn, hello, secret)
