@@ -139,7 +139,11 @@ func (c *checker) checkDescriptors() {
 	const others = 32 // the store, the loops and the logs
 	var limit unix.Rlimit
 	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	sockets := c.cfg.ListeningSockets(cmp.Or(c.cfg.Loops, runtime.GOMAXPROCS(0)))
+	sockets, loops := 0, cmp.Or(c.cfg.Loops, runtime.GOMAXPROCS(0))
+	for i := range c.cfg.Listeners {
+		addr := c.cfg.Listeners[i].Addr
+		sockets += addr.PortCount() * addr.SocketsPerPort(loops)
+	}
 	if err == nil && c.service.Unit == nil && uint64(sockets)+others > limit.Cur { //nolint:gosec // a count
 		c.fail("listen", fmt.Errorf("%d sockets do not fit the limit of %d descriptors; raise it with `ulimit -n`, or listen on fewer ports", sockets, limit.Cur))
 	}
