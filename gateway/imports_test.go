@@ -19,7 +19,7 @@ var layers = []string{
 
 	// What builds the parts.
 	"gateway gateway/ops",
-	"/doctor /config/starter",
+	"/doctor /preflight /config/starter",
 
 	// The parts that read the config.
 	"/admin /front /state /nginx",

@@ -25,7 +25,8 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Validate the config without serving",
-		Long: `Validate the config and the user and subnets files that it names. It opens no port
+		Long: `Validate the config and the files that it names, and see that the gateway could
+start with it: its folders, store, addresses and capabilities. It opens no port
 and leaves the store alone, so it is safe beside a running gateway.`,
 		Args: cobra.NoArgs,
 	}

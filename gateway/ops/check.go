@@ -9,8 +9,8 @@ import (
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/handover"
+	"mmgate/gateway/internal/preflight"
 	"mmgate/gateway/internal/resolver"
-	"mmgate/gateway/internal/serviceuser"
 	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/tlsconfig"
 )
@@ -28,5 +28,17 @@ func Check(ctx context.Context, cfg *config.Config) (users int, warnings []strin
 	if _, err := resolver.ChooseKernel(cfg.Scan.Kernel); err != nil {
 		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))
 	}
-	return users, slices.Concat(cfg.Warnings, warnings, serviceuser.Unreadable(cfg)), errors.Join(errs...)
+	if !handover.InCheck() { // a successor has its predecessor's rights and sockets, and reports its own start
+		more, err := preflight.Check(cfg, isRunning(ctx, cfg))
+		warnings, errs = append(warnings, more...), append(errs, err)
+	}
+	return users, slices.Concat(cfg.Warnings, warnings), errors.Join(errs...)
+}
+
+func isRunning(ctx context.Context, cfg *config.Config) bool {
+	conn, err := DialAdmin(ctx, cfg)
+	if err == nil {
+		conn.Close()
+	}
+	return !errors.Is(err, ErrNotRunning)
 }

@@ -131,6 +131,8 @@ func livesAsAPackage(t *testing.T, deb string) {
 }
 
 func (b *system) initWithAFileThatOnlyRootCanRead() {
+	// The lab's files are under /tmp, which the unit hides.
+	b.sh(`cd /run/systemd/system; mkdir mmgate.service.d; printf '[Service]\nPrivateTmp=no\n' >mmgate.service.d/lab.conf`)
 	dir := filepath.Dir(b.configPy)
 	lab.Check(b.t, os.Chmod(b.configPy, 0o600))
 	lab.Check(b.t, os.Chmod(dir, 0o700))

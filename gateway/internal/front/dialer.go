@@ -11,9 +11,9 @@ import (
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/upstream"
-	"mmgate/netsetup"
 	"mmgate/transparent"
 )
 
@@ -128,7 +128,7 @@ func (d *dialer) socket(to netip.AddrPort) (int, error) {
 		c.srv.Metrics.OwnAddress.Add(1)
 	}
 	if d.borrowed {
-		from = transparent.Dialer{From: c.client, Mark: netsetup.SocketMark(c.listener.snapshot.Config.Mark, to.Addr(), false)}
+		from = transparent.Dialer{From: c.client, Mark: routing.SocketMark(c.listener.snapshot.Config, to.Addr(), false)}
 	}
 	if c.backend != nil {
 		from.Bind = &c.pool.Settings.Bind

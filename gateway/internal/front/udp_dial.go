@@ -10,9 +10,9 @@ import (
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/relay/datagram"
 	"mmgate/gateway/internal/route"
+	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/rules"
 	"mmgate/gateway/internal/upstream"
-	"mmgate/netsetup"
 	"mmgate/transparent"
 )
 
@@ -112,7 +112,7 @@ func (p *udpPolicy) connect(target udpTarget, o datagram.Origin, from netip.Addr
 		if !from.IsValid() {
 			dialer.From = o.Client
 		}
-		dialer.Mark = netsetup.SocketMark(p.listener.snapshot.Config.Mark, to.Addr(), true)
+		dialer.Mark = routing.SocketMark(p.listener.snapshot.Config, to.Addr(), true)
 		target.claim = p.sources.claim(dialer.From, to)
 		if target.claim == 0 {
 			dialer.From, displaced = netip.AddrPortFrom(dialer.From.Addr(), 0), true

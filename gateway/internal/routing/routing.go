@@ -75,7 +75,12 @@ func (r *Manager) Hold(cfg *config.Config) (*Hold, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := &Hold{manager: r, cfg: cfg, mark: cfg.Mark, backends: map[netsetup.Backend]bool{}}
-	if err := h.extend(r.keeper, backends); err != nil {
+	err := h.extend(r.keeper, backends)
+	if isLeftToOperator(cfg, err) {
+		r.log.Warn("no routing is installed, so clients are served only if your own rules and routes are in place; -routing off says that they are", "error", err)
+		return nil, nil //nolint:nilnil // nil holds nothing
+	}
+	if err != nil {
 		return nil, fmt.Errorf("set up routing: %w", err)
 	}
 	r.holds[h] = true

@@ -1,4 +1,4 @@
-// Package serviceuser finds the files that root can read and the service's user cannot.
+// Package serviceuser finds the files that root can use and the service cannot, as its user or in its sandbox.
 package serviceuser
 
 import (
@@ -19,11 +19,12 @@ import (
 )
 
 // Unreadable returns a warning for each of cfg's files that the service will not be able to read.
-// The service's user is the owner of state_dir. Only root can make this check.
+// Where Of knows no service, its user is taken to be the owner of state_dir.
 func Unreadable(cfg *config.Config) (warnings []string) {
-	service := ownerOf(cfg.StateDir)
-	if os.Geteuid() != 0 || service == nil || service.Uid == "0" {
-		return nil
+	known := Of(cfg)
+	service := known.User
+	if known == (Service{}) {
+		service = ownerOf(cfg.StateDir)
 	}
 	paths := append([]string{cfg.Path, cfg.Fleet.CAFile, cfg.Users.Python}, cfg.Users.Files...)
 	for _, l := range cfg.Listeners {
@@ -37,6 +38,12 @@ func Unreadable(cfg *config.Config) (warnings []string) {
 	targets := make([]string, len(paths))
 	for i, path := range paths {
 		targets[i], _ = filepath.EvalSymlinks(path) // a missing file is another check's to report
+		if err := known.Sees(path); err != nil {
+			warnings = append(warnings, origins[path]+err.Error())
+		}
+	}
+	if os.Geteuid() != 0 || service == nil || service.Uid == "0" { // only root can try files as another user
+		return warnings
 	}
 	withFileAccessOf(service, func() {
 		for i, path := range paths {

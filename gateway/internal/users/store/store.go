@@ -121,13 +121,20 @@ func connect(path, query string) (*sql.DB, error) {
 	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: abs, RawQuery: query}).String())
 }
 
-// create puts a whole new store at path in one step. An empty file there is
-// therefore damage, and never mistaken for a first start.
-func create(path string) error {
+func checkNoLogIsLeft(path string) error {
 	if wal, err := os.Stat(path + "-wal"); err == nil && wal.Size() > 0 {
 		if _, err := os.Stat(path); err != nil { // or another process has just made both
 			return fmt.Errorf("it is missing, but its log %s-wal is there; put the file back, or move the log away to start with no users", path)
 		}
+	}
+	return nil
+}
+
+// create puts a whole new store at path in one step. An empty file there is
+// therefore damage, and never mistaken for a first start.
+func create(path string) error {
+	if err := checkNoLogIsLeft(path); err != nil {
+		return err
 	}
 	temp, err := tempBeside(path)
 	if err != nil {
@@ -183,11 +190,7 @@ func Check(path string) error {
 	if _, err := os.Stat(path); err != nil {
 		return explain(path, err)
 	}
-	db, err := connect(path, readOnly)
-	if err == nil {
-		err = errors.Join(inspect(db, true), db.Close())
-	}
-	if err != nil {
+	if err := inspectFile(path, true); err != nil {
 		return explain(path, err)
 	}
 	return nil
