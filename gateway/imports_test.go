@@ -37,7 +37,7 @@ var layers = []string{
 
 	// These import nothing of ours.
 	"/relay /certs /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
-		"/handover /transfer /systemd /config/draft /users/files/wholefile " +
+		"/gcpolicy /handover /transfer /systemd /config/draft /users/files/wholefile " +
 		"gateway/api transparent balancer netsetup",
 }
 

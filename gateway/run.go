@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"strings"
 	"time"
+
+	"mmgate/gateway/internal/gcpolicy"
 )
 
 const drainPoll = 20 * time.Millisecond
@@ -24,7 +24,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	defer close(done)
 	go g.systemd.Watch(g.pingLoops, done)
 	if g.state != nil {
-		tightenCollector()
+		gcpolicy.Serving()
 		stopSaving := g.state.KeepSaving(g.replaced)
 		defer stopSaving()
 	}
@@ -54,19 +54,6 @@ func (g *Gateway) Run(ctx context.Context) error {
 		g.log.Warn("cutting the connections that are still open", "connections", open)
 	}
 	return nil
-}
-
-// tightenCollector cuts the collector's headroom from 100% of the live heap to 25%, once the start is over.
-// Relaying allocates nothing and most of the heap is long-lived, so the headroom would only cost memory.
-// With go-mmproxy's flags the heap is too small for that: it would save nothing, and slow a burst.
-func tightenCollector() {
-	const percent = 25
-	if os.Getenv("GOGC") != "" {
-		return
-	}
-	if before := debug.SetGCPercent(percent); before < percent { // a large directory of users asks for less still
-		debug.SetGCPercent(before)
-	}
 }
 
 // Ready is closed once Run accepts clients.

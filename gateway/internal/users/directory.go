@@ -27,6 +27,7 @@ import (
 	"sync"
 	"time"
 
+	"mmgate/gateway/internal/gcpolicy"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users/files"
 	"mmgate/gateway/internal/users/presence"
@@ -159,7 +160,7 @@ func (d *Directory) load(opts Options) error {
 	if err := d.processes.enter(); err != nil {
 		return err
 	}
-	d.fitCollector() // before the feed makes its own garbage
+	gcpolicy.HoldingUsers(d.Len()) // before the feed makes its own garbage
 	d.table.secrets.attach(opts.Secrets)
 	return nil
 }
@@ -254,18 +255,31 @@ func (d *Directory) poll() {
 	}
 }
 
-// run follows the store and flushes to it.
+// pressed reports whether another edge or process may be waiting for this one, or users wait to be saved.
+func (d *Directory) pressed() bool {
+	d.db.mu.Lock()
+	defer d.db.mu.Unlock()
+	return d.tracker.InFleet() || len(d.processes.others) > 0 || d.fileLayer.mustSave()
+}
+
+// run follows the store and flushes to it. Waking is most of what an idle gateway costs, so unless
+// it is pressed it skips every other tick, and wakes together with the tracker and the watcher.
 func (d *Directory) run(ctx context.Context) {
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(2 * tick)
 	defer ticker.Stop()
+	var between <-chan time.Time
 	flushed := time.Now()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			d.poll()
+			if d.pressed() {
+				between = time.After(tick)
+			}
+		case <-between:
 		}
+		d.poll()
 		every := presence.FlushEvery
 		if d.replica.Succeeded() {
 			every = flushWhileMoving

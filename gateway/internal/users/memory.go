@@ -2,10 +2,11 @@ package users
 
 import (
 	"context"
-	"os"
 	"runtime/debug"
 	"slices"
 	"time"
+
+	"mmgate/gateway/internal/gcpolicy"
 )
 
 const (
@@ -16,11 +17,6 @@ const (
 	maxActive = 20_000
 
 	packBatch = 1000 // accounts for each hold of db.mu
-
-	// From this many users on, most of the heap is theirs. It never becomes garbage and is cheap to
-	// scan, so the collector's usual headroom of 100% would double the memory for nothing.
-	largeDirectory = 250_000
-	largeGCPercent = 10
 )
 
 // runPacking packs idle accounts until ctx ends: each minute, and as soon as a large change has been saved.
@@ -92,12 +88,6 @@ func (d *Directory) packSome(batch []*account) (packed int) {
 
 // freeMemory gives back what reading many users has taken.
 func (d *Directory) freeMemory() {
-	d.fitCollector()
+	gcpolicy.HoldingUsers(d.Len())
 	debug.FreeOSMemory()
-}
-
-func (d *Directory) fitCollector() {
-	if d.Len() >= largeDirectory && os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(largeGCPercent)
-	}
 }
