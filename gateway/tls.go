@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"mmgate/gateway/internal/tlsconfig"
+	"mmgate/gateway/internal/upstream"
 )
 
 // prepareTLS reads the config's certificates. One that has expired refuses a reload. At a start it
@@ -19,4 +20,13 @@ func (g *Gateway) prepareTLS(c *change, cfg *Config) (*tlsconfig.Plan, error) {
 	}
 	c.commits = append(c.commits, plan.Certs.Commit)
 	return plan, nil
+}
+
+// poolSpecs is cfg.PoolSpecs with the files of each pool's TLS read.
+func poolSpecs(cfg *Config, secure *tlsconfig.Plan) []upstream.Spec {
+	specs := cfg.PoolSpecs()
+	for i := range specs {
+		specs[i].TLS = secure.Pools[cfg.Pools[specs[i].Name].TLS]
+	}
+	return specs
 }

@@ -205,13 +205,12 @@ var openSSLName = strings.NewReplacer("TLS_RSA_WITH_", "", "TLS_", "", "WITH_", 
 // ParseTLSCipher reads the IANA or OpenSSL name of a cipher suite for TLS 1.2 or below.
 func ParseTLSCipher(name string) (uint16, error) {
 	for _, suite := range slices.Concat(tls.CipherSuites(), tls.InsecureCipherSuites()) {
-		if !strings.EqualFold(name, suite.Name) && !strings.EqualFold(name, openSSLName.Replace(suite.Name)) {
-			continue
-		}
-		if slices.Contains(suite.SupportedVersions, tls.VersionTLS13) {
+		switch named, tls13 := strings.EqualFold(name, suite.Name), slices.Contains(suite.SupportedVersions, tls.VersionTLS13); {
+		case tls13 && named:
 			return 0, errors.New("the cipher suites of TLS 1.3 are always on; list only those of TLS 1.2 and below")
+		case named, !tls13 && strings.EqualFold(name, openSSLName.Replace(suite.Name)):
+			return suite.ID, nil
 		}
-		return suite.ID, nil
 	}
 	return 0, fmt.Errorf(`%s is not a cipher suite that mmgate has; list single names, like ["ECDHE-RSA-AES128-GCM-SHA256"]`, quote(name))
 }

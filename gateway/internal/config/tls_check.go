@@ -4,6 +4,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"mmgate/gateway/internal/rules"
+	"mmgate/gateway/internal/tlsconfig"
 )
 
 // refuseTLSKeys is for a table without tls = true, whose owner would believe that it is encrypted.
@@ -28,6 +31,21 @@ func (c *checker) checkListenerTLS(l *Listener, t *table) {
 	for _, key := range []string{"tls_client_auth", "tls_client_crl"} {
 		if t.has(key) && len(l.TLS.Clients.CAs) == 0 {
 			t.peek(key).fail("needs the authority that signs clients' certificates; add tls_client_ca")
+		}
+	}
+	for i, item := range t.peek("rule").items() {
+		checkRuleTLS(l.TLS, &l.Rules[i], item.table())
+	}
+}
+
+// checkRuleTLS is for a rule of a listener that terminates TLS, which sees only what was negotiated.
+func checkRuleTLS(s *tlsconfig.Server, r *rules.Rule, t *table) {
+	if t.has("sends") {
+		t.peek("sends").fail("every client of a listener with tls = true sends TLS; remove the line")
+	}
+	for _, protocol := range r.ALPN {
+		if protocol != "" && protocol[0] != '~' && !slices.Contains(s.ALPN, protocol) {
+			t.peek("alpn").fail("can match only a protocol that the listener offers; add %s to tls_alpn", quote(protocol))
 		}
 	}
 }
