@@ -36,7 +36,7 @@ var layers = []string{
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.
-	"/relay /certs /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
+	"/relay /certs /tlsconn /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +
 		"/gcpolicy /handover /transfer /systemd /config/draft /users/files/wholefile " +
 		"gateway/api transparent balancer netsetup",
 }

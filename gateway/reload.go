@@ -99,7 +99,8 @@ func (g *Gateway) apply(cfg *Config) error {
 }
 
 func (g *Gateway) prepare(c *change, cfg *Config) error {
-	if _, err := g.prepareTLS(c, cfg); err != nil {
+	secure, err := g.prepareTLS(c, cfg)
+	if err != nil {
 		return err
 	}
 	if g.state != nil {
@@ -112,7 +113,7 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 			return err
 		}
 	}
-	pools, err := g.pools.Prepare(context.Background(), cfg.PoolSpecs())
+	pools, err := g.pools.Prepare(context.Background(), poolSpecs(cfg, secure))
 	if err != nil {
 		return err
 	}
@@ -121,7 +122,7 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 		return err
 	}
 	c.undos = append(c.undos, access.Abort)
-	ports, err := g.front.Prepare(cfg, pools, access)
+	ports, err := g.front.Prepare(cfg, pools, access, secure)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
@@ -89,6 +90,8 @@ type caller struct {
 	user int
 	mode mt.Mode
 	dc   int
+
+	sessions tls.ClientSessionCache // nil: a full TLS handshake
 }
 
 // A session is a client's connection to a backend that checks what it gets.

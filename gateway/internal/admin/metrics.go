@@ -65,6 +65,7 @@ func (c collector) collectConnections(e emitter) {
 	gauge := func(name, help string, n *atomic.Int64) { e.gauge(name, help, float64(n.Load())) }
 	gauge("connections", "Open TCP clients, in any state.", &t.Open)
 	gauge("waiting_connections", "Clients that have yet to finish a handshake.", &t.Waiting)
+	gauge("tls_handshakes", "Clients whose TLS handshake has been answered and is not over.", &t.TLSHandshakes)
 	gauge("masked_connections", "Clients that are connected to the mask site.", &t.Masked)
 	e.count("masked_total", "Clients sent to the mask site.", &t.MaskedTotal)
 	e.count("moved_ports_total", "Transparent dials from another port than the client's.", &t.MovedPorts)

@@ -145,19 +145,21 @@ func (l *Log) read(t *table) {
 
 // Limits is the [limits] table.
 type Limits struct {
-	Connections  int // 0: from the descriptor limit
-	Waiting      int
-	Masked       int
-	MaskedBytes  int64 // for each address and hour; 0: no bound
-	UDPFlows     int
-	Replay       int   // entries; 0: the built-in bound
-	TaggedMemory int64 // bytes; 0: the built-in bound
+	Connections   int // 0: from the descriptor limit
+	Waiting       int
+	TLSHandshakes int
+	Masked        int
+	MaskedBytes   int64 // for each address and hour; 0: no bound
+	UDPFlows      int
+	Replay        int   // entries; 0: the built-in bound
+	TaggedMemory  int64 // bytes; 0: the built-in bound
 }
 
 func (l *Limits) read(t *table, scan *resolver.Options) {
 	const mostHints = 1 << 26
 	read(t.get("connections"), &l.Connections, count(0))
 	l.Waiting = readOr(t.get("waiting"), 8192, count(1))
+	l.TLSHandshakes = readOr(t.get("tls_handshakes"), 2048, count(1))
 	l.Masked = readOr(t.get("masked"), 2048, count(1))
 	l.MaskedBytes = readOr(t.get("masked_bytes"), 32<<20, size)
 	l.UDPFlows = readOr(t.get("udp_flows"), 65536, count(1))

@@ -157,7 +157,7 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 	same(t, "fleet", cfg.Fleet, fleet.Options{
 		URL: "rediss://:swordfish@10.0.0.2:6379/0", Name: "edge-1", Prefix: "shop", ReplayWait: 20 * time.Millisecond, CAFile: dir + "/ca.pem",
 	})
-	same(t, "limits", cfg.Limits, Limits{1, 2, 3, 1e6, 4, 6, 64 << 20})
+	same(t, "limits", cfg.Limits, Limits{1, 2, 2048, 3, 1e6, 4, 6, 64 << 20})
 	same(t, "scan", cfg.Scan, resolver.Options{Kernel: "portable", Hints: 5, Queue: 7, Workers: 3})
 }
 

@@ -185,6 +185,9 @@ func (e *exam) tryTarget(ctx context.Context, b poolEntry, target balancer.Targe
 	if b.Transparent != nil && target.Path == "" {
 		found[0] = e.tryTransparent(ctx, *b.Transparent, target.Addr)
 	}
+	if e.Config.Pools[b.Pool].TLS != nil {
+		return append(found, e.tryTLS(ctx, b, target))
+	}
 	if b.Worker != nil {
 		return append(found, e.tryWorker(ctx, b, target)...)
 	}

@@ -20,7 +20,7 @@ func (c *conn) close(why reason.Reason) stage {
 		c.release()
 	default:
 		c.billSetup()
-		if why == reason.NoBackend || why == reason.Shutdown || why == reason.Panic {
+		if why == reason.NoBackend || why == reason.Shutdown || why == reason.Panic || c.setup.tls.client != nil {
 			c.loop.Reset(c.setup.reader.fd) // a clean close would pass for the backend's empty answer
 		} else {
 			c.loop.Close(c.setup.reader.fd)
@@ -65,7 +65,7 @@ func (c *conn) countReason(why reason.Reason) {
 	c.why = why
 	c.listener.Metrics.Refused[why].Add(1)
 	switch why {
-	case reason.TooManyConns, reason.TooManyWaiting, reason.ScanBusy, reason.ReplayFull, reason.Memory: // the operator can raise these limits
+	case reason.TooManyConns, reason.TooManyWaiting, reason.TooManyHandshakes, reason.ScanBusy, reason.ReplayFull, reason.Memory: // the operator can raise these limits
 		c.srv.Log.Warn(why.Explain(), "listener", c.listener.Name, "reason", why.String())
 	default:
 	}
@@ -87,6 +87,10 @@ func (c *conn) Ended(how relay.Outcome) {
 		}
 	case relay.PeerLost:
 		c.countReason(reason.PeerLost)
+	case relay.Truncated:
+		c.countReason(reason.TLSTruncated)
+	case relay.SessionFailed:
+		c.countReason(reason.TLSError)
 	case relay.Finished, relay.Broken:
 	}
 	c.release()
@@ -113,6 +117,7 @@ func (c *conn) freeSetup() {
 	if u == nil {
 		return
 	}
+	c.endTLSHandshake()
 	u.dialer.close()
 	c.loop.Cancel(&u.reader.timer)
 	u.reader.input.Free()

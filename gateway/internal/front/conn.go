@@ -49,6 +49,7 @@ type setup struct {
 
 	// Set in identify.go.
 	anonymous bool           // a balancer's health check, whose header names no client
+	steered   bool           // it goes to the destination in its header
 	local     netip.AddrPort // the address that the client connected to; see localAddr
 	port      uint16         // see localPort
 	scan      *resolver.Job
@@ -56,6 +57,8 @@ type setup struct {
 	handshake handshake.State
 	account   *presence.Account
 	notUser   reason.Reason // why the client is treated as a stranger
+
+	tls tlsSetup // see tls.go
 
 	// Set in connect.go.
 	walk route.Walk
@@ -78,6 +81,7 @@ const (
 	stageVerify
 	stageAdmit
 	stageName
+	stageTLS
 	stageHeaderDestination
 	stageMask
 	stageRoute
@@ -86,6 +90,7 @@ const (
 	stageTagged
 	stageDC
 	stageDial
+	stageBackendTLS
 	stageRelay
 )
 
@@ -111,6 +116,8 @@ func (c *conn) step() stage {
 		return c.admitUser() // the user's limits
 	case stageName:
 		return c.readServerName() // the rules, for a client that is not a user; see rules.go
+	case stageTLS:
+		return c.acceptTLS() // on a listener that terminates it; see tls.go
 
 	// Where does it go? See connect.go.
 	case stageHeaderDestination:
@@ -129,6 +136,8 @@ func (c *conn) step() stage {
 		return c.dialDC()
 	case stageDial:
 		return c.awaitDial()
+	case stageBackendTLS:
+		return c.awaitBackendTLS()
 
 	// Move the bytes. See relay.go, and then close.go.
 	case stageRelay:
@@ -158,6 +167,11 @@ func (c *conn) resume(f func() stage) {
 
 // Ready implements relay.Handler until the relay starts, for the client's socket and those that we dial.
 func (c *conn) Ready(fd int, ev relay.Events) {
+	if h := c.setup.tls.handshake; h != nil && h.fd == fd {
+		*h.seen |= ev
+		c.run(c.setup.stage)
+		return
+	}
 	switch u := c.setup; fd {
 	case u.reader.fd:
 		c.clientReady(ev)

@@ -219,6 +219,9 @@ func (c *conn) awaitDial() stage {
 	c.record.traceStep("successfully established upstream connection")
 	switch r := u.walk.Route(); {
 	case c.backend != nil:
+		if config := r.Pool.TLSConfig(c.backend); config != nil {
+			return c.startBackendTLS(config)
+		}
 		r.Pool.Succeeded(c.backend)
 	case r.IsTelegram() && d.addr.IsValid():
 		c.dcAddress = u.dc.Connected(d.addr)

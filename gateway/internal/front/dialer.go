@@ -78,6 +78,12 @@ func (d *dialer) reset(path string, source config.Source, timeout time.Duration)
 	d.err, d.borrowed = unix.EDESTADDRREQ, false
 }
 
+// restartTimeout gives what follows the dial its own time. When that is up, the socket is closed.
+func (d *dialer) restartTimeout(timeout time.Duration) {
+	d.deadline = d.conn.loop.Now() + timeout
+	d.conn.loop.Schedule(&d.timer, timeout, d.conn)
+}
+
 // next starts one more attempt, if there is an address left, and sets the timer.
 func (d *dialer) next() {
 	c := d.conn

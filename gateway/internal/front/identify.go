@@ -72,7 +72,8 @@ func (c *conn) admitAddress() stage {
 	if c.web {
 		return c.awaitWebOpening()
 	}
-	if len(l.AllowedDestinations) > 0 && u.local.IsValid() {
+	u.steered = len(l.AllowedDestinations) > 0 && u.local.IsValid()
+	if u.steered && l.TLS == nil {
 		return stageHeaderDestination
 	}
 	return c.firstStage()

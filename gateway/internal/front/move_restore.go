@@ -96,6 +96,7 @@ func (sh *shard) resumeWaiting(old *Listener, saved *savedConn, files *transfer.
 	c, _ := sh.restore(l, saved) // it is no user yet
 	u := sh.newSetup(c, fd)
 	c.setup, u.anonymous, u.local, u.unbilledUp = u, w.Anonymous, w.Local, w.Unbilled
+	u.steered = len(l.AllowedDestinations) > 0 && u.local.IsValid()
 	u.reader.input = u.reader.input.Append(w.Input)
 	if err := sh.loop.Watch(fd, c); err != nil {
 		c.close(reason.TooManyConns)

@@ -12,6 +12,9 @@ import (
 // canDetach reports whether detach can take c now. A connection that is being looked up, answered or
 // dialled finishes that first. Tagged clients leave through the carrier.
 func (c *conn) canDetach() bool {
+	if c.usesTLS() {
+		return false
+	}
 	if c.pipe.Running() {
 		return true
 	}
@@ -19,7 +22,7 @@ func (c *conn) canDetach() bool {
 	if u == nil || c.tagged != nil || !u.reader.active || u.reader.final {
 		return false
 	}
-	return u.stage == stageHeader || u.stage == stageHandshake || u.stage == stageName
+	return u.stage == stageHeader || u.stage == stageHandshake || u.stage == stageName || u.stage == stageTLS
 }
 
 // detach gives c's sockets to files, and returns the rest of it. Nothing is left of it here.

@@ -116,12 +116,26 @@ func (s *Sender) moveAll() error {
 		if s.stream.Pending() { // the successor sends nothing unasked, so it has ended
 			return transfer.ErrEnded
 		}
+		if s.onlyTLSLeft() {
+			break
+		}
 		if waited := time.Since(began); waited > dialGrace || waited > handshakeGrace && !s.anyDialing() {
 			break
 		}
 		time.Sleep(movePoll)
 	}
 	return nil
+}
+
+// onlyTLSLeft reports whether waiting is of no use, since no connection that is left can ever move.
+func (s *Sender) onlyTLSLeft() bool {
+	var count int64
+	s.eachConn(func(c *conn) {
+		if c.usesTLS() {
+			count++
+		}
+	})
+	return count > 0 && count >= s.srv.Metrics.Open.Load()
 }
 
 // anyDialing reports whether a connection is being looked up or dialled.

@@ -57,7 +57,10 @@ func (r *reader) finish() {
 	c.waiting.remove(c)
 }
 
-func (r *reader) ready() bool { return r.active && !r.final && r.seen.Readable() }
+// ready is false during a TLS handshake, which does its own reading.
+func (r *reader) ready() bool {
+	return r.active && !r.final && r.seen.Readable() && r.conn.setup.tls.handshake == nil
+}
 
 // read reads once. It returns the current stage if there is news for it.
 func (r *reader) read() stage {

@@ -18,8 +18,8 @@ var tlsRecords = &relay.Framing{Prefix: [3]byte{0x17, 3, 3}}
 func (c *conn) startRelay() stage {
 	u, l := c.setup, c.listener
 	plan := relay.Plan{
-		Client: relay.Side{FD: u.reader.fd, Seen: u.reader.seen},
-		Server: relay.Side{FD: u.dialer.fd, Seen: u.dialer.seen},
+		Client: relay.Side{FD: u.reader.fd, Seen: u.reader.seen, Session: u.tls.client},
+		Server: relay.Side{FD: u.dialer.fd, Seen: u.dialer.seen, Session: u.tls.server},
 		Meter:  &c.meter, Idle: l.IdleTimeout, KeepAlive: l.Keepalive, NoHalfClose: !l.HalfClose, Owner: c,
 		// On an MTProto listener, the mask site and the pools of server names keep their own timing.
 		Gather: l.Gather && (l.Protocol == config.ProtocolTCP || c.lease.Account() != nil),
@@ -27,7 +27,9 @@ func (c *conn) startRelay() stage {
 	if u.site != nil {
 		c.limitMasked(&plan)
 	}
-	plan.Client.Backlog = plan.Client.Backlog.Append(c.proxyHeader())
+	if u.tls.server == nil { // or else it has gone before the handshake
+		plan.Client.Backlog = plan.Client.Backlog.Append(c.proxyHeader())
+	}
 	var opening mtproto.Header
 	switch session, secret := &u.handshake.Session, c.rekeySecret(); {
 	case secret != nil: // a new connection under the pool's secret, with the client's framing and DC

@@ -24,6 +24,7 @@ import (
 	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/tagged"
+	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
 )
@@ -96,11 +97,12 @@ type Pending struct {
 }
 
 // Prepare opens the sockets that cfg adds. Commit or Abort must follow.
-func (srv *Server) Prepare(cfg *config.Config, pools *upstream.Plan, access *logs.AccessPlan) (*Pending, error) {
+func (srv *Server) Prepare(cfg *config.Config, pools *upstream.Plan, access *logs.AccessPlan, secure *tlsconfig.Plan) (*Pending, error) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	p := &Pending{srv: srv, next: srv.newSnapshot(cfg, pools, access), opened: map[string]port{}}
 	for _, l := range p.next.Listeners {
+		l.tlsConfig = secure.Listeners[l.TLS]
 		if err := p.open(l); err != nil {
 			p.Abort()
 			return nil, err

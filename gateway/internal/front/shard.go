@@ -8,6 +8,7 @@ import (
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/tlsconn"
 	"mmgate/gateway/internal/webproxy"
 )
 
@@ -27,6 +28,9 @@ type shard struct {
 	waiting evictionList // clients that have yet to say who they are
 	masked  evictionList // strangers at the mask site
 
+	handshakes  tlsconn.Worker
+	handshaking evictionList // those of waiting whose TLS handshake we have answered
+
 	spareSetups []*setup
 	targetNames map[balancer.Target]string
 	webStreams  map[*conn]webproxy.Stream
@@ -35,6 +39,7 @@ type shard struct {
 func newShard(srv *Server, loop *relay.Loop) *shard {
 	sh := &shard{srv: srv, loop: loop, targetNames: map[balancer.Target]string{}, webStreams: map[*conn]webproxy.Stream{}}
 	sh.waiting, sh.masked = newEvictionList(&srv.Metrics.Waiting), newEvictionList(&srv.Metrics.Masked)
+	sh.handshaking = newEvictionList(&srv.Metrics.TLSHandshakes)
 	if srv.Resolver != nil {
 		sh.searcher, sh.replier = srv.Resolver.NewSearcher(), mask.NewReplier()
 	}

@@ -2,6 +2,7 @@ package front
 
 import (
 	"cmp"
+	"crypto/tls"
 	"log/slog"
 	"math"
 	"net/netip"
@@ -90,6 +91,8 @@ type Listener struct {
 	allowed  *limit.Set   // nil allows everyone
 	limiter  *limit.Limiter
 	access   *logs.Access
+
+	tlsConfig *tls.Config // nil unless it terminates TLS
 
 	warnUntrusted sync.Once
 }

@@ -16,6 +16,8 @@ type Gateway struct {
 	Waiting atomic.Int64 // of those, the ones whose handshake is not over
 	Masked  atomic.Int64 // and the ones at the mask site
 
+	TLSHandshakes atomic.Int64 // of the waiting, those whose TLS hello has been answered
+
 	MaskedTotal  atomic.Int64
 	MovedPorts   atomic.Int64 // transparent dials from another port than the client's
 	OwnAddress   atomic.Int64 // transparent dials that could not show the client's address at all

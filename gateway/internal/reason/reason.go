@@ -32,6 +32,11 @@ var (
 	Silent          = define("silent", "the client sent nothing within first_byte_timeout")
 	SlowHandshake   = define("handshake_timeout", "the client did not finish its handshake within handshake_timeout")
 
+	TooManyHandshakes = define("too_many_tls_handshakes", "too many clients are in the middle of a TLS handshake: raise limits.tls_handshakes")
+	TLSHandshake      = define("tls_handshake", "the TLS handshake with the client failed; log.level = \"debug\" shows why")
+	TLSTruncated      = define("tls_truncated", "the client or the backend closed without TLS's close_notify")
+	TLSError          = define("tls_error", "the client or the backend sent a TLS alert or a bad record")
+
 	Stranger    = define("stranger", "the handshake fits no user's secret")
 	Mode        = define("mode", "the link's mode is not in mtproto.modes: give the user a current link")
 	Clock       = define("clock", "the device's clock is too far off: have the user set it automatically")

@@ -96,7 +96,7 @@ func (p *Pipe) pump(f, to *flow) bool {
 			p.flush(f, to)
 			continue
 		}
-		if p.extra != nil && p.extra.endDownload && !f.up && f.state == open {
+		if p.extra != nil && f.state == open && p.extra.isEnding(f) {
 			f.state = ended
 		}
 		if !f.seen.Readable() || f.throttled || f.state != open {
@@ -117,6 +117,10 @@ func (p *Pipe) pump(f, to *flow) bool {
 		want := p.ration(f, size)
 		if want == 0 {
 			break
+		}
+		if p.Encrypted() {
+			p.copyEncrypted(f, to, want)
+			continue
 		}
 		if p.maySplice(f, want) {
 			if done := p.splice(f, to, want); done {

@@ -77,6 +77,8 @@ type Loop struct {
 	pipes    pipePool
 	settings map[settings]*settings
 
+	opened, sealed []byte // what a Session has decrypted, and encrypted
+
 	released int // flows whose window is released
 }
 

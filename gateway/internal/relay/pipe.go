@@ -13,12 +13,14 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	Finished Outcome = iota // both sides closed, or one with Plan.NoHalfClose
-	Broken                  // one side was reset, and so was the other
-	TimedOut                // nothing moved in either direction
-	Garbled                 // a codec refused its input
-	Aborted                 // by Abort
-	PeerLost                // one side stopped acknowledging
+	Finished      Outcome = iota // both sides closed, or one with Plan.NoHalfClose
+	Broken                       // one side was reset, and so was the other
+	TimedOut                     // nothing moved in either direction
+	Garbled                      // a codec refused its input
+	Aborted                      // by Abort
+	PeerLost                     // one side stopped acknowledging
+	Truncated                    // a Session's socket closed without the mark of the end; the other side was reset
+	SessionFailed                // a Session refused its input; likewise
 )
 
 // Owner is told once that its pipe has closed both descriptors.
@@ -31,6 +33,7 @@ type Side struct {
 	Backlog *Buffer  // sent to the other side first, as it is
 	Codec   Codec    // nil: untouched
 	Framing *Framing // nil: no headers are added
+	Session Session  // nil: the socket is plain. A pipe with one has no Codec or Framing.
 }
 
 // Plan is what a pipe does.
@@ -67,6 +70,7 @@ type Pipe struct {
 type pipeExtra struct {
 	upStream, downStream StreamDetector
 	giveUp               time.Duration // once a socket has failed: when lingering ends
+	sessions             *sessions     // nil unless a side is encrypted
 	endDownload          bool          // see Pipe.EndDownload
 	noHalfClose          bool          // see Plan
 }
@@ -98,6 +102,9 @@ func (p *Pipe) Start(l *Loop, plan *Plan) {
 	l.Rebind(plan.Server.FD, p)
 	if p.idle > 0 {
 		l.Schedule(&p.timer, p.idle, p)
+	}
+	if plan.Client.Session != nil || plan.Server.Session != nil {
+		p.startSessions(plan)
 	}
 	p.step()
 }
@@ -197,12 +204,15 @@ func (p *Pipe) linger() {
 	dead, alive, giveUp := &p.up, &p.down, p.active+clientLinger
 	if !dead.failed {
 		dead, alive, giveUp = alive, dead, p.loop.now+serverLinger
+	} else if p.Encrypted() { // many TLS clients end an upload without close_notify
+		giveUp = p.loop.now + serverLinger
 	}
 	if p.extra != nil && p.extra.giveUp != 0 {
 		giveUp = p.extra.giveUp
 	}
-	if alive.failed || p.loop.now >= giveUp || dead.state != open && unsent(int(alive.fd)) == 0 {
-		p.end(Broken)
+	delivered := !alive.failed && dead.state != open && unsent(int(alive.fd)) == 0
+	if delivered || alive.failed || p.loop.now >= giveUp {
+		p.end(p.failure(dead, delivered))
 		return
 	}
 	p.needExtra().giveUp = giveUp
