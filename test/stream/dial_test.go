@@ -33,7 +33,7 @@ func TestAPoolDialsFromItsAddress(t *testing.T) {
 	want(t, "the backend's peer", hostOf(r.visit("")), "10.0.2.9")
 	lab.Check(t, fake.RoundTrip(r.Client.DialUDP(front4), []byte("hello")))
 	want(t, "its peer in UDP", hostOf(peers.Last(t)), "10.0.2.9")
-	lab.WantText(t, r.Try("doctor").Stdout, "it takes connections", "empty datagram")
+	lab.WantText(t, r.Try("doctor", "--timeout=30s").Stdout, "it takes connections", "empty datagram")
 
 	r.Configure(bothProtocols(pool + `from = "10.0.2.10"`))
 	for _, command := range []string{"check", "reload"} {

@@ -94,7 +94,7 @@ func TestARestartedReceiverGetsTheNextLine(t *testing.T) {
 		send("first")
 		for lost := range 2 {
 			receiver.Close()
-			os.Remove(path)
+			_ = os.Remove(path) // UDP has no file
 			for range lost {
 				send("lost")
 			}
@@ -104,7 +104,7 @@ func TestARestartedReceiverGetsTheNextLine(t *testing.T) {
 				t.Errorf("%s: got %q with %d dropped, want %d", c.network, got, set.Dropped(), lost)
 			}
 		}
-		os.Remove(path)
+		_ = os.Remove(path) // UDP has no file
 	}
 }
 

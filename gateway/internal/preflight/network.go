@@ -90,7 +90,6 @@ func boundUDP() (addrs []netip.AddrPort) {
 	if err != nil {
 		return nil
 	}
-	//nolint:staticcheck // sock_diag, which replaces these, is a module that small servers often lack
 	for _, read := range []func() (procfs.NetUDP, error){proc.NetUDP, proc.NetUDP6} {
 		sockets, _ := read() // a kernel without IPv6 has no such table
 		for _, s := range sockets {

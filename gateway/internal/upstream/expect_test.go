@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -45,10 +46,10 @@ func TestSendAndExpect(t *testing.T) {
 		answer func(io.Writer)
 		want   string
 	}{
-		{"in pieces", func(w io.Writer) { io.WriteString(w, "+P"); io.WriteString(w, "O\xffNG\r\n") }, "<nil>"},
-		{"wrong", func(w io.Writer) { io.WriteString(w, "-ERR\x1b") }, `expected "PO\xffNG", got "-ERR\x1b"`},
+		{"in pieces", func(w io.Writer) { fmt.Fprint(w, "+P"); fmt.Fprint(w, "O\xffNG\r\n") }, "<nil>"},
+		{"wrong", func(w io.Writer) { fmt.Fprint(w, "-ERR\x1b") }, `expected "PO\xffNG", got "-ERR\x1b"`},
 		{"none", func(io.Writer) {}, "closed the connection"},
-		{"too late", func(w io.Writer) { io.WriteString(w, strings.Repeat("x", maxAnswer)+"PO\xffNG") }, "in the first 16 KiB"},
+		{"too late", func(w io.Writer) { fmt.Fprint(w, strings.Repeat("x", maxAnswer)+"PO\xffNG") }, "in the first 16 KiB"},
 	} {
 		ln, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
