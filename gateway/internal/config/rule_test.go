@@ -45,7 +45,7 @@ func TestListenerMistakesNameTheirLine(t *testing.T) {
 		tcp + `rule = { name = [], to = "p" }`:              "nobody or everybody",
 		tcp + `rule = { alpn = "h2,http/1.1", to = "p" }`:   "is several protocols",
 		tcp + `rule = { tls_version = 1.3, to = "p" }`:      "in double quotes",
-		tcp + `rule = { nmae = "a", to = "p" }`:             `did you mean "name"?`,
+		tcp + `rule = { names = "a", to = "p" }`:            `did you mean "name"?`,
 		udp + `rule = { name = "a", to = "p" }`:             "does not apply to a UDP listener",
 		tcp + `udp_responses = 0`:                           `applies only with protocol = "udp"`,
 		tcp + "[metrics]\nlisten = \"127.0.0.1:9000-9001\"": "is not a port",
