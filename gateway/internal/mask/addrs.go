@@ -37,7 +37,7 @@ func (s *Site) probeHost(ctx context.Context, m *Mask, last []netip.AddrPort) ([
 	var probes sync.WaitGroup
 	for i, addr := range addrs {
 		probes.Go(func() {
-			results[i] = s.probe(ctx, i, "tcp", addr.String())
+			results[i] = s.probe(ctx, i, dialer("tcp", addr.String()))
 			results[i].addr = addr
 		})
 	}

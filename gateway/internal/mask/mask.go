@@ -10,6 +10,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"net"
 	"net/netip"
 	"reflect"
 	"strings"
@@ -20,7 +21,7 @@ import (
 	"mmgate/gateway/internal/subdomain"
 )
 
-// Target says where a domain's site is. With neither Host nor Unix there is no
+// Target says where a domain's site is. With none of Host, Unix and Local there is no
 // site: visitors have nowhere to go, and users are answered in a common shape.
 type Target struct {
 	Domain   string // the name in links, and in the probe's SNI
@@ -29,6 +30,11 @@ type Target struct {
 	Port     uint16
 	Unix     string // a socket's path, in place of Host and Port
 	Preamble string // sent ahead of each probe, for a site that expects a PROXY header
+
+	// Local says that the gateway has a site of its own. That is the domain's site, unless Host leads elsewhere.
+	Local bool
+	// OnlyBelow leaves Domain itself to another target, since the names below it may have another certificate.
+	OnlyBelow bool
 }
 
 // Options configure a Mask.
@@ -43,6 +49,9 @@ type Mask struct {
 	log    *slog.Logger
 	lookup func(ctx context.Context, host string) ([]netip.Addr, error)
 	sites  atomic.Pointer[[]*Site] // never empty
+
+	// DialLocal connects to the gateway's own site. Set it before a Local target is configured.
+	DialLocal func() (net.Conn, error)
 
 	mu      sync.Mutex // orders Configure and Close
 	running sync.WaitGroup
@@ -96,6 +105,15 @@ func (m *Mask) siteFor(want settings, old []*Site) *Site {
 	return site
 }
 
+// RemeasureLocal has the gateway's own site probed again at once, after a change of its certificates.
+func (m *Mask) RemeasureLocal() {
+	for _, site := range *m.sites.Load() {
+		if site.Local {
+			signal(site.changed)
+		}
+	}
+}
+
 // Close stops the probes and waits for them.
 func (m *Mask) Close() {
 	m.Configure(Options{})
@@ -121,7 +139,7 @@ func (m *Mask) Site(serverName string) *Site {
 	for _, site := range sites[1:] {
 		switch {
 		case !site.Usable():
-		case strings.EqualFold(site.Domain, serverName):
+		case strings.EqualFold(site.Domain, serverName) && !site.OnlyBelow:
 			return site
 		case site.Wildcard && subdomain.Below(serverName, site.Domain) && serverName != sites[0].Domain:
 			best = site

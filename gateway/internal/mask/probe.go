@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/subdomain"
 )
 
 const probeTimeout = 5 * time.Second
@@ -47,10 +48,10 @@ type sentProbe struct {
 }
 
 // probe makes a TLS handshake with the site, as a browser would, and measures the site's part in it.
-func (s *Site) probe(ctx context.Context, slot int, network, address string) (f probeResult) {
+func (s *Site) probe(ctx context.Context, slot int, to dialFunc) (f probeResult) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := dial(ctx, network, address)
+	conn, err := to.dial(ctx)
 	if err != nil {
 		return probeResult{err: err}
 	}
@@ -59,8 +60,12 @@ func (s *Site) probe(ctx context.Context, slot int, network, address string) (f 
 		copy(sent.random[:], hello[mtproto.RandomAt:])
 		s.probes[slot].Store(sent)
 	}}
+	name := s.Domain
+	if s.OnlyBelow {
+		name = subdomain.Random(s.Domain)
+	}
 	client := tls.Client(recording, &tls.Config{
-		ServerName:         s.Domain,
+		ServerName:         name,
 		NextProtos:         []string{"h2", "http/1.1"},
 		InsecureSkipVerify: true, // only sizes are read, and a local site may sign its own certificate
 	})
@@ -77,7 +82,7 @@ func (s *Site) probe(ctx context.Context, slot int, network, address string) (f 
 	}
 	f = probeResult{shape: shapeOf(recording.received), ecdsa: state.PeerCertificates[0].PublicKeyAlgorithm == x509.ECDSA}
 	f.measured = f.shape.Suite
-	if s.followsClientOrder(ctx, network, address, recording.hello, f.measured) {
+	if s.followsClientOrder(ctx, to, recording.hello, f.measured) {
 		f.shape.Suite = 0
 	}
 	return f
@@ -85,12 +90,12 @@ func (s *Site) probe(ctx context.Context, slot int, network, address string) (f 
 
 // followsClientOrder sends the hello again with the suites in another order.
 // It matters because Safari's hello, which some clients imitate, puts AES-256 first.
-func (s *Site) followsClientOrder(ctx context.Context, network, address string, hello []byte, chosen mtproto.Suite) bool {
+func (s *Site) followsClientOrder(ctx context.Context, to dialFunc, hello []byte, chosen mtproto.Suite) bool {
 	const aesFirst, chachaFirst, safari = "\x13\x01\x13\x02\x13\x03", "\x13\x03\x13\x01\x13\x02", "\x13\x02\x13\x03\x13\x01"
 	if chosen == mtproto.AES256 {
 		return false // crypto/tls never offers it first
 	}
-	conn, err := dial(ctx, network, address)
+	conn, err := to.dial(ctx)
 	if err != nil {
 		return false
 	}
@@ -105,9 +110,15 @@ func (s *Site) followsClientOrder(ctx context.Context, network, address string, 
 	return err == nil && shapeOf(record).Suite == mtproto.AES256
 }
 
+type dialFunc func(context.Context) (net.Conn, error)
+
+func dialer(network, address string) dialFunc {
+	return func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) }
+}
+
 // dial returns a connection whose reads and writes fail once ctx ends.
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+func (f dialFunc) dial(ctx context.Context) (net.Conn, error) {
+	conn, err := f(ctx)
 	if err != nil {
 		return nil, err
 	}

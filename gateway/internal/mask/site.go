@@ -34,6 +34,7 @@ type Status struct {
 	Learnt  time.Time        // when Shape was last measured
 	Checked time.Time        // when the last round of lookup and probes ended
 	Err     error            // why that round learnt nothing
+	IsLocal bool             // visitors go to the gateway's own site
 }
 
 // siteState is immutable once published.
@@ -57,12 +58,13 @@ type Site struct {
 	probes [maxAddrs]atomic.Pointer[sentProbe] // the latest to each address
 
 	reprobe chan struct{}
+	changed chan struct{} // unlike reprobe, it also cuts a pause short
 	tried   chan struct{} // closed after the first round
 	stop    context.CancelFunc
 }
 
 func newSite(set settings, inherited *siteState, stop context.CancelFunc) *Site {
-	s := &Site{settings: set, reprobe: make(chan struct{}, 1), tried: make(chan struct{}), stop: stop}
+	s := &Site{settings: set, reprobe: make(chan struct{}, 1), changed: make(chan struct{}, 1), tried: make(chan struct{}), stop: stop}
 	// The sizes that Telegram's own proxy uses for a site it cannot measure.
 	shape := mtproto.Shape{Group: mtproto.X25519, KeyShareFirst: true, Flight: 2500 + rand.IntN(1120)}
 	k := siteState{Status: Status{Domain: set.Domain, Target: set.address(), Shape: shape}, measured: mtproto.AES128}
@@ -73,13 +75,19 @@ func newSite(set settings, inherited *siteState, stop context.CancelFunc) *Site 
 		k.Addrs = []netip.AddrPort{netip.AddrPortFrom(addr.Unmap(), set.Port)}
 	}
 	k.Addrs = withoutOwn(k.Addrs, set.own)
+	k.IsLocal = k.IsLocal || set.alwaysLocal()
 	s.known.Store(&k)
 	return s
 }
 
-func (t Target) exists() bool { return t.Host != "" || t.Unix != "" }
+func (t Target) exists() bool { return t.Host != "" || t.Unix != "" || t.Local }
+
+func (t Target) alwaysLocal() bool { return t.Local && t.Host == "" }
 
 func (t Target) address() string {
+	if t.alwaysLocal() {
+		return "of the gateway itself"
+	}
 	if t.Unix != "" {
 		return t.Unix
 	}
@@ -89,17 +97,22 @@ func (t Target) address() string {
 // Primary reports whether this is the first target's site.
 func (s *Site) Primary() bool { return s.primary }
 
-// Usable reports whether there is anywhere to send a visitor: Unix, or else Addrs.
-func (s *Site) Usable() bool { return s.Unix != "" || len(s.Addrs()) > 0 }
+// Usable reports whether there is anywhere to send a visitor: the gateway's own site, Unix, or else Addrs.
+func (s *Site) Usable() bool { return s.IsLocal() || s.Unix != "" || len(s.Addrs()) > 0 }
+
+// IsLocal reports whether visitors go to the gateway's own site.
+func (s *Site) IsLocal() bool { return s.known.Load().IsLocal }
 
 // Addrs returns the site's addresses, those that answered the last probe first. Do not change the slice.
 func (s *Site) Addrs() []netip.AddrPort { return s.known.Load().Addrs }
 
 // Failed tells the site that a visitor could not be connected, or may be going round in circles,
 // so that it is looked up and probed again soon.
-func (s *Site) Failed() {
+func (s *Site) Failed() { signal(s.reprobe) }
+
+func signal(c chan<- struct{}) {
 	select {
-	case s.reprobe <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -137,23 +150,24 @@ func (s *Site) watch(ctx context.Context, m *Mask) {
 			return
 		}
 		s.known.Store(&k)
-		s.report(m, before.Err, k.Err)
+		if !k.IsLocal { // our own site fails only for lack of a certificate, which is reported elsewhere
+			s.report(m, before.Err, k.Err)
+		}
 		tried()
 		if before.Err != nil && k.Err == nil {
 			pause = firstRetry
 		}
 		// The pause comes first and grows, so that visitors' failures cannot make us hammer the site.
-		if !sleep(ctx, pause, nil) {
-			return
-		}
-		if k.Err == nil {
+		changed := s.sleep(ctx, pause, nil)
+		if k.Err == nil && !changed {
 			began := time.Now()
-			if !sleep(ctx, refreshEvery+rand.N(refreshEvery/2), s.reprobe) {
-				return
-			}
+			s.sleep(ctx, refreshEvery+rand.N(refreshEvery/2), s.reprobe)
 			if time.Since(began) > lastRetry {
 				pause = firstRetry
 			}
+		}
+		if ctx.Err() != nil {
+			return
 		}
 	}
 }
@@ -167,25 +181,34 @@ func (s *Site) report(m *Mask, before, now error) {
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (alive bool) {
+// sleep reports whether it ended because the site has changed.
+func (s *Site) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) (changed bool) {
 	select {
+	case <-s.changed:
+		return true
 	case <-time.After(d):
 	case <-wake:
 	case <-ctx.Done():
 	}
-	return ctx.Err() == nil
+	return false
 }
 
 // refresh looks the site up and probes it. Whatever cannot be found out stays as it is in k.
 func (s *Site) refresh(ctx context.Context, m *Mask, k siteState) siteState {
 	var best probeResult
-	if s.Unix != "" {
-		best = s.probe(ctx, 0, "unix", s.Unix)
-	} else {
+	switch {
+	case s.alwaysLocal():
+	case s.Unix != "":
+		best = s.probe(ctx, 0, dialer("unix", s.Unix))
+	default:
 		k.Addrs, best = s.probeHost(ctx, m, k.Addrs)
 	}
 	if errors.Is(k.Err, ErrLoop) && errors.Is(best.err, os.ErrDeadlineExceeded) {
 		k.Addrs, best.err = nil, ErrLoop // a gateway too busy to see its probe has not fixed the loop
+	}
+	k.IsLocal = s.alwaysLocal() || s.Local && (errors.Is(best.err, ErrLoop) || k.IsLocal && best.err != nil)
+	if k.IsLocal && m.DialLocal != nil {
+		best = s.probe(ctx, 0, func(context.Context) (net.Conn, error) { return m.DialLocal() })
 	}
 	k.Checked, k.Err = time.Now(), nil
 	if best.err != nil {
