@@ -13,6 +13,7 @@ import (
 
 	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/mask"
+	"mmgate/gateway/internal/rules"
 	"mmgate/gateway/internal/site"
 )
 
@@ -76,14 +77,28 @@ func parseEmail(s string) (string, error) {
 	return s, nil
 }
 
+// HasCerts reports whether [tls] gives any certificate, now or once it has been obtained.
+func (c *Config) HasCerts() bool { return len(c.TLS.Certs)+len(c.ACME.Names) > 0 }
+
+// CheckSiteFolder returns why site.root, if there is one, cannot be served.
+func (c *Config) CheckSiteFolder() error {
+	if c.Site.Root == "" {
+		return nil
+	}
+	if err := site.CheckFolder(c.Site.Root); err != nil {
+		return fmt.Errorf("%s: site.root: %w; correct the path, or let the gateway's user read the folder", c.Path, err)
+	}
+	return nil
+}
+
 // ReadsHello reports whether the listener waits for a TLS hello, so that it can tell an ACME challenge from its clients.
 func (l *Listener) ReadsHello() bool {
-	return l.Protocol == ProtocolMTProto || l.Protocol == ProtocolTCP && (l.TLS != nil || len(l.SNI) > 0 || l.rulesReadHello())
+	return l.Protocol == ProtocolMTProto || l.Protocol == ProtocolTCP && (l.TLS != nil || len(l.SNI) > 0 || slices.ContainsFunc(l.Rules, func(r rules.Rule) bool { return r.NeedsHello() || r.Sends != 0 }))
 }
 
 // ACMEOptions says what to order, and which listeners answer the challenges.
 func (c *Config) ACMEOptions() acme.Options {
-	o := acme.Options{Settings: c.TLS.ACME, Dir: filepath.Join(c.StateDir, "acme")}
+	o := acme.Options{Settings: c.ACME, Dir: filepath.Join(c.StateDir, "acme")}
 	for i := range c.Listeners {
 		switch l := &c.Listeners[i]; {
 		case l.Protocol == ProtocolHTTP:
@@ -136,7 +151,7 @@ func (c *checker) checkSite() {
 		c.key("site", "upstream").fail("the site has a root already; keep one of the two")
 	case !c.ServesMTProto() && !behindProxy:
 		table.fail(`no listener leads to it; add an MTProto listener, or an "http" one with site.trusted_proxies`)
-	case !c.TLS.HasCerts() && c.ServesMTProto():
+	case !c.HasCerts() && c.ServesMTProto():
 		const fix = `add [tls] with acme = ["example.org"], or with certs`
 		if behindProxy {
 			table.warn("has no certificate, so a probe of the MTProto port gets a TLS error; " + fix)
@@ -189,7 +204,7 @@ func (c *checker) checkUpstream() {
 	isOurs := err == nil && slices.ContainsFunc(c.Listeners, func(l Listener) bool {
 		return (l.Protocol == ProtocolHTTP || l.Protocol == ProtocolMTProto) && l.Addr.receives(addr)
 	})
-	if isOurs || slices.Contains(c.TLS.ACME.Names, strings.ToLower(u.Hostname())) && u.Port() == "" {
+	if isOurs || slices.Contains(c.ACME.Names, strings.ToLower(u.Hostname())) && u.Port() == "" {
 		c.key("site", "upstream").fail("is this gateway itself; name your web server's own address and port")
 	}
 }

@@ -88,9 +88,6 @@ func (s *Server) Configure(settings Settings, maxRequests int) {
 	}
 }
 
-// Trusts reports whether sender is a listed proxy, whose connections carry many visitors.
-func (s *Server) Trusts(sender netip.Addr) bool { return s.current.Load().proxies.Contains(sender) }
-
 // serveRequest is where every request on c begins.
 func (s *Server) serveRequest(c *Conn, w http.ResponseWriter, r *http.Request) {
 	defer s.reportPanic()
