@@ -101,7 +101,8 @@ func (i *issuer) advisesRenewal(ctx context.Context, cert *tls.Certificate) bool
 	ctx, cancel := context.WithTimeout(ctx, adviceTimeout)
 	defer cancel()
 	info, err := i.acme.GetRenewalInfo(ctx, certmagic.Certificate{Certificate: *cert})
-	return err == nil && info.HasWindow() && time.Now().After(info.SuggestedWindow.Start)
+	window := info.SuggestedWindow
+	return err == nil && info.HasWindow() && time.Since(window.Start) > window.End.Sub(window.Start)/2
 }
 
 // explain returns an error that reads "cause; fix", on one line.

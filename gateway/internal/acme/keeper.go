@@ -111,7 +111,8 @@ func (k *keeper) refresh() (next time.Duration, err error) {
 	o.Directory = k.directory
 	issuer := newIssuer(o, k.manager.log, &k.manager.challenges)
 	defer issuer.close()
-	if k.isDue(issuer) {
+	ordered := k.isDue(issuer)
+	if ordered {
 		file, err := issuer.order(k.ordering, k.name)
 		if err != nil {
 			return 0, err
@@ -125,7 +126,11 @@ func (k *keeper) refresh() (next time.Duration, err error) {
 	if err := k.save(); err != nil {
 		return 0, fmt.Errorf(diskFix, err)
 	}
-	return min(time.Until(renewalTime(k.cert.Load())), checkEvery), nil
+	next = time.Until(renewalTime(k.cert.Load()))
+	if ordered && next < 0 { // or we would order without end
+		return 0, errors.New("a new certificate is due for renewal at once; check this host's clock")
+	}
+	return min(next, checkEvery), nil
 }
 
 func (k *keeper) isDue(issuer *issuer) bool {

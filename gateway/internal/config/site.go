@@ -201,8 +201,10 @@ func realPath(path string) string {
 func (c *checker) checkUpstream() {
 	u := c.Site.Upstream
 	addr, err := netip.ParseAddrPort(strings.Replace(site.UpstreamAddr(u), "localhost:", "127.0.0.1:", 1))
+	ip := addr.Addr()
 	isOurs := err == nil && slices.ContainsFunc(c.Listeners, func(l Listener) bool {
-		return (l.Protocol == ProtocolHTTP || l.Protocol == ProtocolMTProto) && l.Addr.receives(addr)
+		reached := l.Addr.Overlaps(ListenAddr{IP: ip, Port: addr.Port()}) && (ip.IsLoopback() || ip == l.Addr.IP)
+		return reached && (l.Protocol == ProtocolHTTP || l.Protocol == ProtocolMTProto)
 	})
 	if isOurs || slices.Contains(c.ACME.Names, strings.ToLower(u.Hostname())) && u.Port() == "" {
 		c.key("site", "upstream").fail("is this gateway itself; name your web server's own address and port")
