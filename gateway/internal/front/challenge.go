@@ -42,7 +42,7 @@ func (c *conn) markRefused(why reason.Reason) {
 }
 
 // refused reports whether a client that has yet to leave the loop is heard only for a challenge.
-func (c *conn) refused() bool { return c.eviction.list == &c.challengers }
+func (c *conn) refused() bool { return c.challengers.has(c) }
 
 // joinChallengers closes the oldest without a reason, since a refused client has its own already.
 func (c *conn) joinChallengers() {

@@ -4,12 +4,13 @@ import (
 	"slices"
 	"time"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/site"
 )
 
 // serveSite gives a stranger to the gateway's own site. It stays under the limits for the mask.
-func (c *conn) serveSite(plain bool) stage {
+func (c *conn) serveSite() stage {
 	l := c.listener
 	c.setup.reader.finish()
 	c.srv.Metrics.MaskedTotal.Add(1)
@@ -20,7 +21,7 @@ func (c *conn) serveSite(plain bool) stage {
 		idle = min(idle, l.IdleTimeout)
 	}
 	if visitor := c.leaveLoop(idle); visitor != nil {
-		visitor.Plain = plain
+		visitor.Plain = l.Protocol == config.ProtocolHTTP
 		c.srv.Site.Serve(visitor)
 	}
 	return stop
@@ -42,16 +43,19 @@ func (c *conn) leaveLoop(idle time.Duration) *site.Conn {
 		c.why = reason.None
 		c.countReason(reason.TooManyConns)
 		c.release()
+		return nil
 	}
-	c.visitor = visitor
+	c.visitors[c] = visitor
 	return visitor
 }
 
 // closeVisitor is close for a connection that has left the loop.
 func (c *conn) closeVisitor() {
-	c.visitor.Close()
+	visitor := c.visitors[c]
+	delete(c.visitors, c)
+	visitor.Close()
 	if c.record != nil {
-		up, down := c.visitor.Bytes()
+		up, down := visitor.Bytes()
 		c.record.entry.Up += up
 		c.record.entry.Down += down
 	}
