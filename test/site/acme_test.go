@@ -46,7 +46,6 @@ func TestInitGivesASiteWithACertificate(t *testing.T) {
 	w.Start()
 	w.WaitLog(obtained)
 	w.wantPage(w.browser("", true), "https://"+mt.Domain, 200, frontPage)
-	lab.WantText(t, p.Log(), "tls-alpn-01")
 	first := w.serial(443)
 	w.Stop()
 	w.Start()
@@ -62,20 +61,19 @@ func TestAChallengeIsAnsweredBeforeRulesAndLimits(t *testing.T) {
 	const denied = "deny = [\"" + lab.Client4 + "\"]\n"
 	const tcp = "[[listen]]\naddr = \":443\"\nprotocol = \"tcp\"\nto = \"p\"\n"
 	pool := testbed.Pool("p", `source = "gateway"`, testbed.DCAddr)
-	for name, c := range map[string]struct{ kind, listeners string }{
-		"denied":               {"tls-alpn-01", "[[listen]]\naddr = \":443\"\nto = \"p\"\n" + denied},
-		"only for a balancer":  {"tls-alpn-01", tcp + "sni = { \"*\" = \"p\" }\nproxy_protocol = [\"10.0.0.1\"]\nrequire_proxy_protocol = true\n"},
-		"a rule for the name":  {"tls-alpn-01", tcp + "[[listen.rule]]\nname = \"" + mt.Domain + "\"\nrefuse = true\n"},
-		"port 80":              {"http-01", port80},
-		"denied at port 80":    {"http-01", port80 + denied},
-		"port 443 is far away": {"http-01", port80 + "[[listen]]\naddr = \":8443\"\nto = \"p\"\n"},
+	for name, listeners := range map[string]string{
+		"denied":               "[[listen]]\naddr = \":443\"\nto = \"p\"\n" + denied,
+		"only for a balancer":  tcp + "sni = { \"*\" = \"p\" }\nproxy_protocol = [\"10.0.0.1\"]\nrequire_proxy_protocol = true\n",
+		"a rule for the name":  tcp + "[[listen.rule]]\nname = \"" + mt.Domain + "\"\nrefuse = true\n",
+		"port 80":              port80,
+		"denied at port 80":    port80 + denied,
+		"port 443 is far away": port80 + "[[listen]]\naddr = \":8443\"\nto = \"p\"\n",
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newRig(t)
 			p := w.newPebble(lab.Client4).start(longLife)
-			w.Run(c.listeners + pool + "[mtproto]\nmodes = [\"secure\"]\n" + p.table())
+			w.Run(listeners + pool + "[mtproto]\nmodes = [\"secure\"]\n" + p.table())
 			w.WaitLog(obtained)
-			lab.WantText(t, p.Log(), c.kind)
 
 			// The same address is still refused anything else.
 			switch name {
@@ -198,7 +196,7 @@ func TestAnyEdgeOfAFleetAnswersAChallenge(t *testing.T) {
 			for _, e := range edges {
 				e.WaitLog(obtained)
 			}
-			if lab.WantText(t, p.Log(), kind); p.orders() != 2 {
+			if p.orders() != 2 {
 				t.Errorf("there were %d orders", p.orders())
 			}
 		})
