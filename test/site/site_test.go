@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/net/http2"
 
@@ -234,8 +235,9 @@ func TestVisitorsStayUnderTheLimitsForStrangers(t *testing.T) {
 
 	w.Configure("loops = 1\n" + config(`idle_timeout = "200ms"`, tables))
 	w.Cmd("reload")
-	w.handshake(443, mt.Domain) // which a stalled host may not finish in that time
-	w.WaitRefused(1, "idle")
+	conn, _ = w.handshake(443, mt.Domain)              // which a stalled host may not finish in that time
+	conn.SetDeadline(time.Now().Add(lab.Patience / 2)) // the wait for headers would end it later
+	testbed.WantEnd(t, conn)
 }
 
 func TestVisitorsAreEndedGracefully(t *testing.T) {

@@ -113,11 +113,14 @@ func explain(err error, name string) error {
 		switch problem.Type {
 		case protocol.ProblemTypeRateLimited:
 			fix = "wait until the time that it names"
-		case protocol.ProblemTypeConnection, protocol.ProblemTypeDNS, protocol.ProblemTypeTLS,
-			protocol.ProblemTypeUnauthorized, protocol.ProblemTypeIncorrectResponse:
-			fix = "point the DNS records of " + name + ` at this host and open port 443 (behind a CDN, port 80 with protocol = "http")`
-		default:
+		case protocol.ProblemTypeServerInternal:
+			fix = "wait until it works again"
+		case protocol.ProblemTypeRejectedIdentifier, protocol.ProblemTypeInvalidContact, protocol.ProblemTypeExternalAccountRequired:
 			fix = "check tls.acme, tls.acme_email and tls.acme_directory"
+		case protocol.ProblemTypeCAA:
+			fix = "allow this authority in the domain's CAA record"
+		default:
+			fix = "point the DNS records of " + name + ` at this host and open port 443 (behind a CDN, port 80 with protocol = "http")`
 		}
 	}
 	cause = strings.ReplaceAll(strings.Join(strings.Fields(cause), " "), "; ", ", ")
