@@ -56,12 +56,26 @@ func (c *conn) joinChallengers() {
 	c.challengers.add(c, math.MaxInt, reason.None)
 }
 
+// afterAdmission puts challenges and the site's plain side ahead of the rules.
+func (c *conn) afterAdmission() stage {
+	switch {
+	case c.listener.Protocol == config.ProtocolHTTP: // the site answers the challenges of HTTP
+		return c.serveSite()
+	case c.mayBeChallenge():
+		c.joinWaiting()
+		c.setup.reader.start()
+		return stageChallenge
+	default:
+		return c.firstStage()
+	}
+}
+
 // mayBeChallenge reports whether an admitted client must be asked first. One that a rule sends on
 // unread is not, since it may be waiting for its server to speak.
 func (c *conn) mayBeChallenge() bool {
 	l := c.listener
 	switch {
-	case !l.answersChallenges() || c.setup.notChallenge || l.Protocol == config.ProtocolHTTP: // the site answers those of HTTP
+	case !l.answersChallenges():
 		return false
 	case l.Protocol == config.ProtocolMTProto || l.TLS != nil:
 		return true
@@ -73,17 +87,15 @@ func (c *conn) mayBeChallenge() bool {
 // awaitChallenge reads until it is known whether the client asks for a challenge. Any other is then
 // closed if it was refused, or else goes its way with its input untouched.
 func (c *conn) awaitChallenge() stage {
-	u, r := c.setup, &c.setup.reader
 	asks, needMore := c.asksChallenge()
 	switch {
-	case needMore && !r.final:
+	case needMore && !c.setup.reader.final:
 		return stop
 	case asks:
 		return c.answerChallenge()
 	case c.refused():
 		return c.close(reason.None)
 	default:
-		u.notChallenge = true
 		return c.firstStage()
 	}
 }
