@@ -27,7 +27,7 @@ func (l *Listener) answersChallenges() bool {
 
 // refuse closes the client, at once or when it turns out to ask for no challenge.
 func (c *conn) refuse(why reason.Reason) stage {
-	if !c.listener.answersChallenges() {
+	if c.web || !c.listener.answersChallenges() {
 		return c.close(why)
 	}
 	c.markRefused(why)
