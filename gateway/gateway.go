@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"mmgate/balancer"
+	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
@@ -25,6 +26,7 @@ import (
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/routing"
+	"mmgate/gateway/internal/site"
 	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/systemd"
@@ -67,6 +69,8 @@ type Gateway struct {
 	certs       *certs.Store
 	tickets     tlsconfig.Tickets
 	masks       *mask.Mask
+	acme        *acme.Manager
+	site        *site.Server
 	clientClock skew.Tracker
 	telegram    *transport.Transport
 	front       *front.Server
@@ -149,6 +153,7 @@ func (g *Gateway) open(cfg *Config) error {
 	}
 	g.telegram = transport.New(g.loops, log)
 	g.onClose(g.telegram.Close)
+	g.openSite()
 	g.front = g.newFront()
 	if g.state != nil {
 		g.admin = g.newAdmin()
@@ -184,6 +189,7 @@ func (g *Gateway) probeSecret(_ string, worker balancer.Target) (mtproto.Secret,
 func (g *Gateway) newFront() *front.Server {
 	opts := front.Options{
 		Loops: g.loops, Log: g.log.Logger, Metrics: g.metrics, Sockets: g.sockets, Masks: g.masks, Clock: &g.clientClock,
+		Site: g.site, ACME: g.acme,
 		SOCKS: g.telegram.SOCKS5, DCs: g.telegram.DCs, Carrier: g.telegram.Carrier, OtherDescriptors: admin.MaxDescriptors(),
 	}
 	if s := g.state; s != nil {

@@ -32,7 +32,7 @@ var layers = []string{
 	"/users/presence /users/files /users/compact",
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
-	"/tlsconfig",
+	"/tlsconfig /site /acme",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.

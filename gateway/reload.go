@@ -103,6 +103,9 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 	if err != nil {
 		return err
 	}
+	if err := g.prepareSite(c, cfg); err != nil {
+		return err
+	}
 	if g.state != nil {
 		if g.front.Snapshot() != nil { // state.Open has applied the first config
 			if err := c.addFinal(g.state.Prepare(cfg)); err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/gcpolicy"
 )
 
@@ -41,6 +42,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	select {
 	case <-g.replaced:
 		g.pools.Close() // the successor probes the backends
+		g.acme.Finish(g.stopping)
 		g.drain(g.config().UpgradeTimeout, g.stopping.Done())
 	case <-g.stopping.Done():
 		g.systemd.Stopping()
@@ -93,6 +95,7 @@ func (g *Gateway) serve() {
 	}
 	g.sockets.CloseUnused()
 	g.front.Start()
+	g.acme.Start()
 }
 
 // closePorts stops listening for good.
@@ -101,6 +104,7 @@ func (g *Gateway) closePorts() {
 	defer g.changing.Unlock()
 	g.draining.Store(true)
 	g.front.Close()
+	g.site.Drain()
 }
 
 // accepting reports whether new clients are taken.
@@ -118,6 +122,9 @@ func (g *Gateway) Summary() (lines []string) {
 	cfg := g.config()
 	for _, l := range g.front.Snapshot().Listeners {
 		to := cmp.Or(strings.Join(l.Destinations(), ", then "), "where the client asks")
+		if l.Protocol == config.ProtocolHTTP {
+			to = "the site"
+		}
 		lines = append(lines, fmt.Sprintf("listening on %s (%s) -> %s", l.Name, l.Protocol, to))
 	}
 	if g.state == nil || !cfg.ServesMTProto() {

@@ -58,6 +58,7 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 		g.services.Retire()
 	}
 	g.front.HandOver(successor.Streams[flowsStream])
+	g.site.Drain()
 	moved, err = g.sendConns(successor)
 	if err != nil && g.stopping.Err() == nil { // a process that was told to stop leaves the ports to its successor
 		err = errors.Join(err, g.takeBack(successor))
@@ -76,6 +77,7 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 func (g *Gateway) takeBack(successor *handover.Successor) error {
 	successor.Stop(context.Background())
 	g.draining.Store(false)
+	g.site.Resume()
 	g.front.Start()
 	g.rereadUsage()
 	if g.services != nil {

@@ -29,6 +29,7 @@ the config.py files of mtprotoproxy workers, it stands in front of those.
 With --rekey or --direct it takes over from nginx and the workers, and prints the
 commands to switch and to go back. It changes none of their files, and starts nothing.`,
 		Example: `  mmgate init --domain example.org --listen :8443
+  mmgate init --domain example.org --site /srv/www
   mmgate init -c /etc/mmgate/mmgate.toml --rekey config8080.py config8081.py`,
 	}
 	var o ops.InitOptions
@@ -37,6 +38,9 @@ commands to switch and to go back. It changes none of their files, and starts no
 	flags.StringVar(&o.StateDir, "state-dir", "", "state `DIR`, from the config's folder (default \"state\"; "+systemStateDir+" for a config in /etc)")
 	flags.StringVar(&o.Domain, "domain", "", "the `SITE` to pose as (default: the workers', or www.google.com)")
 	flags.StringVar(&o.Mask, "mask", "", "the `HOST:PORT` that answers strangers (default: the workers', or the domain)")
+	flags.StringVar(&o.Site, "site", "", "serve this `FOLDER` or http:// address as the site of --domain, with a certificate and WEB links")
+	flags.StringVar(&o.ACMEEmail, "acme-email", "", "the `ADDRESS` that the certificate authority may write to, for --site")
+	flags.StringVar(&o.ACMEDirectory, "acme-directory", "", "the `URL` of the certificate authority, for --site (default: Let's Encrypt)")
 	flags.StringVar(&o.Host, "host", "", "the `HOST` that goes into links (default: the workers', or this host's public address)")
 	flags.StringSliceVar(&o.STUN, "stun", nil, "the STUN servers, as `HOST:PORT`, that tell this host its public address; \"\" asks nobody")
 	flags.StringVar(&o.User, "user", "first", "`NAME` of the one user of a fresh config")

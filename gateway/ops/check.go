@@ -21,7 +21,7 @@ import (
 func Check(ctx context.Context, cfg *config.Config) (users int, warnings []string, err error) {
 	users, warnings, err = state.UserSources(cfg).Check(ctx, state.StorePath(cfg))
 	plan, tlsErr := tlsconfig.Inspect(cfg.TLSOptions())
-	errs := []error{err, fleet.Check(cfg.Fleet), tlsErr, plan.Certs.DatesErr()}
+	errs := []error{err, fleet.Check(cfg.Fleet), cfg.CheckSiteFolder(), tlsErr, plan.Certs.DatesErr()}
 	if !handover.InCheck() { // what does not stop a start or a reload does not stop an upgrade either
 		errs = append(errs, cfg.Faults...)
 	}

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"fmt"
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/config/starter"
@@ -37,6 +38,11 @@ func Init(ctx context.Context, o InitOptions, workers []string) (*InitResult, er
 	cfg, err := config.Parse(o.Path, r.Config)
 	if err != nil {
 		return nil, err
+	}
+	if o.Service && cfg.Site.Root != "" {
+		if err := serviceuser.Hidden(cfg.Site.Root); err != nil {
+			return nil, fmt.Errorf("no config was written: %w", err)
+		}
 	}
 	r.Warnings = append(r.Warnings, serviceuser.Unreadable(cfg)...)
 	return r, nil

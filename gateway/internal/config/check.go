@@ -41,6 +41,8 @@ func crossCheck(cfg *Config, root *table) {
 	}
 	c.checkServices()
 	c.checkMTProto()
+	c.checkSite()
+	c.checkACME()
 	c.checkWeb()
 }
 
@@ -67,6 +69,9 @@ func (c *checker) checkListener(l *Listener, t *table) {
 		}
 	}
 	switch {
+	case l.Protocol == ProtocolHTTP:
+		c.checkHTTPListener(t)
+		return
 	case l.To != "":
 		c.checkRoute(l, t.peek("to"), l.To, l.Protocol == ProtocolMTProto)
 	case l.Protocol == ProtocolMTProto:

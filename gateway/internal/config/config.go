@@ -14,9 +14,11 @@ import (
 	"strings"
 	"time"
 
+	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/site"
 	"mmgate/gateway/internal/webproxy"
 )
 
@@ -41,6 +43,8 @@ type Config struct {
 	TLS       TLS
 	MTProto   MTProto
 	Web       webproxy.Settings
+	Site      site.Settings
+	ACME      acme.Settings // from [tls]
 	Users     Users
 	Telegram  Telegram
 	Admin     Admin
@@ -102,7 +106,10 @@ func readConfig(t *table) *Config {
 		c.Listeners = append(c.Listeners, l)
 	}
 
-	c.TLS.read(t.get("tls").table())
+	tls := t.get("tls").table()
+	c.TLS.read(tls)
+	c.ACME = readACME(tls)
+	c.Site = readSite(t.get("site").table())
 	c.MTProto.read(t.get("mtproto").table(), &c.Scan)
 	c.readWeb(t.get("web").table())
 	c.Users.read(t.get("users").table())

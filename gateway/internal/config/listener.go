@@ -71,11 +71,12 @@ const (
 	ProtocolMTProto Protocol = "mtproto"
 	ProtocolTCP     Protocol = "tcp"
 	ProtocolUDP     Protocol = "udp"
+	ProtocolHTTP    Protocol = "http" // the site's port 80
 )
 
 func readListener(t *table) Listener {
 	var l Listener
-	l.Protocol = readOr(t.get("protocol"), ProtocolMTProto, oneOf(ProtocolMTProto, ProtocolTCP, ProtocolUDP))
+	l.Protocol = readOr(t.get("protocol"), ProtocolMTProto, oneOf(ProtocolMTProto, ProtocolTCP, ProtocolUDP, ProtocolHTTP))
 	if !t.has("addr") {
 		t.fail(`has no address; add addr = ":443"`)
 	}

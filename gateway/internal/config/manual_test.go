@@ -32,6 +32,7 @@ func readSkeleton(t *testing.T, edit func(*document)) (*Config, *document) {
 		tls = {}
 		mtproto = {}
 		web = {}
+		site = {}
 		users = {}
 		telegram = {}
 		admin = {}

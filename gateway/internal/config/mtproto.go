@@ -131,6 +131,9 @@ func (c *Config) MaskOptions() (o mask.Options) {
 			o.Targets = append(o.Targets, mask.Target{Domain: domain, Wildcard: slices.Contains(m.Wildcards, domain), Host: domain, Port: httpsPort})
 		}
 	}
+	if c.Site.Enabled() {
+		o.Targets = c.siteTargets()
+	}
 	for i := range c.Listeners {
 		if l := &c.Listeners[i]; l.Protocol == ProtocolMTProto {
 			for addr := range l.Addr.EachPort() {

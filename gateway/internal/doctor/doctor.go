@@ -148,6 +148,7 @@ func (e *exam) run(ctx context.Context) []Finding {
 		check{"dc", e.checkDCs},
 		check{"middle", e.checkMiddle},
 		check{"nat", e.checkLinks},
+		check{"site", e.checkSite},
 		check{"mask", e.checkMasks},
 	)
 	// The clock is judged by the times that the other checks were told.

@@ -24,7 +24,7 @@ func (e *exam) checkMasks(ctx context.Context) (found []Finding) {
 		return nil
 	}
 	o := e.Config.MaskOptions()
-	if primary := o.Targets[0]; primary.Host == "" && primary.Unix == "" {
+	if primary := o.Targets[0]; primary.Host == "" && primary.Unix == "" && !primary.Local {
 		return []Finding{Warning.say("there is no mask site, so a censor's probe sees a port that hangs up").
 			withFix("set mtproto.mask to a web server that speaks TLS 1.3")}
 	}
@@ -41,6 +41,8 @@ func (e *exam) checkMasks(ctx context.Context) (found []Finding) {
 	m.Wait(ctx)
 	for i, s := range m.Status() {
 		switch {
+		case s.IsLocal: // see checkSite
+			continue
 		case s.Err != nil:
 			found = append(found, about(s.Domain, Failure.explain(oneLine(s.Err),
 				"let this host reach the site, or set mtproto.mask to a web server that speaks TLS 1.3 for this domain")...)...)

@@ -144,11 +144,13 @@ func (c *conn) start(first stage) {
 	l := c.listener
 	c.traffic = l.Metrics.Loop(c.loop.Index())
 	l.opened(c.loop.Index(), c.client.Addr())
-	open := c.srv.Metrics.Open.Add(1)
+	open := c.srv.Metrics.Open.Add(1) - c.srv.challengers.Load()
 	c.record = newLogRecord(c)
 	if open > l.snapshot.maxConns {
 		evicted := c.evictStranger(reason.TooManyConns)
-		if !evicted {
+		if !evicted && first == stageSender && l.answersChallenges() {
+			c.markRefused(reason.TooManyConns)
+		} else if !evicted {
 			c.close(reason.TooManyConns)
 			return
 		}

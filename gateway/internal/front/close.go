@@ -16,6 +16,8 @@ func (c *conn) close(why reason.Reason) stage {
 		c.tagged.Cut(why) // which leads to taggedConn.Done
 	case c.pipe.Running():
 		c.pipe.Abort() // which leads to Ended
+	case c.visitors[c] != nil:
+		c.closeVisitor()
 	case c.setup == nil: // a panic in startRelay
 		c.release()
 	default:
@@ -103,6 +105,7 @@ func (c *conn) release() {
 	c.record.write()
 	c.waiting.remove(c)
 	c.masked.remove(c)
+	c.challengers.remove(c)
 	c.slot.Release()
 	c.lease.Release()
 	c.releaseBackend()

@@ -76,6 +76,7 @@ const (
 	stageSender
 	stageHeader
 	stageAddress
+	stageChallenge
 	stageHandshake
 	stageWebOpening
 	stageVerify
@@ -106,6 +107,8 @@ func (c *conn) step() stage {
 		return c.readHeader()
 	case stageAddress:
 		return c.admitAddress() // access lists, and limits for each address
+	case stageChallenge:
+		return c.awaitChallenge() // ACME; see challenge.go
 	case stageHandshake:
 		return c.readHandshake() // MTProto: whose secret fits?
 	case stageWebOpening:

@@ -46,6 +46,9 @@ func (c *conn) dialMask() stage {
 	u.reader.finish()
 	c.countReason(u.notUser)
 	site := c.maskSite()
+	if site.IsLocal() {
+		return c.serveSite()
+	}
 	if !site.Usable() {
 		return c.close(reason.None)
 	}

@@ -24,7 +24,7 @@ func (c *conn) checkSender() stage {
 	case c.listener.HeaderOnly:
 		c.listener.warnOfSender(c.srv.Log, sender)
 		c.record.traceFailure("connection origin not in allowed subnets", nil)
-		return c.close(reason.UntrustedSender)
+		return c.refuse(reason.UntrustedSender)
 	default:
 		return stageAddress
 	}
@@ -61,9 +61,12 @@ func (c *conn) readHeader() stage {
 
 func (c *conn) admitAddress() stage {
 	u, l := c.setup, c.listener
+	if c.refused() {
+		return c.refuse(c.why)
+	}
 	slot, why := l.admit(c.client.Addr())
 	if why != reason.None {
-		return c.close(why)
+		return c.refuse(why)
 	}
 	c.slot = slot
 	if l.RateUp > 0 || l.RateDown > 0 {
@@ -76,7 +79,7 @@ func (c *conn) admitAddress() stage {
 	if u.steered && l.TLS == nil {
 		return stageHeaderDestination
 	}
-	return c.firstStage()
+	return c.afterAdmission()
 }
 
 // readHandshake searches for the user once the handshake is whole. The likely secrets are tried at

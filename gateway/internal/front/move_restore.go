@@ -105,7 +105,7 @@ func (sh *shard) resumeWaiting(old *Listener, saved *savedConn, files *transfer.
 	if w.AwaitsHeader {
 		c.run(stageSender)
 	} else {
-		c.run(c.firstStage())
+		c.run(c.afterAdmission())
 	}
 	if c.setup == u && u.reader.active {
 		sh.loop.Schedule(&u.reader.timer, w.TimeLeft, c)

@@ -19,10 +19,10 @@ func (c *conn) canDetach() bool {
 		return true
 	}
 	u := c.setup
-	if u == nil || c.tagged != nil || !u.reader.active || u.reader.final {
+	if u == nil || c.tagged != nil || !u.reader.active || u.reader.final || c.refused() {
 		return false
 	}
-	return u.stage == stageHeader || u.stage == stageHandshake || u.stage == stageName || u.stage == stageTLS
+	return u.stage == stageHeader || u.stage == stageChallenge || u.stage == stageHandshake || u.stage == stageName || u.stage == stageTLS
 }
 
 // detach gives c's sockets to files, and returns the rest of it. Nothing is left of it here.

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/limit"
@@ -21,6 +22,7 @@ import (
 	"mmgate/gateway/internal/replay"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/routing"
+	"mmgate/gateway/internal/site"
 	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/telegram"
 	"mmgate/gateway/internal/telegram/tagged"
@@ -36,6 +38,8 @@ type Options struct {
 	Metrics *metrics.Gateway
 	Sockets Sockets
 	Masks   *mask.Mask
+	Site    *site.Server
+	ACME    *acme.Manager
 	Clock   *skew.Tracker
 
 	// These three are nil in a gateway that has no users.
@@ -70,6 +74,8 @@ type Server struct {
 	webTurn    atomic.Uint32 // spreads WEB streams over the loops
 	udp        *udpServer
 	snapshot   atomic.Pointer[Snapshot]
+
+	challengers atomic.Int64 // see shard.challengers
 
 	mu      sync.Mutex
 	ports   map[string]port // by portKey

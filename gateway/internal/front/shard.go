@@ -8,6 +8,7 @@ import (
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/site"
 	"mmgate/gateway/internal/tlsconn"
 	"mmgate/gateway/internal/webproxy"
 )
@@ -29,7 +30,9 @@ type shard struct {
 	masked  evictionList // strangers at the mask site
 
 	handshakes  tlsconn.Worker
-	handshaking evictionList // those of waiting whose TLS handshake we have answered
+	handshaking evictionList         // those of waiting whose TLS handshake we have answered
+	challengers evictionList         // see challenge.go
+	visitors    map[*conn]*site.Conn // those that goroutines serve; see site.go
 
 	spareSetups []*setup
 	targetNames map[balancer.Target]string
@@ -40,6 +43,7 @@ func newShard(srv *Server, loop *relay.Loop) *shard {
 	sh := &shard{srv: srv, loop: loop, targetNames: map[balancer.Target]string{}, webStreams: map[*conn]webproxy.Stream{}}
 	sh.waiting, sh.masked = newEvictionList(&srv.Metrics.Waiting), newEvictionList(&srv.Metrics.Masked)
 	sh.handshaking = newEvictionList(&srv.Metrics.TLSHandshakes)
+	sh.challengers, sh.visitors = newEvictionList(&srv.challengers), map[*conn]*site.Conn{}
 	if srv.Resolver != nil {
 		sh.searcher, sh.replier = srv.Resolver.NewSearcher(), mask.NewReplier()
 	}
@@ -98,7 +102,7 @@ func (c *conn) isStranger() bool { return c.waiting.has(c) || c.masked.has(c) }
 
 // joinWaiting counts c towards limits.waiting until its reader finishes.
 func (c *conn) joinWaiting() {
-	if !c.isStranger() {
+	if !c.isStranger() && !c.refused() {
 		c.waiting.add(c, c.listener.snapshot.Config.Limits.Waiting, reason.TooManyWaiting)
 	}
 }

@@ -89,6 +89,7 @@ type Listener struct {
 	rules    *rules.Table // nil without rules and sni
 	proxies  *limit.Set   // the senders of PROXY headers
 	allowed  *limit.Set   // nil allows everyone
+	cdn      *limit.Set   // site.trusted_proxies, if the listener leads to the site
 	limiter  *limit.Limiter
 	access   *logs.Access
 
@@ -101,6 +102,9 @@ func (srv *Server) newListener(s *Snapshot, settings *config.Listener, access *l
 	l := &Listener{
 		Listener: settings, Name: settings.Addr.String(), snapshot: s, to: s.routes[settings.To],
 		rules: rules.NewTable(settings.AllRules()), proxies: limit.NewSet(settings.ProxyProtocol), access: access.Log(settings.AccessLog),
+	}
+	if l.Protocol == config.ProtocolMTProto || l.Protocol == config.ProtocolHTTP {
+		l.cdn = limit.NewSet(s.Config.Site.TrustedProxies)
 	}
 	if len(l.Allow)+len(l.Deny) > 0 {
 		l.allowed = limit.Allowed(l.Allow, l.Deny)
@@ -161,7 +165,8 @@ func (l *Listener) routeClient(addr netip.Addr, user string, anonymous bool) rou
 
 // hasManySites reports whether the server name chooses among mask sites.
 func (l *Listener) hasManySites() bool {
-	return l.Protocol == config.ProtocolMTProto && len(l.snapshot.Config.MTProto.Domains) > 0
+	cfg := l.snapshot.Config
+	return l.Protocol == config.ProtocolMTProto && (len(cfg.MTProto.Domains) > 0 || cfg.MTProto.Wildcard && cfg.Site.Enabled())
 }
 
 // trusts reports whether sender must name its client in a header, and is believed.
@@ -190,6 +195,9 @@ func (l *Listener) denies(client netip.Addr) bool {
 func (l *Listener) admit(client netip.Addr) (slot limit.Slot, why reason.Reason) {
 	if l.denies(client) {
 		return slot, reason.Denied
+	}
+	if l.cdn.Contains(client) { // its connections carry many visitors
+		return slot, reason.None
 	}
 	slot, verdict := l.limiter.Admit(client, limit.Limits{Conns: l.MaxConnsPerIP, Rate: l.MaxRatePerIP})
 	return slot, [...]reason.Reason{limit.TooMany: reason.AddressConns, limit.TooFast: reason.AddressRate}[verdict]

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/site"
 )
 
 // Unreadable returns a warning for each of cfg's files that the service will not be able to read.
@@ -29,6 +30,9 @@ func Unreadable(cfg *config.Config) (warnings []string) {
 	paths := append([]string{cfg.Path, cfg.Fleet.CAFile, cfg.Users.Python}, cfg.Users.Files...)
 	for _, l := range cfg.Listeners {
 		paths = append(paths, l.AllowFile)
+	}
+	if root := cfg.Site.Root; root != "" {
+		paths = append(paths, root, filepath.Join(root, site.IndexPage))
 	}
 	origins := map[string]string{}
 	for _, file := range cfg.TLSOptions().Files() {

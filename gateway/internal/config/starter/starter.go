@@ -44,6 +44,9 @@ type Options struct {
 	STUN     []string // nil: the default servers
 	User     string   // the one user of a fresh config
 
+	Site                     string // a folder or a URL: the operator's own site, for a fresh config
+	ACMEEmail, ACMEDirectory string
+
 	Mode   Mode
 	Python string // runs worker files that are programs, and rekeyed workers
 	Script string // mtprotoproxy.py, for rekeyed workers
@@ -75,6 +78,9 @@ func (r *Result) warn(format string, args ...any) {
 
 // Plan returns a first config, and writes nothing. workers names their config.py files, if there are any.
 func Plan(ctx context.Context, o Options, workers []string) (*Result, error) {
+	if err := checkSiteOptions(o, workers); err != nil {
+		return nil, fmt.Errorf("no config was written: %w", err)
+	}
 	var d draft.Draft
 	d.Comment("`mmgate check` tests this file, and `mmgate reload` applies it. Every key is in", "configuration.md of the manual.")
 	d.Set("state_dir", draft.Value(o.StateDir), "users, their usage and the admin socket")
@@ -86,6 +92,11 @@ func Plan(ctx context.Context, o Options, workers []string) (*Result, error) {
 		writeFresh(&d, o)
 	} else if err := planMove(ctx, &d, o, workers, r); err != nil {
 		return nil, fmt.Errorf("no config was written: %w", err)
+	}
+	if o.Site != "" {
+		if err := writeSite(&d, o, r); err != nil {
+			return nil, err
+		}
 	}
 	d.Blank()
 	d.Comment("[metrics]", `listen = "127.0.0.1:9090"`)
@@ -102,7 +113,11 @@ func Plan(ctx context.Context, o Options, workers []string) (*Result, error) {
 
 func writeFresh(d *draft.Draft, o Options) {
 	writeListener(d, cmp.Or(o.Listen, defaultListen), config.ToTelegram)
-	writeMTProto(d, o, disguise{modes: []string{"tls"}, domains: []string{cmp.Or(o.Domain, defaultDomain)}})
+	modes := []string{"tls"}
+	if o.Site != "" {
+		modes = append(modes, "web")
+	}
+	writeMTProto(d, o, disguise{modes: modes, domains: []string{cmp.Or(o.Domain, defaultDomain)}})
 
 	d.Blank()
 	d.Comment("`mmgate user add NAME` makes more users, with quotas and limits, in the store.")
@@ -133,7 +148,7 @@ func writeMTProto(d *draft.Draft, o Options, m disguise) {
 	domain := cmp.Or(o.Domain, m.domains[0])
 	d.Blank()
 	d.Table("mtproto")
-	d.Set("modes", draft.List(m.modes), `of "tls" (ee links), "secure" (dd) and "classic"`)
+	d.Set("modes", draft.List(m.modes), `of "tls" (ee links), "web", "secure" (dd) and "classic"`)
 	d.Set("domain", draft.Value(domain), "the site to pose as; it goes into ee links")
 	older := slices.DeleteFunc(slices.Clone(m.domains), func(name string) bool { return name == domain })
 	if len(older) > 0 {
