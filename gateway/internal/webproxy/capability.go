@@ -1,8 +1,10 @@
 package webproxy
 
 import (
+	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
+	"crypto/subtle"
 	"encoding/binary"
 	"iter"
 	"slices"
@@ -103,18 +105,16 @@ func (c *capabilities) find(v *credential) (mtproto.Secret, bool) {
 	})
 }
 
+var innerPad, outerPad = bytes.Repeat([]byte{0x36}, sha256.BlockSize), bytes.Repeat([]byte{0x5c}, sha256.BlockSize)
+
 // sign is HMAC-SHA256 for a key of up to one block. crypto/hmac allocates for each key, and a start has millions.
 func sign(key, message []byte) [sha256.Size]byte {
-	const innerPad, outerPad = 0x36, 0x5c
-	var room [8 * sha256.BlockSize]byte
-	block := room[:sha256.BlockSize]
-	copy(block, key)
-	for i := range block {
-		block[i] ^= innerPad
+	var room [4 * sha256.BlockSize]byte
+	hash := func(pad, text []byte) [sha256.Size]byte {
+		block := append(room[:0], pad...)
+		subtle.XORBytes(block, key, pad)
+		return sha256.Sum256(append(block, text...))
 	}
-	inner := sha256.Sum256(append(block, message...))
-	for i := range block {
-		block[i] ^= innerPad ^ outerPad
-	}
-	return sha256.Sum256(append(block, inner[:]...))
+	inner := hash(innerPad, message)
+	return hash(outerPad, inner[:])
 }
