@@ -20,6 +20,8 @@ TOOLS         := $(CURDIR)/.tools
 GOLANGCI_LINT := .tools/bin/golangci-lint-v2.15.0
 GOTESTSUM     := .tools/bin/gotestsum-v1.13.0
 EARLIER       := .tools/bin/mmgate-feeb4f0
+JS_TOOLS      := eslint@9.39.1 @eslint/js@9.39.1 typescript@5.9.3
+JS_MODULES    := .tools/js/node_modules
 TDLIB         := @prebuilt-tdlib/linux-$(if $(filter aarch64,$(shell uname -m)),arm64,x64)-glibc
 TDLIB_VERSION := 0.1008067.0
 
@@ -49,13 +51,15 @@ test: build $(GOTESTSUM) $(EARLIER) $(if $(shell command -v npm),.tools/tdlib/li
 	$(call need,gcc,the race detector needs it: apt-get install gcc)
 	GO=$(GO) GOTESTSUM=$(GOTESTSUM) test/run.sh $(PACKAGES)
 
-lint: lint-tools
+lint: lint-tools .tools/js/installed
 	$(call need,shellcheck,apt-get install shellcheck)
 	$(call need,mypy,apt-get install mypy)
 	$(call need,$(firstword $(PYLINT)),pipx install ruff)
 	shellcheck .ci/run $(call sources,*.sh)
 	$(PYLINT) $(call sources,*.py)
 	mypy --strict $(call sources,*.py)
+	NODE_PATH=$(JS_MODULES) $(JS_MODULES)/.bin/eslint --config .eslint.cjs --max-warnings 0 $(call sources,*.js)
+	$(JS_MODULES)/.bin/tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2022 --moduleDetection force $(call sources,*.js)
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
 
 tools: $(GOTESTSUM) $(EARLIER) .tools/tdlib/libtdjson.so
@@ -110,6 +114,12 @@ clean:
 		CGO_ENABLED=0 $(GO) build -C .tools/earlier -buildvcs=false -ldflags "$(LDFLAGS) -X main.version=$*" -o "$(CURDIR)/$@" ./cmd/mmgate; \
 		rm -rf .tools/earlier; ln -sf $(@F) .tools/bin/mmgate-earlier; \
 	fi
+
+# These versions run on Debian 12's Node.js.
+.tools/js/installed: Makefile
+	$(call need,npm,apt-get install npm)
+	npm install --prefix .tools/js --ignore-scripts --no-save --no-audit --no-fund $(JS_TOOLS)
+	touch $@
 
 .tools/tdlib/libtdjson.so:
 	$(call need,npm,apt-get install npm)

@@ -44,6 +44,9 @@ func (r *logRecord) write() {
 	r.traceStep("connection closing")
 	c := r.conn
 	r.entry.Client, r.entry.Duration, r.entry.Outcome = c.client, c.loop.Now()-r.began, c.why.String()
+	if c.web {
+		r.entry.Mode = "web"
+	}
 	c.listener.access.Write(&r.entry)
 }
 
