@@ -1,7 +1,7 @@
-// Package telegram knows where Telegram's data centres (DCs) are, and reaches
-// them through a SOCKS5 proxy when the gateway cannot do so itself.
+// Package telegram knows where Telegram's data centres (DCs) are, and which of their addresses answer.
 //
-// The packages below it carry clients through middle proxies, which is what
+// Below it, egress knows the ways out of this host, and failover finds one that works for a client.
+// The other packages carry clients through middle proxies, which is what
 // shows an ad tag: rpc is the wire format, middle keeps the links up, and
 // tagged moves the bytes.
 package telegram
@@ -58,7 +58,7 @@ type Options struct {
 	// that DC's media connections alone; a positive one serves both kinds.
 	Overrides map[int][]netip.AddrPort
 	Prefer    Family
-	Via       *SOCKS5      // carries the probes, as it does the clients; may be nil
+	Dial DialFunc // carries the probes, by the way that the clients take; nil is direct
 	Log       *slog.Logger // may be nil
 }
 
@@ -68,13 +68,13 @@ type Table struct {
 	opts    atomic.Pointer[Options]
 
 	// Tests replace these two.
-	probe      func(ctx context.Context, via *SOCKS5, dc int16, addr netip.AddrPort) health
+	probe      func(ctx context.Context, dial DialFunc, dc int16, addr netip.AddrPort) health
 	answerWait time.Duration
 }
 
 // NewTable returns the built-in table with opts applied.
 func NewTable(opts Options) *Table {
-	t := &Table{probe: probe, answerWait: answerWait}
+	t := &Table{probe: probeHealth, answerWait: answerWait}
 	t.entries.Store(new(map[int]*entry))
 	t.Configure(opts)
 	return t
@@ -84,6 +84,9 @@ func NewTable(opts Options) *Table {
 func (t *Table) Configure(opts Options) {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	if opts.Dial == nil {
+		opts.Dial = dialDirect
 	}
 	t.opts.Store(&opts)
 	all := maps.Clone(builtin)
@@ -107,6 +110,9 @@ func (t *Table) Configure(opts Options) {
 // Known reports whether a signed DC is built in or configured.
 func (t *Table) Known(dc int) bool { return t.find(dc) != nil }
 
+// DCs returns the DCs that have addresses of their own.
+func (t *Table) DCs() []int { return slices.Sorted(maps.Keys(*t.entries.Load())) }
+
 func (t *Table) find(dc int) *entry {
 	entries := *t.entries.Load()
 	if e := entries[dc]; e != nil {
@@ -115,7 +121,7 @@ func (t *Table) find(dc int) *entry {
 	return entries[abs(dc)]
 }
 
-// A Route is the way to one DC.
+// A Route is the addresses of one DC.
 type Route struct {
 	// Addrs is never empty, and alternates between families. It is shared: do
 	// not change it.

@@ -136,7 +136,7 @@ func (e *entry) check(a *Address) {
 func (e *entry) review() { e.record(e.probeAll(nil, unknown)) }
 
 func (e *entry) probe(a *Address) health {
-	return e.table.probe(context.Background(), e.table.opts.Load().Via, int16(abs(e.dc)), a.addr)
+	return e.table.probe(context.Background(), e.table.opts.Load().Dial, int16(abs(e.dc)), a.addr)
 }
 
 // probeAll probes the addresses side by side, except for one that has just been probed.

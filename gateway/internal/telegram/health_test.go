@@ -25,7 +25,7 @@ var first, second = addrs("192.0.2.1:443")[0], addrs("192.0.2.2:443")[0]
 func inNetwork(t *testing.T, test func(*network)) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &network{Table: NewTable(Options{Overrides: map[int][]netip.AddrPort{2: {first, second}}}), t: t}
-		n.probe = func(_ context.Context, _ *SOCKS5, _ int16, addr netip.AddrPort) health {
+		n.probe = func(_ context.Context, _ DialFunc, _ int16, addr netip.AddrPort) health {
 			n.mu.Lock()
 			defer n.mu.Unlock()
 			n.probes++

@@ -1,49 +1,113 @@
 package telegram
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
 )
 
-// probeTimeout is for the connection, and then again for the answer.
-const probeTimeout = 3 * time.Second
+const (
+	// probeTimeout is for the connection, and then again for the answer.
+	probeTimeout = 3 * time.Second
 
-// probe asks an address for the first step of a key exchange, which a DC gives to anyone.
-// As with a client's connection, any byte counts as an answer.
-func probe(ctx context.Context, via *SOCKS5, dc int16, addr netip.AddrPort) health {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	var conn *net.TCPConn
-	var err error
-	if via != nil {
-		conn, err = via.connect(ctx, addr)
-	} else {
-		conn, err = new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, addr)
-	}
-	if err != nil {
+	nonceAt, nonceEnd = 24, 40 // in the request and in its answer
+	maxProbeAnswer    = 1024   // a resPQ takes about 100 bytes
+	errorLen          = 4      // of a packet that holds only an error code
+)
+
+var (
+	errNoAnswer = errors.New("accepted the connection")
+
+	// ErrNotTelegram means that something else has answered in a DC's place.
+	ErrNotTelegram = errors.New("the answer is not Telegram's")
+)
+
+// A DialFunc connects to a DC's address by one way out.
+type DialFunc func(context.Context, netip.AddrPort) (*net.TCPConn, error)
+
+func dialDirect(ctx context.Context, addr netip.AddrPort) (*net.TCPConn, error) {
+	return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, addr)
+}
+
+func probeHealth(ctx context.Context, dial DialFunc, dc int16, addr netip.AddrPort) health {
+	switch err := Probe(ctx, dial, dc, addr); {
+	case err == nil:
+		return answers
+	case errors.Is(err, errNoAnswer):
+		return ignoring
+	default:
 		return unknown
 	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(probeTimeout)) // fails only on a closed connection
+}
 
+// Probe asks an address for the first step of a key exchange, which a DC gives to anyone.
+func Probe(ctx context.Context, dial DialFunc, dc int16, addr netip.AddrPort) error {
+	dialing, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	conn, err := dial(dialing, addr)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(probeTimeout)) // fails only on a closed connection
+	switch err := askForKey(conn, dc); {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrNotTelegram):
+		return fmt.Errorf("%v %w, but %w", addr, errNoAnswer, err)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%v %w and stayed silent", addr, errNoAnswer)
+	default:
+		return fmt.Errorf("%v %w and closed it without an answer", addr, errNoAnswer)
+	}
+}
+
+func askForKey(conn io.ReadWriter, dc int16) error {
+	le := binary.LittleEndian
 	var opening mtproto.Header
 	session := mtproto.Dial(&opening, mtproto.Padded, dc, nil)
 	question := keyExchangeRequest()
-	frame := append(binary.LittleEndian.AppendUint32(nil, uint32(len(question))), question...)
+	frame := append(le.AppendUint32(nil, uint32(len(question))), question...)
 	session.Up.XOR(frame, frame)
 	if _, err := conn.Write(append(opening[:], frame...)); err != nil {
-		return ignoring
+		return err
 	}
-	if n, _ := conn.Read(frame); n == 0 {
-		return ignoring
+	read := func(n uint32) ([]byte, error) {
+		b := make([]byte, n)
+		_, err := io.ReadFull(conn, b)
+		session.Down.XOR(b, b)
+		return b, err
 	}
-	return answers
+	prefix, err := read(4)
+	if err != nil {
+		return err
+	}
+	size := le.Uint32(prefix)
+	if size < errorLen || size > maxProbeAnswer {
+		return ErrNotTelegram
+	}
+	answer, err := read(size)
+	switch {
+	case err != nil:
+		return err
+	case size < nonceEnd && int32(le.Uint32(answer)) < 0:
+		// An error code is an answer too. Clients can provoke -429, and must not take a way out of use by that.
+		return nil
+	case size < nonceEnd || !bytes.Equal(answer[nonceAt:nonceEnd], question[nonceAt:]):
+		return ErrNotTelegram
+	}
+	return nil
 }
 
 // keyExchangeRequest returns a req_pq_multi message, which ends with a fresh nonce of 16 bytes:

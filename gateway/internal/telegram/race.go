@@ -17,24 +17,35 @@ const Stagger = 250 * time.Millisecond
 func Race[C io.Closer](ctx context.Context, addrs []netip.AddrPort,
 	dial func(context.Context, netip.AddrPort) (C, error),
 ) (conn C, winner netip.AddrPort, err error) {
+	return First(ctx, addrs, Stagger, dial, func(late C) { _ = late.Close() })
+}
+
+// First is Race for any candidates and any head start. Later successes go to discard.
+func First[K, V any](ctx context.Context, candidates []K, headStart time.Duration,
+	try func(context.Context, K) (V, error), discard func(V),
+) (value V, winner K, err error) {
 	type result struct {
-		conn C
-		addr netip.AddrPort
-		err  error
+		value     V
+		candidate K
+		err       error
+	}
+	if len(candidates) == 0 {
+		return value, winner, errors.New("no address to dial")
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	results := make(chan result)
 	var errs []error
-	for running := 0; running > 0 || len(addrs) > 0; {
+	won := false
+	for running := 0; running > 0 || len(candidates) > 0; {
 		var next <-chan time.Time
-		if len(addrs) > 0 {
-			addr := addrs[0]
-			addrs, next = addrs[1:], time.After(Stagger)
+		if len(candidates) > 0 {
+			candidate := candidates[0]
+			candidates, next = candidates[1:], time.After(headStart)
 			running++
 			go func() {
-				c, err := dial(ctx, addr)
-				results <- result{c, addr, err}
+				v, err := try(ctx, candidate)
+				results <- result{v, candidate, err}
 			}()
 		}
 		select {
@@ -44,19 +55,16 @@ func Race[C io.Closer](ctx context.Context, addrs []netip.AddrPort,
 			switch {
 			case r.err != nil:
 				errs = append(errs, r.err)
-			case winner.IsValid():
-				_ = r.conn.Close()
+			case won:
+				discard(r.value)
 			default:
-				conn, winner, addrs = r.conn, r.addr, nil
+				value, winner, candidates, won = r.value, r.candidate, nil, true
 				cancel()
 			}
 		}
 	}
-	if winner.IsValid() {
-		return conn, winner, nil
+	if won {
+		return value, winner, nil
 	}
-	if len(errs) == 0 {
-		return conn, winner, errors.New("no address to dial")
-	}
-	return conn, winner, errors.Join(errs...)
+	return value, winner, errors.Join(errs...)
 }

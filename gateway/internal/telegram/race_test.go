@@ -37,11 +37,3 @@ func TestRaceReportsEveryFailure(t *testing.T) {
 		t.Errorf("got %v, want both addresses", err)
 	}
 }
-
-func TestABadSOCKS5URLIsNotRepeated(t *testing.T) {
-	for _, raw := range []string{"http://u:hunter2@host", "socks5://u:hunter2%zz@host", "socks5://u:hunter2@"} {
-		if _, err := ParseSOCKS5(raw); err == nil || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%s: got %v", raw, err)
-		}
-	}
-}

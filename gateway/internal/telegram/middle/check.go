@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 // A Report is the outcome of Check.
@@ -16,11 +16,12 @@ type Report struct {
 	Stale []error
 	// Fault says that no link could be tried, for lack of a list or the secret.
 	Fault *Fault
-	DCs   []DCReport
+	DCs   []DCReport // way by way
 }
 
-// A DCReport is the outcome for one listed DC.
+// A DCReport is the outcome for one listed DC and one way out.
 type DCReport struct {
+	Way egress.Way
 	DC     int
 	Server netip.AddrPort // that completed a handshake
 	Public netip.Addr     // our address as it saw it
@@ -28,7 +29,7 @@ type DCReport struct {
 }
 
 // Check loads the lists and the secret, and opens and closes one link to each
-// listed DC. It writes nothing, so it can run beside a gateway.
+// listed DC by each way out. It writes nothing, so it can run beside a gateway.
 func Check(ctx context.Context, o Options) Report {
 	var report Report
 	var readings [kinds]reading
@@ -54,15 +55,20 @@ func Check(ctx context.Context, o Options) Report {
 		return report
 	}
 	servers, d := s.merged().Servers, s.dialer(&o)
-	report.DCs = make([]DCReport, len(servers))
-	for i, dc := range slices.Sorted(maps.Keys(servers)) {
+	for _, way := range o.withDirect(o.ways()) {
+		for _, dc := range slices.Sorted(maps.Keys(servers)) {
+			report.DCs = append(report.DCs, DCReport{Way: way, DC: dc})
+		}
+	}
+	for i := range report.DCs {
+		r := &report.DCs[i]
 		wg.Go(func() {
-			conn, server, err := telegram.Race(ctx, o.Prefer.Order(servers[dc]), d.dial)
-			report.DCs[i] = (DCReport{DC: dc, Server: server, Public: conn.public})
+			conn, server, err := d.race(ctx, r.Way, o.Prefer.Order(servers[r.DC]))
 			if err != nil {
-				report.DCs[i].Fault = faultOf(err)
+				r.Fault = faultOf(err)
 				return
 			}
+			r.Server, r.Public = server, conn.public
 			_ = conn.Close()
 		})
 	}

@@ -1,6 +1,7 @@
 package middle
 
 import (
+	"context"
 	"maps"
 	"math/rand/v2"
 	"net/netip"
@@ -8,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 const (
@@ -30,6 +33,9 @@ type dcPool struct {
 	links      [MaxLinks]*Link // those that take new clients; only the Carrier keeps a retired one
 	fault      *Fault          // why there is no link, if there is none
 	diedEarly  bool
+	ways []egress.Way // by which links are dialled
+	lastWay egress.Way // that of the latest link
+	stopDials context.CancelFunc // ends the round of dialling under way; may be nil
 }
 
 func (p *Pool) startDCPool(dc int) *dcPool {
@@ -74,7 +80,10 @@ func (dp *dcPool) run() {
 	ctx := dp.pool.ctx
 	var pause time.Duration // before the next dial; 0 while all is well
 	for ctx.Err() == nil {
-		plan, needed := dp.plan()
+		round, stop := context.WithCancel(ctx)
+		plan, needed := dp.plan(stop)
+		filled := !needed || plan.diedEarly || dp.fill(round, plan)
+		stop()
 		if !needed {
 			return
 		}
@@ -91,10 +100,7 @@ func (dp *dcPool) run() {
 			}
 			continue
 		}
-		if plan.failing {
-			plan.slots = plan.slots[:1]
-		}
-		if ok := dp.fill(plan); !ok {
+		if !filled {
 			pause = backoff(pause)
 			sleep(ctx, pause, dp.wake)
 		}
@@ -109,13 +115,13 @@ func backoff(pause time.Duration) time.Duration {
 type plan struct {
 	slots     []int
 	dialer    *dialer
-	failing   bool
+	ways []egress.Way
 	diedEarly bool
 }
 
 // plan retires links that are not wanted and says which slots to fill. False
 // means that the dcPool has left the pool.
-func (dp *dcPool) plan() (p plan, needed bool) {
+func (dp *dcPool) plan(stopDials context.CancelFunc) (p plan, needed bool) {
 	pool := dp.pool
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
@@ -125,7 +131,14 @@ func (dp *dcPool) plan() (p plan, needed bool) {
 		return p, false
 	}
 	p.dialer = pool.sources.dialer(pool.opts)
-	p.failing = dp.fault != errStarting
+	dp.ways, dp.stopDials = pool.opts.linkWays(dp.dc), stopDials
+	p.ways = slices.Clone(dp.ways)
+	if i := slices.Index(p.ways, dp.lastWay); i > 0 && dp.slots.Load() != 0 {
+		p.ways[0], p.ways[i] = p.ways[i], p.ways[0]
+	}
+	if failing := dp.fault != errStarting; failing && len(p.slots) > 0 {
+		p.slots = p.slots[:1]
+	}
 	p.diedEarly, dp.diedEarly = dp.diedEarly, false
 	return p, true
 }
@@ -135,7 +148,7 @@ func (dp *dcPool) plan() (p plan, needed bool) {
 func (dp *dcPool) prune() (slots []int) {
 	for slot, l := range dp.links {
 		wanted := dp.servers != nil && slot < dp.pool.opts.Links
-		if l != nil && (!wanted || !slices.Contains(dp.servers, l.Server)) {
+		if l != nil && (!wanted || !dp.wants(l)) {
 			dp.pool.carrier.Retire(l)
 			dp.links[slot], l = nil, nil
 		}
@@ -147,20 +160,25 @@ func (dp *dcPool) prune() (slots []int) {
 	return slots
 }
 
-// fill dials the plan's slots side by side, and reports whether all came up.
-func (dp *dcPool) fill(p plan) bool {
+// wants reports whether l's server and way out are still in use.
+func (dp *dcPool) wants(l *Link) bool {
+	return slices.Contains(dp.servers, l.Server) && dp.pool.opts.keepsLinks(dp.dc, l.Way)
+}
+
+// fill dials the plan's slots side by side, and reports whether none failed.
+func (dp *dcPool) fill(ctx context.Context, p plan) bool {
 	var wg sync.WaitGroup
 	errs := make([]error, len(p.slots))
 	for i, slot := range p.slots {
-		wg.Go(func() { errs[i] = dp.open(p.dialer, slot) })
+		wg.Go(func() { errs[i] = dp.open(ctx, p, slot) })
 	}
 	wg.Wait()
 	i := slices.IndexFunc(errs, func(err error) bool { return err != nil })
-	if i < 0 || dp.pool.ctx.Err() != nil {
-		return true
-	}
 	dp.pool.mu.Lock()
 	defer dp.pool.mu.Unlock()
+	if i < 0 || ctx.Err() != nil {
+		return true
+	}
 	dp.fault = faultOf(errs[i])
 	if dp.slots.Load() == 0 {
 		dp.waitUntil.Store(0)

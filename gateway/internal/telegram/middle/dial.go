@@ -1,6 +1,7 @@
 package middle
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -11,7 +12,10 @@ import (
 	"os"
 	"time"
 
+	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/publicip"
+	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/cbc"
 	"mmgate/gateway/internal/telegram/rpc"
 )
@@ -48,24 +52,39 @@ type opened struct {
 	nat    bool
 }
 
-func (d *dialer) dial(ctx context.Context, server netip.AddrPort) (opened, error) {
+// race opens a link by one way to the first of the servers that completes a handshake.
+func (d *dialer) race(ctx context.Context, way egress.Way, servers []netip.AddrPort) (opened, netip.AddrPort, error) {
+	conn, server, err := telegram.Race(ctx, way.Reachable(servers), func(ctx context.Context, server netip.AddrPort) (opened, error) {
+		return d.dial(ctx, way, server)
+	})
+	if err != nil && !way.IsDirect() {
+		fault := faultOf(err)
+		err = &Fault{fault.Cause, fmt.Errorf("%v: %w", way, fault.Err)}
+	}
+	return conn, server, err
+}
+
+func (d *dialer) dial(ctx context.Context, way egress.Way, server netip.AddrPort) (opened, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, server)
+	conn, source, err := way.DialFrom(ctx, server.String())
 	if err != nil {
 		return opened{}, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
 	defer stop()
-	local := conn.LocalAddr().(*net.TCPAddr).AddrPort()
-	public, stunErr := d.public(ctx, local.Addr().Unmap())
-	s := rpc.Session{Client: netip.AddrPortFrom(public, local.Port()), Server: server, Secret: d.secret}
-	o := opened{TCPConn: conn, public: s.Client.Addr(), nat: s.Client.Addr() != local.Addr().Unmap()}
+	public, unknown := d.public(ctx, way, source, server)
+	if way.IsProxied() && unknown != nil {
+		_ = conn.Close()
+		return opened{}, &Fault{SOCKS5, unknown}
+	}
+	s := rpc.Session{Client: netip.AddrPortFrom(public, source.Port()), Server: server, Secret: d.secret}
+	o := opened{TCPConn: conn, public: public, nat: public != conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()}
 	if err = d.exchangeNonces(conn, &s); err == nil {
 		o.Crypto, err = shakeHands(conn, &s)
 	}
-	if fault, ok := errors.AsType[*Fault](err); ok && fault.Cause == NAT && stunErr != nil {
-		fault.Err = fmt.Errorf("%w; the public address could not be learnt: %w", fault.Err, stunErr)
+	if fault, ok := errors.AsType[*Fault](err); ok && fault.Cause == NAT && unknown != nil {
+		fault.Err = fmt.Errorf("%w; the public address could not be learnt: %w", fault.Err, unknown)
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -74,18 +93,30 @@ func (d *dialer) dial(ctx context.Context, server netip.AddrPort) (opened, error
 	return o, nil
 }
 
-// public returns our end of a link as the server sees it. With an error it returns local, which is
-// still right for a server on the same network.
-func (d *dialer) public(ctx context.Context, local netip.Addr) (netip.Addr, error) {
-	switch {
-	case local.Is4() && d.public4.IsValid():
-		return d.public4, nil
-	case local.Is6() && d.public6.IsValid():
-		return d.public6, nil
+// public returns our end of a link as the server sees it. With an error it returns source's address,
+// which is still right for a server on the same network.
+func (d *dialer) public(ctx context.Context, way egress.Way, source, server netip.AddrPort) (netip.Addr, error) {
+	configured, direct := way.PublicIP, d.public4
+	if server.Addr().Is6() {
+		configured, direct = way.PublicIPv6, d.public6
 	}
-	learnt, err := publicip.Lookup(ctx, d.stun, local)
+	if way.IsDirect() {
+		configured = cmp.Or(configured, direct)
+	}
+	ip := source.Addr()
+	switch proxied := way.IsProxied(); {
+	case source.Port() == 0:
+		return ip, errors.New("the proxy does not report the address and port that it connects from")
+	case configured.IsValid():
+		return configured, nil
+	case proxied && (!hostaddr.IsPublic(ip) || ip.Is6() != server.Addr().Is6()):
+		return ip, fmt.Errorf("the proxy reports that it connects to %v from %v, which is not its public address", server, ip)
+	case proxied:
+		return ip, nil
+	}
+	learnt, err := publicip.LookupThrough(ctx, d.stun, ip, way.Bind.Device)
 	if err != nil {
-		return local, err
+		return ip, err
 	}
 	return learnt, nil
 }

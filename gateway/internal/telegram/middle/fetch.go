@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 const (
@@ -37,7 +40,7 @@ func public(source string) string {
 }
 
 // fetch reads a file or a URL. date is the web server's time, if it gave one.
-func fetch(ctx context.Context, source string, via *url.URL) (body []byte, date time.Time, err error) {
+func fetch(ctx context.Context, source string, way egress.Way) (body []byte, date time.Time, err error) {
 	if !isURL(source) {
 		body, err = readFile(source)
 		return body, date, err
@@ -48,9 +51,17 @@ func fetch(ctx context.Context, source string, via *url.URL) (body []byte, date 
 	if err != nil {
 		return nil, date, errors.New("malformed URL")
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}
-	if via != nil {
-		transport.Proxy = http.ProxyURL(via)
+	transport := &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}
+	if way.IsDirect() {
+		transport.Proxy = http.ProxyFromEnvironment
+	} else {
+		transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
+			conn, _, err := way.DialFrom(ctx, address)
+			if err != nil {
+				return nil, err
+			}
+			return conn, nil
+		}
 	}
 	defer transport.CloseIdleConnections()
 	resp, err := (&http.Client{Transport: transport}).Do(req)

@@ -36,7 +36,7 @@ func (p *Pool) placeInherited(wanted bool) {
 }
 
 func (dp *dcPool) hasSlotFor(l *Link) bool {
-	if l.Slot >= dp.pool.opts.Links || !slices.Contains(dp.servers, l.Server) {
+	if l.Slot >= dp.pool.opts.Links || !dp.wants(l) {
 		return false
 	}
 	holder := dp.links[l.Slot]

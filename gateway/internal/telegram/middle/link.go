@@ -1,6 +1,7 @@
 package middle
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 const (
@@ -24,6 +26,7 @@ type Link struct {
 	DC     int
 	Slot   int // below MaxLinks, and unique among the DC's links that take new clients
 	Server netip.AddrPort
+	Way string // the name of the way out that carries it
 	Public netip.Addr // our address as the server sees it
 	NAT    bool       // Public is not the socket's own address
 
@@ -105,13 +108,34 @@ func (dp *dcPool) order(slot int) []netip.AddrPort {
 	return slices.Concat(prefer.Order(slices.Concat(groups[:2]...)), prefer.Order(slices.Concat(groups[2:]...)))
 }
 
-func (dp *dcPool) open(d *dialer, slot int) error {
+// open fills a slot by the first of the plan's ways that can.
+func (dp *dcPool) open(ctx context.Context, p plan, slot int) error {
+	var errs []error
+	for _, way := range p.ways {
+		err := dp.openBy(ctx, p.dialer, way, slot)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		fault := faultOf(err)
+		dp.pool.noteFault(way, fault)
+		errs = append(errs, fault)
+	}
+	// What a middle proxy has said tells more than what kept a way from reaching one.
+	for _, err := range errs {
+		if cause := faultOf(err).Cause; cause != Unreachable && cause != SOCKS5 {
+			return err
+		}
+	}
+	return errs[0]
+}
+
+func (dp *dcPool) openBy(ctx context.Context, d *dialer, way egress.Way, slot int) error {
 	pool, order := dp.pool, dp.order(slot)
-	conn, server, err := telegram.Race(pool.ctx, order, d.dial)
+	conn, server, err := d.race(ctx, way, order)
 	if err != nil {
 		return err
 	}
-	l := &Link{Crypto: conn.Crypto, DC: dp.dc, Slot: slot, Server: server, Public: conn.public, NAT: conn.nat, born: time.Now()}
+	l := &Link{Crypto: conn.Crypto, DC: dp.dc, Slot: slot, Server: server, Way: way.String(), Public: conn.public, NAT: conn.nat, born: time.Now()}
 	pool.track(l)
 	if l.FD, err = telegram.Detach(conn.TCPConn); err != nil {
 		return fmt.Errorf("take over the link to %v: %w", server, err)
@@ -121,6 +145,8 @@ func (dp *dcPool) open(d *dialer, slot int) error {
 	for _, failed := range order[:slices.Index(order, server)] {
 		dp.failedAt[failed] = time.Now()
 	}
+	dp.lastWay = way
+	delete(pool.wayFaults, l.Way)
 	l.MaxIdle = dp.idleLimits.maxIdle(server)
 	pool.carrier.Adopt(l)
 	if old := dp.links[slot]; old != nil && !old.stale { // an inherited link took the slot during the dial

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 const (
@@ -34,10 +35,16 @@ type Options struct {
 
 	// List, ListV6 and Secret are URLs or paths; "" is Telegram's own.
 	List, ListV6, Secret string
-	Via                  *telegram.SOCKS5 // carries the fetches, never the links
 	StateDir             string           // holds the last good copies; "" keeps none
 
-	PublicIP, PublicIPv6 netip.Addr
+	// Ways carry the fetches and the links; none is the direct way alone.
+	Ways []egress.Way
+	// DirectLinks lets links go direct when no way can carry them, as telegram.socks5 promises.
+	DirectLinks bool
+	// Egress knows which of the ways work. It may be nil.
+	Egress *egress.Set
+
+	PublicIP, PublicIPv6 netip.Addr // of the direct way, unless that has its own
 	STUN                 []string // servers that tell the public address where neither is set
 	Prefer               telegram.Family
 	Links                int // to each DC, 1 to MaxLinks
@@ -70,6 +77,8 @@ type Pool struct {
 	feeds    [kinds]*feed
 	dcPools  map[int]*dcPool
 	logged   Cause
+	// wayFaults holds, by name, the ways whose latest link failed to open.
+	wayFaults map[string]*Fault
 
 	inherited []*Link // waiting for the first list and secret
 }
@@ -79,6 +88,7 @@ type view struct {
 	enabled   bool
 	dcPools   map[int]*dcPool
 	fallback  *dcPool
+	egress *egress.Set
 	waitUntil time.Time // for the first list and secret
 }
 
@@ -95,7 +105,7 @@ func NewPool(carrier Carrier, log *slog.Logger) *Pool {
 func (p *Pool) Configure(o Options) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.opts = &o
+	p.opts, p.wayFaults = &o, map[string]*Fault{}
 	p.restart()
 }
 
@@ -110,10 +120,7 @@ func (p *Pool) restart() {
 	p.startFeeds(wanted)
 	p.publish(wanted)
 	p.wanted.Store(wanted) // after the view, so that Find never pairs it with an older one
-	p.report()
-	for _, dp := range p.dcPools {
-		signal(dp.wake)
-	}
+	p.followWays()
 }
 
 // Close stops opening links. The Carrier closes those that it has.
@@ -127,7 +134,7 @@ func (p *Pool) Close() {
 // publish brings the dcPools and the view in line with the sources.
 func (p *Pool) publish(wanted bool) {
 	list, fault := p.sources.merged(), p.sources.fault()
-	v := &view{enabled: p.opts.Enabled, dcPools: map[int]*dcPool{}}
+	v := &view{enabled: p.opts.Enabled, egress: p.opts.Egress, dcPools: map[int]*dcPool{}}
 	if wanted && fault == errStarting {
 		v.waitUntil = p.since.Add(LinkWait)
 	}
@@ -153,6 +160,10 @@ type Route struct {
 	DC    int    // the listed DC that serves it
 	Slots uint32 // a bit for each Link.Slot that takes clients
 	Wait  bool   // there is no link, but one is expected within LinkWait
+
+	// AnswerWait is how long a link may stay silent before a new client leaves it for another
+	// way out. It is zero if there is no other.
+	AnswerWait time.Duration
 }
 
 // Find looks up a signed DC for a client that has a tag. Only the first call
@@ -172,7 +183,7 @@ func (p *Pool) Find(dc int) Route {
 	if dp == nil {
 		return Route{Wait: time.Now().Before(v.waitUntil)}
 	}
-	r := Route{DC: dp.dc, Slots: dp.slots.Load()}
+	r := Route{DC: dp.dc, Slots: dp.slots.Load(), AnswerWait: v.egress.AnswerWait(dp.dc)}
 	r.Wait = r.Slots == 0 && time.Since(started) < time.Duration(dp.waitUntil.Load())
 	return r
 }

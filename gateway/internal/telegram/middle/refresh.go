@@ -6,11 +6,17 @@ import (
 	"fmt"
 	"path/filepath"
 	"time"
+
+	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 const (
 	refreshURL  = 12 * time.Hour
 	refreshFile = time.Minute
+
+	// fetchHeadStart is how long one way out has to itself before the next is tried too.
+	fetchHeadStart = 2 * time.Second
 
 	// While a fetch fails, or links do, the pause between fetches doubles.
 	firstRetry = time.Second
@@ -25,16 +31,26 @@ type reading struct {
 	hasSkew bool
 }
 
-func load(ctx context.Context, o *Options, k kind) (r reading) {
-	source := o.source(k)
-	raw, date, err := fetch(ctx, source, o.Via.URL())
-	if err == nil {
-		r.doc, err = parse(k, raw)
+// load reads a document by the first way out that gives a valid one, since a block page may come sooner.
+func load(ctx context.Context, o *Options, k kind) reading {
+	source, ways := o.source(k), o.fetchWays()
+	if !isURL(source) {
+		ways = ways[:1]
 	}
+	r, _, err := telegram.First(ctx, ways, fetchHeadStart, func(ctx context.Context, way egress.Way) (r reading, err error) {
+		raw, date, err := fetch(ctx, source, way)
+		if err == nil {
+			r.doc, err = parse(k, raw)
+		}
+		if err != nil && len(ways) > 1 {
+			err = fmt.Errorf("%v: %w", way, err)
+		}
+		r.skew, r.hasSkew = time.Since(date), !date.IsZero()
+		return r, err
+	}, func(reading) {})
 	if err != nil {
-		r.err = fmt.Errorf("read the %s from %s: %w", about[k].name, public(source), err)
+		r.err = fmt.Errorf("read the %s from %s: %w", about[k].name, public(source), egress.OneLine(err))
 	}
-	r.skew, r.hasSkew = time.Since(date), !date.IsZero()
 	return r
 }
 

@@ -19,6 +19,7 @@ const (
 	Clock         Cause = "clock"
 	ClockOrSecret Cause = "clock_or_secret"
 	NAT           Cause = "nat"
+	SOCKS5 Cause = "socks5"
 )
 
 var fixes = map[Cause]string{
@@ -28,7 +29,8 @@ var fixes = map[Cause]string{
 	Unreachable:   "let this host connect to the middle proxies in the server list, usually on TCP ports 8888 and 443",
 	Clock:         "set this host's clock, for example with timedatectl set-ntp true",
 	ClockOrSecret: "check that this host's clock is right to 30 s and that telegram.middle_secret is current",
-	NAT:           "allow outgoing UDP to the servers in stun, or set telegram.public_ip to this host's address as the internet sees it; a NAT that changes source ports cannot carry the tag",
+	NAT:           "allow outgoing UDP to the servers in stun, or set telegram.public_ip (for a way in telegram.egress, its own public_ip) to the address that the internet sees; a NAT that changes source ports cannot carry the tag",
+	SOCKS5: "use a SOCKS5 server that reports its bound address and port, set that way's public_ip in telegram.egress if the server is behind a NAT, or put another way first",
 }
 
 // Causes lists every cause.
@@ -67,6 +69,14 @@ type Status struct {
 	// Fault is nil when every listed DC has a link.
 	Fault *Fault
 	DCs   []DCStatus
+	// Ways has, by name, each way out that has links or has failed to open one.
+	Ways map[string]WayStatus
+}
+
+// WayStatus is the state of the tag on one way out.
+type WayStatus struct {
+	Links int    // that take new clients
+	Fault *Fault // nil when Links is not 0
 }
 
 // DCStatus is the state of one signed DC.
@@ -89,6 +99,7 @@ func (p *Pool) status() Status {
 		return s
 	}
 	s.Fault = p.sources.fault()
+	s.Ways = p.wayStatus()
 	listed := p.view.Load().dcPools
 	for _, dc := range slices.Sorted(maps.Keys(listed)) {
 		dp := listed[dc]

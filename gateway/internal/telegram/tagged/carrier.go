@@ -107,12 +107,13 @@ func (c *Carrier) Retire(l *middle.Link) {
 // An Owner hears on the loop that called Carry what became of its client. Exactly
 // one of Done and Direct comes, after Carry has returned.
 type Owner interface {
-	// Placed says that the client is on a link, so Direct will not come. It may
+	// Placed says that the client stays on a link, so Direct will not come. It may
 	// be called from within Carry.
 	Placed()
 	// Done says that the descriptor is closed. reason.None is an orderly end.
 	Done(reason.Reason)
-	// Direct gives the client back untouched, because no link came up in time.
+	// Direct gives the client back, because no link came up in time or its link is silent. It has
+	// been sent nothing, and Client.Unanswered has what was read from it.
 	// The descriptor is watched, but edges were lost: Rebind it and try to read.
 	Direct()
 }

@@ -24,8 +24,9 @@ const (
 
 // state is where a client is in its life:
 //
-//	waiting <-> migrating         no byte is touched, so the client can still go direct
+//	waiting <-> migrating         nothing has been sent to it, so the client can still go direct
 //	   \-> carried -> draining    draining: off the link, and sending what is queued
+//	carried -> waiting            its link has stayed silent; see standby.go
 //	any but migrating -> gone     closed, or sent to another process
 type state uint8
 
@@ -48,6 +49,7 @@ type Client struct {
 	owner  Owner
 	meter  relay.BillingMeter
 	link   *link
+	standby *standby // nil once the client stays on its link
 	origin rpc.Origin
 	dc     int16
 	state  state
@@ -126,7 +128,7 @@ func (c *Client) WithSocket(f func(fd int)) {
 func (c *Client) place(route middle.Route) {
 	sh := c.shard
 	if l := sh.pick(route.DC); l != nil && route.Slots != 0 {
-		c.attach(l)
+		c.attach(l, route.AnswerWait)
 		return
 	}
 	if route.Slots == 0 {
@@ -146,7 +148,7 @@ func (c *Client) retry() {
 	switch cut := c.cut.Load(); {
 	case cut != 0:
 		c.end(reason.Reason(cut - 1))
-	case route.Slots != 0 || route.Wait && c.shard.loop.Now()-c.active < middle.LinkWait:
+	case c.standby == nil && (route.Slots != 0 || route.Wait && c.shard.loop.Now()-c.active < middle.LinkWait):
 		c.place(route)
 	case c.shard != c.home:
 		c.migrate(c.home)
@@ -176,7 +178,7 @@ func (c *Client) arrive() {
 	c.retry()
 }
 
-func (c *Client) attach(l *link) {
+func (c *Client) attach(l *link, answerWait time.Duration) {
 	sh := c.shard
 	c.link, c.state, c.active = l, carried, sh.loop.Now()
 	l.clients[c.origin.Conn] = c
@@ -188,7 +190,16 @@ func (c *Client) attach(l *link) {
 		c.wake(c.idle)
 	}
 	sh.loop.Again(c.fd)
-	if sh == c.home {
+	if answerWait > 0 {
+		c.standby = &standby{wait: answerWait}
+	} else {
+		c.placed()
+	}
+}
+
+func (c *Client) placed() {
+	c.standby = nil
+	if c.shard == c.home {
 		c.owner.Placed()
 	} else {
 		c.home.loop.Post(c.owner.Placed)
@@ -273,6 +284,7 @@ func (c *Client) sendClose() {
 // drain takes the client off its link, and ends it once its queue is sent.
 func (c *Client) drain(why reason.Reason) {
 	c.detach()
+	c.standby = nil
 	c.state, c.why, c.active, c.idle = draining, why, c.shard.loop.Now(), drainLimit
 	c.wake(drainLimit)
 	c.shard.loop.Again(c.fd)
@@ -291,6 +303,10 @@ func (c *Client) wake(within time.Duration) {
 func (c *Client) Expire() {
 	if c.state == waiting {
 		c.retry()
+		return
+	}
+	c.judgeLink()
+	if c.state == waiting {
 		return
 	}
 	c.arm()

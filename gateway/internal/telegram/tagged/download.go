@@ -25,6 +25,9 @@ func (c *Client) deliver(m *rpc.Message, frame []byte) {
 		c.drain(reason.None)
 		return
 	}
+	if c.standby != nil {
+		c.placed()
+	}
 	framing := c.origin.Framing
 	if m.Type == rpc.Ack {
 		rpc.PutAck((*[rpc.MaxPrefix]byte)(frame), framing, m.Token)

@@ -238,6 +238,10 @@ func (l *link) leaveShard() {
 
 func (l *link) drainClients(why reason.Reason) {
 	for _, c := range l.clients {
-		c.drain(why)
+		if c.standby != nil && why == reason.LinkLost {
+			c.leaveLink()
+		} else {
+			c.drain(why)
+		}
 	}
 }

@@ -17,6 +17,8 @@ var (
 		"Clients with an ad tag that went direct for lack of a link.", nil, nil)
 	linksOpen = prometheus.NewDesc("mmgate_middle_links",
 		"Middle proxy links that take new clients.", []string{"dc"}, nil)
+	wayLinks = prometheus.NewDesc("mmgate_egress_links",
+		"Middle proxy links that take new clients, by way out. It is 0 for a way that cannot carry the tag.", []string{"way"}, nil)
 	clientsOpen = prometheus.NewDesc("mmgate_tagged_clients",
 		"Clients on middle proxy links.", nil, nil)
 	bytesHeld = prometheus.NewDesc("mmgate_tagged_held_bytes",
@@ -31,7 +33,7 @@ type Collector struct {
 
 // Describe implements prometheus.Collector.
 func (Collector) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{tagOn, tagOff, tagMissed, linksOpen, clientsOpen, bytesHeld} {
+	for _, d := range []*prometheus.Desc{tagOn, tagOff, tagMissed, linksOpen, wayLinks, clientsOpen, bytesHeld} {
 		out <- d
 	}
 }
@@ -49,6 +51,9 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, dc := range status.DCs {
 		gauge(linksOpen, int64(dc.Links), strconv.Itoa(dc.DC))
+	}
+	for name, way := range status.Ways {
+		gauge(wayLinks, int64(way.Links), name)
 	}
 	gauge(clientsOpen, int64(stats.Clients))
 	gauge(bytesHeld, stats.Held)

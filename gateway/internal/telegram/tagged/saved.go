@@ -80,6 +80,7 @@ type savedClient struct {
 type savedLink struct {
 	DC       int
 	Server   netip.AddrPort
+	Way string
 	Public   netip.Addr
 	NAT      bool
 	Retired  bool
@@ -175,7 +176,7 @@ func (c *Client) resume(s *savedClient) {
 func (l *link) save() *savedLink {
 	l.shard.encrypt(l)
 	s := &savedLink{
-		DC: l.DC, Server: l.Server, Public: l.Public, NAT: l.NAT, Retired: l.retired, LowWater: l.lowWater,
+		DC: l.DC, Server: l.Server, Way: l.Way, Public: l.Public, NAT: l.NAT, Retired: l.retired, LowWater: l.lowWater,
 		Checksum: l.Checksum, Position: rpc.PositionOf(&l.reader, &l.writer),
 		Unread: slices.Clone(l.unread[:l.unreadLen]), UnreadPlain: l.unreadPlain, Out: l.out.drain(),
 		MaxIdle: l.MaxIdle, SilentFor: l.shard.loop.Now() - l.heard,
@@ -192,7 +193,7 @@ func (l *link) save() *savedLink {
 func (l *link) resume(s *savedLink, slot, fd int) {
 	l.Link = &middle.Link{
 		Crypto: middle.Crypto{Send: cbc.NewEncrypter(s.SendKey, s.SendIV), Receive: cbc.NewDecrypter(s.ReceiveKey, s.ReceiveIV), Checksum: s.Checksum},
-		FD:     fd, DC: s.DC, Slot: slot, Server: s.Server, Public: s.Public, NAT: s.NAT, MaxIdle: s.MaxIdle,
+		FD:     fd, DC: s.DC, Slot: slot, Server: s.Server, Way: s.Way, Public: s.Public, NAT: s.NAT, MaxIdle: s.MaxIdle,
 	}
 	l.retired, l.lowWater, l.heard = s.Retired, s.LowWater, l.shard.loop.Now()-s.SilentFor
 	l.seen = unix.EPOLLIN // bytes may be waiting below the low-water mark

@@ -38,6 +38,9 @@ func (c *Client) read() {
 	}
 	if early := c.early; early != nil {
 		c.early = nil
+		if c.standby != nil && len(early) > 0 {
+			c.awaitLink()
+		}
 		if err := c.parse(early); err != nil {
 			c.end(reason.BadProtocol)
 			return
@@ -66,6 +69,9 @@ func (c *Client) read() {
 		c.sendClose()
 		c.drain(reason.None)
 	default:
+		if c.standby != nil && n > 0 {
+			c.keep(buf[:n])
+		}
 		if err := c.decode(buf[:n]); err != nil {
 			c.end(reason.BadProtocol)
 			return

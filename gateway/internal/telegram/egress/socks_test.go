@@ -1,4 +1,4 @@
-package telegram
+package egress
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/telegram"
 )
 
 // socksServer takes the user "me" with the password "p@ss". It dials nothing: for
@@ -62,8 +64,16 @@ func dialSOCKS(ctx context.Context, t *testing.T, login string, dc ...string) (i
 	if err != nil {
 		t.Fatal(err)
 	}
-	table := NewTable(Options{Overrides: map[int][]netip.AddrPort{2: addrs(dc...)}})
-	return s.Connect(ctx, table.Route(2))
+	var addrs []netip.AddrPort
+	for _, text := range dc {
+		addrs = append(addrs, netip.MustParseAddrPort(text))
+	}
+	conn, winner, err := Way{SOCKS5: s}.Connect(ctx, addrs)
+	if err != nil {
+		return -1, winner, err
+	}
+	fd, err := telegram.Detach(conn)
+	return fd, winner, err
 }
 
 func TestSOCKS5FindsTheAddressThatWorksAndLosesNoByte(t *testing.T) {
@@ -84,7 +94,7 @@ func TestSOCKS5FindsTheAddressThatWorksAndLosesNoByte(t *testing.T) {
 	}
 }
 
-func TestSOCKS5FailuresNameTheSettingAndHideThePassword(t *testing.T) {
+func TestSOCKS5FailuresNameTheWayAndHideThePassword(t *testing.T) {
 	soon, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	for _, c := range []struct {
@@ -99,9 +109,17 @@ func TestSOCKS5FailuresNameTheSettingAndHideThePassword(t *testing.T) {
 		if err == nil {
 			t.Fatalf("%s reached %s", c.login, c.dc)
 		}
-		if text := err.Error(); !strings.Contains(text, c.want) || !strings.Contains(text, "telegram.socks5") ||
+		if text := err.Error(); !strings.Contains(text, c.want) || !strings.Contains(text, "socks5 127.0.0.1:") ||
 			strings.Contains(text, "p@ss") || strings.Contains(text, "p%40ss") {
 			t.Errorf("%s to %s: %v", c.login, c.dc, err)
+		}
+	}
+}
+
+func TestABadSOCKS5URLIsNotRepeated(t *testing.T) {
+	for _, raw := range []string{"http://u:hunter2@host", "socks5://u:hunter2%zz@host", "socks5://u:hunter2@"} {
+		if _, err := ParseSOCKS5(raw); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v", raw, err)
 		}
 	}
 }
