@@ -165,6 +165,9 @@ func (s *Search) step() {
 	if s.server != nil {
 		if c.whole && !wasWhole {
 			s.awaitAnswer()
+			if s.server.path.State() == egress.Down && s.paths[egress.Best(s.paths)].State() == egress.Up {
+				s.due = 0 // the way has died while the client was silent
+			}
 		}
 		answered, err := s.server.exchange(s.loop, c)
 		if answered {

@@ -21,7 +21,7 @@ type Report struct {
 
 // A DCReport is the outcome for one listed DC and one way out.
 type DCReport struct {
-	Way egress.Way
+	Way    egress.Way
 	DC     int
 	Server netip.AddrPort // that completed a handshake
 	Public netip.Addr     // our address as it saw it

@@ -33,9 +33,9 @@ type dcPool struct {
 	links      [MaxLinks]*Link // those that take new clients; only the Carrier keeps a retired one
 	fault      *Fault          // why there is no link, if there is none
 	diedEarly  bool
-	ways []egress.Way // by which links are dialled
-	lastWay egress.Way // that of the latest link
-	stopDials context.CancelFunc // ends the round of dialling under way; may be nil
+	ways       []egress.Way       // by which links are dialled
+	lastWay    egress.Way         // that of the latest link
+	stopDials  context.CancelFunc // ends the round of dialling under way; may be nil
 }
 
 func (p *Pool) startDCPool(dc int) *dcPool {
@@ -115,7 +115,7 @@ func backoff(pause time.Duration) time.Duration {
 type plan struct {
 	slots     []int
 	dialer    *dialer
-	ways []egress.Way
+	ways      []egress.Way
 	diedEarly bool
 }
 

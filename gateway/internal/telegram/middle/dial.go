@@ -15,8 +15,8 @@ import (
 	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/publicip"
 	"mmgate/gateway/internal/telegram"
-	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/cbc"
+	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/rpc"
 )
 

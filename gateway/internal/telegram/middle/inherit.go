@@ -1,7 +1,5 @@
 package middle
 
-import "slices"
-
 // Inherit tells the pool of a link that the Carrier has from the previous process, and sets its
 // Ended and Idle. The link gets its slot back if the options and the list still want it. Otherwise it
 // is retired, and so keeps its clients. A link that is retired already stays so.

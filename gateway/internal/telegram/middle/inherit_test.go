@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 // inherit gives the Carrier and then the pool a link to DC 2, as an upgrade does.
@@ -72,7 +74,7 @@ func TestAnInheritedLinkWaitsForTheListAndOutlastsADial(t *testing.T) {
 	r.Pool.mu.Lock()
 	dp, d := r.dcPools[2], r.sources.dialer(&r.opts)
 	r.Pool.mu.Unlock()
-	check(t, dp.open(d, 0))
+	check(t, dp.openBy(t.Context(), d, egress.Way{}, 0))
 	if open := r.held(true); len(open) != 1 || open[0] != l {
 		t.Errorf("the open links are %v, want %p", open, l)
 	}

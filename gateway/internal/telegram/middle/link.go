@@ -26,7 +26,7 @@ type Link struct {
 	DC     int
 	Slot   int // below MaxLinks, and unique among the DC's links that take new clients
 	Server netip.AddrPort
-	Way string // the name of the way out that carries it
+	Way    string     // the name of the way out that carries it
 	Public netip.Addr // our address as the server sees it
 	NAT    bool       // Public is not the socket's own address
 

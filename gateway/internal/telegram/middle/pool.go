@@ -35,7 +35,7 @@ type Options struct {
 
 	// List, ListV6 and Secret are URLs or paths; "" is Telegram's own.
 	List, ListV6, Secret string
-	StateDir             string           // holds the last good copies; "" keeps none
+	StateDir             string // holds the last good copies; "" keeps none
 
 	// Ways carry the fetches and the links; none is the direct way alone.
 	Ways []egress.Way
@@ -45,7 +45,7 @@ type Options struct {
 	Egress *egress.Set
 
 	PublicIP, PublicIPv6 netip.Addr // of the direct way, unless that has its own
-	STUN                 []string // servers that tell the public address where neither is set
+	STUN                 []string   // servers that tell the public address where neither is set
 	Prefer               telegram.Family
 	Links                int // to each DC, 1 to MaxLinks
 }
@@ -88,7 +88,7 @@ type view struct {
 	enabled   bool
 	dcPools   map[int]*dcPool
 	fallback  *dcPool
-	egress *egress.Set
+	egress    *egress.Set
 	waitUntil time.Time // for the first list and secret
 }
 

@@ -19,7 +19,7 @@ const (
 	Clock         Cause = "clock"
 	ClockOrSecret Cause = "clock_or_secret"
 	NAT           Cause = "nat"
-	SOCKS5 Cause = "socks5"
+	SOCKS5        Cause = "socks5"
 )
 
 var fixes = map[Cause]string{
@@ -30,7 +30,7 @@ var fixes = map[Cause]string{
 	Clock:         "set this host's clock, for example with timedatectl set-ntp true",
 	ClockOrSecret: "check that this host's clock is right to 30 s and that telegram.middle_secret is current",
 	NAT:           "allow outgoing UDP to the servers in stun, or set telegram.public_ip (for a way in telegram.egress, its own public_ip) to the address that the internet sees; a NAT that changes source ports cannot carry the tag",
-	SOCKS5: "use a SOCKS5 server that reports its bound address and port, set that way's public_ip in telegram.egress if the server is behind a NAT, or put another way first",
+	SOCKS5:        "use a SOCKS5 server that reports its bound address and port, set that way's public_ip in telegram.egress if the server is behind a NAT, or put another way first",
 }
 
 // Causes lists every cause.

@@ -46,18 +46,18 @@ type Client struct {
 	at          atomic.Pointer[shard] // shard, for Cut
 	cut         atomic.Uint32         // the reason that Cut was given
 
-	owner  Owner
-	meter  relay.BillingMeter
-	link   *link
+	owner   Owner
+	meter   relay.BillingMeter
+	link    *link
 	standby *standby // nil once the client stays on its link
-	origin rpc.Origin
-	dc     int16
-	state  state
-	why    reason.Reason // for the end of draining
-	tls    bool
-	armed  bool  // see arm
-	moved  int32 // bytes, until it is armed
-	known  bool  // the server has had a request, and so must hear of the end
+	origin  rpc.Origin
+	dc      int16
+	state   state
+	why     reason.Reason // for the end of draining
+	tls     bool
+	armed   bool  // see arm
+	moved   int32 // bytes, until it is armed
+	known   bool  // the server has had a request, and so must hear of the end
 
 	timer  relay.Timer // for waiting, the meter, sendq, idleness and draining
 	wakeAt time.Duration
@@ -305,9 +305,11 @@ func (c *Client) Expire() {
 		c.retry()
 		return
 	}
-	c.judgeLink()
-	if c.state == waiting {
-		return
+	if c.standby != nil {
+		c.judgeLink()
+		if c.state == waiting || c.state == gone {
+			return
+		}
 	}
 	c.arm()
 	now := c.shard.loop.Now()

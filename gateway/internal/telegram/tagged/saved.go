@@ -80,7 +80,7 @@ type savedClient struct {
 type savedLink struct {
 	DC       int
 	Server   netip.AddrPort
-	Way string
+	Way      string
 	Public   netip.Addr
 	NAT      bool
 	Retired  bool

@@ -1,6 +1,7 @@
 package tagged
 
 import (
+	"slices"
 	"time"
 
 	"mmgate/gateway/internal/relay"
@@ -44,22 +45,26 @@ func (c *Client) awaitLink() {
 
 func (c *Client) keep(wire []byte) {
 	s := c.standby
-	if s.asked != 0 && c.link.heard > s.asked || len(s.kept)+len(wire) > maxKept {
+	if c.link.heard > s.asked || len(s.kept)+len(wire) > maxKept {
 		c.placed()
 		return
 	}
 	s.kept = append(s.kept, wire...)
-	c.awaitLink()
 }
 
 // judgeLink ends the standby one way or the other, once the link has been heard or its time is over.
 func (c *Client) judgeLink() {
-	s := c.standby
-	if s == nil || s.asked == 0 {
+	s, l := c.standby, c.link
+	if s.asked == 0 {
 		return
 	}
-	switch left := s.asked + s.wait - c.shard.loop.Now(); {
-	case c.link.heard > s.asked || c.link.paused() || c.link.lowWater > 0: // then its bytes may be waiting unread
+	left := s.asked + s.wait - c.shard.loop.Now()
+	if left <= 0 && l.heard <= s.asked && !l.paused() {
+		l.read() // bytes below the low-water mark are a sign of life too
+	}
+	switch {
+	case c.standby == nil || c.state != carried: // that read has answered it, or ended it or the link
+	case l.heard > s.asked || l.paused():
 		c.placed()
 	case left > 0:
 		c.wake(left)
@@ -71,6 +76,7 @@ func (c *Client) judgeLink() {
 
 // leaveLink takes the client off its link. The timer then finds it waiting, and gives it back.
 func (c *Client) leaveLink() {
+	c.link.stalled = slices.DeleteFunc(c.link.stalled, func(other *Client) bool { return other == c })
 	c.detach()
 	c.state = waiting
 	c.shard.memory.account(c)

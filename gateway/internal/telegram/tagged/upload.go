@@ -29,6 +29,9 @@ func (c *Client) read() {
 	if !c.readable() && c.early == nil {
 		return
 	}
+	if c.standby != nil && (c.readable() || len(c.early) > 0) {
+		c.awaitLink()
+	}
 	if !c.mayRead() {
 		c.heldBack = c.backlogged()
 		if c.linkBusy() && !c.stalled {
@@ -38,9 +41,6 @@ func (c *Client) read() {
 	}
 	if early := c.early; early != nil {
 		c.early = nil
-		if c.standby != nil && len(early) > 0 {
-			c.awaitLink()
-		}
 		if err := c.parse(early); err != nil {
 			c.end(reason.BadProtocol)
 			return

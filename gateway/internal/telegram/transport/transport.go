@@ -17,7 +17,7 @@ import (
 
 // Transport outlives reloads.
 type Transport struct {
-	Egress *egress.Set
+	Egress  *egress.Set
 	Links   *middle.Pool
 	Carrier *tagged.Carrier
 
