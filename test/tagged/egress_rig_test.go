@@ -122,8 +122,7 @@ func egress(ways ...string) string { return "egress = [" + strings.Join(ways, ",
 func (w *rig) startWithProxies(more string) (first, second *proxy) {
 	first, second = w.newProxy(1), w.newProxy(2)
 	w.start(files + more + egress(first.way, second.way))
-	w.waitWay(first.name, api.EgressUp)
-	w.waitWay(second.name, api.EgressUp)
+	lab.Eventually(w.T, "both ways to reach DCs 1 to 5", func() bool { return w.Metric("mmgate_egress_up") >= 2*5 })
 	return first, second
 }
 
@@ -136,11 +135,6 @@ func (w *rig) way(name string) api.EgressStatus {
 		w.T.Fatalf("no way is named %q: %+v", name, status.Egress)
 	}
 	return status.Egress[i]
-}
-
-func (w *rig) waitWay(name, state string) {
-	w.T.Helper()
-	lab.EventuallyEqual(w.T, "the state of "+name, state, func() string { return w.way(name).State })
 }
 
 // waitDC2 waits for the verdict on the DC that the clients ask for.

@@ -74,7 +74,7 @@ func TestABlockPageIsNoAnswer(t *testing.T) {
 	first, second := w.newProxy(1), w.newProxy(2)
 	first.mode.Store(blockPage)
 	w.start(files + egress(first.way, second.way))
-	w.waitWay(first.name, api.EgressDown)
+	w.waitDC2(first.name, false)
 	w.waitTaken(second.name)
 	if got := w.Metric("mmgate_egress_up", `way="`+first.name+`"`); got != 0 {
 		t.Errorf("the metrics have it up for %v DCs", got)
@@ -171,6 +171,7 @@ func TestNoClientSeesAnInterfaceDie(t *testing.T) {
 			w := newRig(t, fakemiddle.Options{})
 			wg := w.newTunnel()
 			w.start(files + egress(wg.way, "{}"))
+			w.waitDC2(wg.name, true)
 			w.waitTaken(wg.name)
 			if !w.dcSaw(tunnelPublic) {
 				t.Error("the DC has not seen the tunnel's address")
@@ -222,13 +223,13 @@ func TestTheTagFollowsTheWayInUse(t *testing.T) {
 
 	wg.block("drop")
 	var wire int64
-	before := w.billed("alice")
+	bob := w.AddUser("bob", `"enabled": true`)
 	for i, mode := range mt.Modes {
-		c := w.timed("a link that drops everything", mt.Options{Mode: mode, Coalesce: i != 1})
+		c := w.timed("a link that drops everything", mt.Options{Secret: bob.Secret, Mode: mode, Coalesce: i != 1})
 		lab.Check(t, c.Download(100_000))
 		wire += testbed.WireBytes(c.Conn)
 	}
-	lab.EventuallyEqual(t, "alice's bytes", before+wire, func() int64 { return w.billed("alice") })
+	lab.EventuallyEqual(t, "bob's bytes", wire, func() int64 { return w.billed("bob") })
 	c := w.waitTagged(proxy.name)
 
 	w.upgrade()

@@ -110,10 +110,6 @@ func (p *Path) watch(ctx context.Context, s *Set) {
 		if !outOfResources(err) { // clients can cause that, and it says nothing about the way
 			s.record(p, err, time.Since(began))
 		}
-		select { // this probe has dealt with the doubts that came while it ran
-		case <-p.doubt:
-		default:
-		}
 		pause := probeEvery
 		if err == nil {
 			retry = minProbeGap
