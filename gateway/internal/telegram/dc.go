@@ -58,7 +58,7 @@ type Options struct {
 	// that DC's media connections alone; a positive one serves both kinds.
 	Overrides map[int][]netip.AddrPort
 	Prefer    Family
-	Dial      DialFunc     // carries the probes, by the way that the clients take; nil is direct
+	Dial      DialFunc     `json:"-"` // carries the probes, by the way that the clients take; nil is direct
 	Log       *slog.Logger // may be nil
 }
 

@@ -35,6 +35,9 @@ func (s SOCKS5) HasLogin() bool { return s.user != "" || s.password != "" }
 // String leaves the login out.
 func (s SOCKS5) String() string { return s.Host }
 
+// GoString does so for %#v.
+func (s SOCKS5) GoString() string { return s.Host }
+
 // dial also returns the address that the proxy says it connects from, if that is an IP address.
 func (s SOCKS5) dial(ctx context.Context, bind transparent.Bind, address string) (*net.TCPConn, netip.AddrPort, error) {
 	var auth *proxy.Auth
