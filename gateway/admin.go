@@ -18,12 +18,15 @@ func (g *Gateway) newAdmin() *admin.Server {
 		Version: g.version, Log: g.log.Logger, Users: s.Users, Fleet: admin.FleetOf(s.Fleet),
 		Gateway: &admin.Gateway{
 			Metrics: g.metrics, Pools: g.pools, Resolver: s.Resolver, Listeners: g.listenerMetrics, Accepting: g.accepting,
-			Tag:          func() (api.TagStatus, string) { return admin.TagStatus(g.telegram.Links.Status()) },
+			Tag: func() (api.TagStatus, string) { return admin.TagStatus(g.telegram.Links.Status()) },
+			Egress: func() []api.EgressStatus {
+				return admin.EgressStatus(g.telegram.Egress.Status(), g.telegram.Links.Status())
+			},
 			FleetStatus:  func() *api.FleetStatus { return admin.FleetStatus(s.Fleet.Current()) },
 			ClockAhead:   func() time.Duration { return admin.ClockAhead(&g.clientClock) },
 			Certificates: g.certs.Status,
 			Collectors: []prometheus.Collector{
-				tagged.Collector{Pool: g.telegram.Links, Carrier: g.telegram.Carrier},
+				tagged.Collector{Pool: g.telegram.Links, Carrier: g.telegram.Carrier}, g.telegram.Egress,
 				s.Fleet, g.routing.Collector(), g.front.Collector(), &g.clientClock,
 				logs.Collector{Log: g.log, Access: g.access},
 				g.certs,

@@ -17,7 +17,7 @@ import (
 	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/skew"
-	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/middle"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
@@ -58,7 +58,7 @@ func (r running) Kernel() string               { return r.g.state.Resolver.Stats
 func (r running) Backends() []upstream.Status  { return r.g.pools.Snapshot() }
 func (r running) Certificates() []certs.Status { return r.g.certs.Status() }
 func (r running) Masks() []mask.Status         { return r.g.masks.Status() }
-func (r running) DCs() *telegram.Table         { return r.g.telegram.DCs }
+func (r running) Egress() *egress.Set          { return r.g.telegram.Egress }
 func (r running) Middle() middle.Status        { return r.g.telegram.Links.Status() }
 func (r running) ClientClock() *skew.Tracker   { return &r.g.clientClock }
 func (r running) Users() iter.Seq[users.View]  { return r.g.state.Users.All() }

@@ -165,7 +165,7 @@ func (g *Gateway) open(cfg *Config) error {
 }
 
 func (g *Gateway) openState(cfg *Config) (err error) {
-	knownDC := func(dc int16) bool { return g.telegram.DCs.Known(int(dc)) } // no scan runs before g.telegram is set
+	knownDC := func(dc int16) bool { return g.telegram.Egress.Known(int(dc)) } // no scan runs before g.telegram is set
 	if g.state, err = state.Open(cfg, knownDC, g.log.Logger); err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func (g *Gateway) newFront() *front.Server {
 	opts := front.Options{
 		Loops: g.loops, Log: g.log.Logger, Metrics: g.metrics, Sockets: g.sockets, Masks: g.masks, Clock: &g.clientClock,
 		Site: g.site, ACME: g.acme,
-		SOCKS: g.telegram.SOCKS5, DCs: g.telegram.DCs, Carrier: g.telegram.Carrier, OtherDescriptors: admin.MaxDescriptors(),
+		Egress: g.telegram.Egress, Carrier: g.telegram.Carrier, OtherDescriptors: admin.MaxDescriptors(),
 	}
 	if s := g.state; s != nil {
 		opts.Users, opts.Resolver, opts.Replay, opts.Fleet = s.Users, s.Resolver, s.Replay, s.Fleet.Current

@@ -28,9 +28,10 @@ var layers = []string{
 
 	// The parts whose option types the config holds, and their helpers.
 	"/fleet /manage /handshake /telegram/transport",
-	"/users /telegram/tagged",
+	"/users /telegram/failover /telegram/tagged",
 	"/users/presence /users/files /users/compact",
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
+	"/telegram/egress",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
 	"/tlsconfig /site /acme",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",

@@ -121,6 +121,7 @@ func statusRows(s api.Status) [][]string {
 	if len(s.Certificates) > 0 {
 		rows = append(rows, listRows("certificates", describeCertificates(s.Certificates))...)
 	}
+	rows = append(rows, egressRows(s.Egress)...)
 	if s.Address != nil {
 		rows = append(rows, []string{"ad tag", s.Tag.State}, []string{"address", describeAddress(*s.Address)}, []string{"clock", describeClock(s.ClockAhead)})
 	}

@@ -18,6 +18,7 @@ type Status struct {
 	Online    int              `json:"users_online"`
 	Pools     []PoolStatus     `json:"pools"`
 	Tag       TagStatus        `json:"tag"`
+	Egress    []EgressStatus   `json:"egress"` // in order; empty if no client goes to Telegram
 	StoreOK   bool             `json:"store_ok"`
 	Fleet     *FleetStatus     `json:"fleet"`   // nil for a gateway that runs alone
 	Address   *AddressStatus   `json:"address"` // nil if no listener serves MTProto

@@ -45,7 +45,7 @@ func TestSOCKS5(t *testing.T) {
 	w.nft("table ip wall { chain out { type filter hook output priority 0; tcp dport 4430 drop; }; }")
 	w.doctor().wantOnly("fail dc", "authentication failed", "the password in telegram.socks5")
 	w.configure(mtproto("telegram", "") + telegram(dcAddr) + socks("me"))
-	w.doctor().wantOnly("ok dc", "through the SOCKS5 proxy "+socksAddr)
+	w.doctor().wantOnly("ok dc", "socks5 "+socksAddr)
 }
 
 func TestMiddleProxies(t *testing.T) {

@@ -96,6 +96,6 @@ func TestARefusedSOCKS5LoginIsExplained(t *testing.T) {
 		t.Error("the client got through")
 	}
 	w.WaitRefused(1, "no_backend")
-	w.WaitLog("telegram.socks5")
+	w.WaitLog("socks5 " + socksAddr)
 	w.wantNotLogged("marlin")
 }

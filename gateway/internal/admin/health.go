@@ -20,6 +20,7 @@ func (s *Server) facts() *health.Facts {
 		Fleet: g.FleetStatus(), ClockAhead: g.ClockAhead(), Certificates: g.Certificates(),
 	}
 	f.Tag, f.TagFix = g.Tag()
+	f.Egress = g.Egress()
 	return f
 }
 
@@ -51,8 +52,8 @@ func (s *Server) getStatus(r *Request) (any, error) {
 		Serving: f.Serving(), Problems: f.Problems(),
 		Version: s.opts.Version, Pid: os.Getpid(), Started: s.started.UTC(),
 		Listeners: []api.ListenerStatus{}, Users: s.opts.Users.Len(), Online: s.opts.Users.Online(), Pools: []api.PoolStatus{},
-		Certificates: f.CertificateStatus(),
-		Tag:          f.Tag, StoreOK: f.Store == nil, Fleet: f.Fleet, Address: f.Address, ClockAhead: int64(f.ClockAhead / time.Second),
+		Certificates: f.CertificateStatus(), Egress: f.Egress,
+		Tag: f.Tag, StoreOK: f.Store == nil, Fleet: f.Fleet, Address: f.Address, ClockAhead: int64(f.ClockAhead / time.Second),
 	}
 	for _, l := range s.opts.Gateway.Listeners() {
 		open := l.Metrics.Totals().Open

@@ -788,14 +788,14 @@ components:
         type: object
         required: [kind, outage, affects_users, message, fix]
         properties:
-          kind: {type: string, description: "draining, pool_down, backend_down, tag_off, address_unknown, certificate, clash, clock, store, user_file or fleet"}
+          kind: {type: string, description: "draining, pool_down, backend_down, egress_down, dc_unreachable, tag_off, address_unknown, certificate, clash, clock, store, user_file or fleet"}
           outage: {type: boolean, description: Some clients cannot be served}
           affects_users: {type: boolean, description: A Telegram customer may notice it}
           message: {type: string}
           fix: {type: string}
     Status:
       type: object
-      required: [serving, problems, version, pid, started, listeners, connections, users, users_online, pools, tag, store_ok,
+      required: [serving, problems, version, pid, started, listeners, connections, users, users_online, pools, tag, egress, store_ok,
         fleet, address, certificates, clock_ahead_secs]
       properties:
         serving: {type: boolean, description: Clients are accepted and have somewhere to go}
@@ -833,6 +833,21 @@ components:
             cause: {type: string, description: "Why it is off, as the metrics label it"}
             error: {type: string}
             dcs: {type: array, items: {type: integer}, description: "Where it is off, if that is not everywhere"}
+        egress:
+          type: array
+          description: The ways out to Telegram, in order
+          items:
+            type: object
+            required: [name, state, dcs_up, dcs_down, dcs_in_use, tag]
+            properties:
+              name: {type: string}
+              state: {type: string, enum: [unknown, up, partial, down], description: "A single way is not probed, and stays unknown"}
+              error: {type: string}
+              dcs_up: {type: array, items: {type: integer}}
+              dcs_down: {type: array, items: {type: integer}}
+              dcs_in_use: {type: array, items: {type: integer}, description: Whose new clients take this way}
+              tag: {type: string, enum: [unused, "on", "off"]}
+              tag_error: {type: string}
         certificates:
           type: array
           items:

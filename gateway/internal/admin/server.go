@@ -43,6 +43,7 @@ type Gateway struct {
 	Listeners    func() []Listener
 	Accepting    func() bool
 	Tag          func() (status api.TagStatus, fix string)
+	Egress       func() []api.EgressStatus
 	FleetStatus  func() *api.FleetStatus // nil for a gateway that runs alone
 	ClockAhead   func() time.Duration    // of the time that clients agree on
 	Certificates func() []certs.Status

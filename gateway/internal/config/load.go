@@ -7,11 +7,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"mmgate/gateway/internal/telegram/egress"
 )
 
 // MaxFileSize bounds a config file.
@@ -108,6 +111,6 @@ func (c *Config) holdsSecrets() bool {
 			return true
 		}
 	}
-	proxy := c.Telegram.DCs.Via.URL()
-	return len(c.Users.Secrets) > 0 || c.Admin.Token != "" || strings.Contains(c.Fleet.URL, "@") || proxy != nil && proxy.User != nil
+	login := slices.ContainsFunc(c.Telegram.Middle.Ways, func(w egress.Way) bool { return w.SOCKS5.HasLogin() })
+	return len(c.Users.Secrets) > 0 || c.Admin.Token != "" || strings.Contains(c.Fleet.URL, "@") || login
 }

@@ -19,6 +19,7 @@ import (
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/middle"
 	"mmgate/gateway/internal/upstream"
 )
@@ -139,16 +140,16 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 		Files: []string{dir + "/config8080.py", "/srv/config.py"}, Python: "/usr/bin/python3",
 		Secrets: []NamedSecret{{"zoe", key}, {"Анна", Secret{15: 1}}},
 	})
-	socks, _ := telegram.ParseSOCKS5("socks5://user:swordfish@127.0.0.1:1080")
+	socks, _ := egress.ParseSOCKS5("socks5://user:swordfish@127.0.0.1:1080")
 	same(t, "ad tag", cfg.Telegram.AdTag, &key)
 	same(t, "middle proxies", cfg.Telegram.Middle, middle.Options{
 		Enabled: true, Eager: true, StateDir: cfg.StateDir, STUN: cfg.STUN,
 		PublicIP: netip.MustParseAddr("203.0.113.5"), PublicIPv6: netip.MustParseAddr("2001:db8::5"),
 		List: dir + "/proxy-multi.conf", ListV6: "https://lists.example/v6", Secret: "/etc/proxy-secret",
-		Via: socks, Prefer: telegram.IPv6, Links: 2,
+		Ways: []egress.Way{{SOCKS5: socks}}, DirectLinks: true, Prefer: telegram.IPv6, Links: 2,
 	})
 	same(t, "DCs", cfg.Telegram.DCs, telegram.Options{
-		Via: socks, Prefer: telegram.IPv6, Overrides: map[int][]netip.AddrPort{-203: {netip.MustParseAddrPort("192.0.2.1:443")}},
+		Prefer: telegram.IPv6, Overrides: map[int][]netip.AddrPort{-203: {netip.MustParseAddrPort("192.0.2.1:443")}},
 	})
 	loopback := netip.MustParseAddr("127.0.0.1")
 	same(t, "services", []any{cfg.Admin, cfg.Metrics, cfg.Verify}, []any{

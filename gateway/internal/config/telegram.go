@@ -22,21 +22,11 @@ type Telegram struct {
 // read comes after the listeners and pools of c.
 func (g *Telegram) read(t *table, c *Config) {
 	read(t.get("ad_tag"), &g.AdTag, optional(secret))
-	public := t.get("public_ip")
-	for _, ip := range readList(public, text(parseIP)) {
-		family := &g.Middle.PublicIP
-		if ip.Is6() {
-			family = &g.Middle.PublicIPv6
-		}
-		if family.IsValid() {
-			public.fail("has two addresses of one family; keep the one that Telegram sees")
-		}
-		*family = ip
-	}
+	g.Middle.PublicIP, g.Middle.PublicIPv6 = readPublicIPs(t.get("public_ip"))
 	read(t.get("middle_config"), &g.Middle.List, optional(t.doc.urlOrPath))
 	read(t.get("middle_config_v6"), &g.Middle.ListV6, optional(t.doc.urlOrPath))
 	read(t.get("middle_secret"), &g.Middle.Secret, optional(t.doc.urlOrPath))
-	read(t.get("socks5"), &g.DCs.Via, optional(parseSOCKS5))
+	g.readWays(t)
 	prefer := readOr(t.get("prefer"), "auto", oneOf("auto", "ipv4", "ipv6"))
 	g.DCs.Prefer = map[string]telegram.Family{"auto": telegram.Auto, "ipv4": telegram.IPv4, "ipv6": telegram.IPv6}[prefer]
 	read(t.get("links"), &g.Middle.Links, integer(1, middle.MaxLinks))
@@ -44,7 +34,7 @@ func (g *Telegram) read(t *table, c *Config) {
 
 	// The middle proxies also follow keys that are not theirs alone.
 	g.Middle.Enabled, g.Middle.Eager = c.LeadsToTelegram(), g.AdTag != nil
-	g.Middle.Via, g.Middle.Prefer, g.Middle.StateDir, g.Middle.STUN = g.DCs.Via, g.DCs.Prefer, c.StateDir, c.STUN
+	g.Middle.Prefer, g.Middle.StateDir, g.Middle.STUN = g.DCs.Prefer, c.StateDir, c.STUN
 }
 
 func readDCs(t *table) map[int][]netip.AddrPort {
@@ -85,15 +75,6 @@ func (d *document) urlOrPath(s string) (string, error) {
 		return "", errors.New("is neither a file nor a web address; write a path, or a URL that starts with https://")
 	}
 	return u.String(), nil
-}
-
-func parseSOCKS5(s string) (*telegram.SOCKS5, error) {
-	if proxy, err := telegram.ParseSOCKS5(s); err == nil {
-		if _, err := parsePort(proxy.URL().Port()); err == nil {
-			return proxy, nil
-		}
-	}
-	return nil, errors.New(`is not a SOCKS5 URL with a port; write it like "socks5://user:password@host:1080", and percent-encode a password's special characters`)
 }
 
 // LeadsToTelegram reports whether any client can be sent there. If not, the

@@ -16,7 +16,7 @@ import (
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/skew"
-	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/middle"
 	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
@@ -56,7 +56,7 @@ type Running interface {
 	Backends() []upstream.Status
 	Certificates() []certs.Status
 	Masks() []mask.Status
-	DCs() *telegram.Table
+	Egress() *egress.Set
 	Middle() middle.Status
 	ClientClock() *skew.Tracker
 	Users() iter.Seq[users.View]

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/middle"
 )
 
@@ -19,15 +19,32 @@ func (e *exam) checkDCs(ctx context.Context) []Finding {
 	if !e.Config.LeadsToTelegram() {
 		return nil
 	}
-	table := telegram.NewTable(e.Config.Telegram.DCs)
-	if e.Running != nil {
-		table = e.Running.DCs() // which knows the addresses that have answered
+	ways := e.Config.Telegram.Middle.Ways
+	if len(ways) == 0 {
+		ways = []egress.Way{{}}
 	}
 	dcs := slices.AppendSeq([]int{1, 2, 3, 4, 5, telegram.CDN}, maps.Keys(e.Config.Telegram.DCs.Overrides))
 	slices.Sort(dcs)
 	return each(ctx, slices.Compact(dcs), func(ctx context.Context, dc int) []Finding {
-		return e.tryDC(ctx, dc, table.Route(dc), e.Config.Telegram.DCs.Via)
+		found := each(ctx, ways, func(ctx context.Context, way egress.Way) []Finding {
+			return e.tryDC(ctx, dc, way, len(ways) > 1 || !way.IsDirect())
+		})
+		// The CDN serves only some public media, and its built-in address may be out of date.
+		if dc == telegram.CDN || slices.ContainsFunc(found, isOK) {
+			failuresToWarnings(found)
+		}
+		return found
 	})
+}
+
+func isOK(f Finding) bool { return f.Status == OK }
+
+func failuresToWarnings(found []Finding) {
+	for i := range found {
+		if found[i].Status == Failure {
+			found[i].Status = Warning
+		}
+	}
 }
 
 // carriesTag reports whether any client goes through the middle proxies.
@@ -46,43 +63,42 @@ func (e *exam) checkMiddle(ctx context.Context) []Finding {
 	return tryMiddle(ctx, e.Config.Telegram.Middle, live)
 }
 
-// tryDC asks a data centre for the first step of a key exchange, through socks unless that is nil.
-func (e *exam) tryDC(ctx context.Context, dc int, route telegram.Route, socks *telegram.SOCKS5) []Finding {
-	name := "DC " + strconv.Itoa(dc)
-	conn, way, err := e.dialDC(ctx, route, socks)
-	f := OK.say("it answers %s", way)
+// tryDC asks a data centre for the first step of a key exchange, by one way out.
+func (e *exam) tryDC(ctx context.Context, dc int, way egress.Way, nameWay bool) []Finding {
+	name, route := "DC "+strconv.Itoa(dc), e.addressesOf(dc, way)
+	dialing, cancel := e.step(ctx)
+	defer cancel()
+	conn, addr, err := way.Connect(dialing, route.Addrs)
+	where := "at " + addr.String()
+	if nameWay {
+		where += " by the way out " + strconv.Quote(way.String())
+	}
+	f := OK.say("it answers %s", where)
 	switch {
-	case err != nil && socks != nil:
-		f = Failure.say("%s", oneLine(err)).withFix("check the address, the user and the password in telegram.socks5, and that the proxy itself reaches Telegram")
+	case err != nil && way.IsProxied():
+		f = Failure.say("%v", err).withFix("check the address, the user and the password in telegram.socks5 or telegram.egress, and that the proxy itself reaches Telegram")
+	case err != nil && !way.IsDirect():
+		f = Failure.say("%v", err).withFix("check that way in telegram.egress, and its routes; replies to a device also need rp_filter = 2 or 0")
 	case err != nil:
-		f = Failure.say("%s", oneLine(err)).withFix("let this host connect to it, or set telegram.socks5 if its network blocks Telegram")
+		f = Failure.say("%v", err).withFix("let this host connect to it, or set telegram.egress or telegram.socks5 if its network blocks Telegram")
 		f = e.withFirewallHint(f, route.Addrs[0], false)
 	default:
 		if err := e.call(ctx, conn, dcClient{dc: route.DC, mode: mtproto.Secure}, name); err != nil {
-			f = Failure.say("the connection %s opens, but %v", way, err).
-				withFix("check its address under [telegram.dc], or set telegram.socks5 to get past a network that filters MTProto")
+			f = Failure.say("the connection %s opens, but %v", where, err).
+				withFix("check its address under [telegram.dc], or add a way to telegram.egress to get past a network that filters MTProto")
 		}
-	}
-	if f.Status == Failure && dc == telegram.CDN {
-		f.Status = Warning // it serves only some public media, and its built-in address may be out of date
 	}
 	return about(name, f)
 }
 
-func (e *exam) dialDC(ctx context.Context, route telegram.Route, socks *telegram.SOCKS5) (conn net.Conn, way string, err error) {
-	ctx, cancel := e.step(ctx)
-	defer cancel()
-	if socks == nil {
-		conn, addr, err := telegram.Race(ctx, route.Addrs, func(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "tcp", addr.String())
-		})
-		return conn, "at " + addr.String(), err
+// addressesOf prefers the running gateway's table, which knows the addresses that have answered.
+func (e *exam) addressesOf(dc int, way egress.Way) telegram.Route {
+	if e.Running != nil {
+		if table := e.Running.Egress().Table(way); table != nil {
+			return table.Route(dc)
+		}
 	}
-	fd, _, err := socks.Connect(ctx, route)
-	if err == nil {
-		conn, err = adopt(fd)
-	}
-	return conn, "through the SOCKS5 proxy " + socks.URL().Host, err
+	return telegram.NewTable(e.Config.Telegram.DCs).Route(dc)
 }
 
 // adopt wraps fd in a net.Conn. It closes fd, even when it fails.
@@ -105,30 +121,44 @@ func tryMiddle(ctx context.Context, o middle.Options, live middle.Status) (found
 	if report.Fault != nil {
 		return append(found, faultFinding(report.Fault))
 	}
-	var order []middle.Cause // "" for the DCs that work
-	groups := map[middle.Cause][]middle.DCReport{}
+	type outcome struct {
+		way   egress.Way
+		cause middle.Cause // "" for the DCs that work
+	}
+	var order []outcome
+	groups := map[outcome][]middle.DCReport{}
+	linked := map[int]bool{} // by some way
 	for _, dc := range report.DCs {
-		var cause middle.Cause
+		key := outcome{way: dc.Way}
 		if dc.Fault != nil {
-			cause = dc.Fault.Cause
+			key.cause = dc.Fault.Cause
 		}
-		if groups[cause] == nil {
-			order = append(order, cause)
+		if groups[key] == nil {
+			order = append(order, key)
 		}
-		groups[cause] = append(groups[cause], dc)
+		groups[key] = append(groups[key], dc)
+		linked[dc.DC] = linked[dc.DC] || dc.Fault == nil
 	}
-	for _, cause := range order {
-		found = append(found, groupFinding(groups[cause]))
+	allLinked := !slices.Contains(slices.Collect(maps.Values(linked)), false)
+	for _, key := range order {
+		switch dcs := groups[key]; {
+		case key.cause == "" || !allLinked:
+			found = append(found, groupFinding(dcs, len(o.Ways) > 0))
+		case !o.DirectLinks: // with which links take whichever way works
+			f := groupFinding(dcs, true)
+			f.Status, f.Detail = Warning, "this way carries its clients untagged: "+oneLine(dcs[0].Fault)
+			found = append(found, f)
+		}
 	}
-	if len(groups[""]) == len(report.DCs) && live.Fault != nil && live.Fault.Cause != middle.Starting {
+	if allLinked && live.Fault != nil && live.Fault.Cause != middle.Starting {
 		found = append(found, Warning.say("the gateway's own links are not up: %s", oneLine(live.Fault)).
 			withFix("it tries again by itself, and at once after mmgate reload"))
 	}
 	return found
 }
 
-// groupFinding returns one finding for DCs that had the same result.
-func groupFinding(dcs []middle.DCReport) Finding {
+// groupFinding returns one finding for DCs that had the same result by one way.
+func groupFinding(dcs []middle.DCReport, nameWay bool) Finding {
 	f := OK.say("the middle proxies take links, and see this host as %v", dcs[0].Public)
 	if dcs[0].Fault != nil {
 		f = faultFinding(dcs[0].Fault)
@@ -138,6 +168,9 @@ func groupFinding(dcs []middle.DCReport) Finding {
 		numbers[i] = strconv.Itoa(dc.DC)
 	}
 	f.Subject = "DC " + strings.Join(numbers, ", ")
+	if nameWay {
+		f.Subject += " by " + dcs[0].Way.String()
+	}
 	return f
 }
 

@@ -122,6 +122,9 @@ func (c *conn) freeSetup() {
 	}
 	c.endTLSHandshake()
 	u.dialer.close()
+	if u.failover != nil {
+		u.failover.Close()
+	}
 	c.loop.Cancel(&u.reader.timer)
 	u.reader.input.Free()
 	if u.scan != nil {

@@ -12,6 +12,8 @@ import (
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/route"
 	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
+	"mmgate/gateway/internal/telegram/failover"
 	"mmgate/gateway/internal/telegram/tagged"
 	"mmgate/gateway/internal/users/presence"
 )
@@ -61,9 +63,11 @@ type setup struct {
 	tls tlsSetup // see tls.go
 
 	// Set in connect.go.
-	walk route.Walk
-	dc   telegram.Route
-	site *mask.Site
+	walk     route.Walk
+	dc       telegram.Route
+	path     *egress.Path     // the only way to the DC, if the dialer takes it
+	failover *failover.Search // otherwise
+	site     *mask.Site
 }
 
 // stage is a connection's place in step.
@@ -136,7 +140,7 @@ func (c *conn) step() stage {
 	case stageTagged:
 		return c.carryTagged() // with an ad tag, a shared middle proxy link takes the client
 	case stageDC:
-		return c.dialDC()
+		return c.dialDC() // see telegram.go
 	case stageDial:
 		return c.awaitDial()
 	case stageBackendTLS:
@@ -198,6 +202,8 @@ func (c *conn) clientReady(ev relay.Events) {
 	case u.reader.seen.Failed() && c.listener.Protocol == config.ProtocolMTProto:
 		// Plain TCP differs: there the client's last bytes are still passed on, followed by the reset.
 		c.close(reason.None)
+	case u.failover != nil:
+		u.failover.ClientReady(ev)
 	case u.reader.seen.Ending() && u.scan != nil:
 		u.scan.Demote()
 	default:

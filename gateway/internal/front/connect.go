@@ -1,7 +1,6 @@
 package front
 
 import (
-	"context"
 	"errors"
 	"net/netip"
 	"time"
@@ -180,36 +179,6 @@ func (c *conn) carryTagged() stage {
 	return stop // taggedConn hears what becomes of it
 }
 
-func (c *conn) dialDC() stage {
-	u := c.setup
-	dc := c.srv.DCs.Route(int(u.handshake.Session.DC))
-	u.dc = dc
-	if dc.Unknown {
-		c.srv.Metrics.UnknownDCs.Add(1)
-	}
-	socks := c.srv.SOCKS()
-	if socks == nil {
-		u.dialer.start(dc.Addrs, "", config.SourceGateway, defaultDialTimeout)
-		return stageDial
-	}
-	go func() {
-		ctx, cancel := context.WithTimeout(context.Background(), defaultDialTimeout)
-		defer cancel()
-		fd, addr, err := socks.Connect(ctx, dc)
-		c.loop.PostFor(c, func() {
-			switch {
-			case !c.closed:
-				c.dcAddress = dc.Connected(addr)
-				u.dialer.adopt(fd, err)
-				c.run(stageDial)
-			case err == nil:
-				c.loop.Close(fd)
-			}
-		})
-	}()
-	return stop
-}
-
 // awaitDial acts on the dialer's result, once it has one.
 func (c *conn) awaitDial() stage {
 	u, d := c.setup, &c.setup.dialer
@@ -226,7 +195,8 @@ func (c *conn) awaitDial() stage {
 			return c.startBackendTLS(config)
 		}
 		r.Pool.Succeeded(c.backend)
-	case r.IsTelegram() && d.addr.IsValid():
+	case r.IsTelegram():
+		u.path.Took()
 		c.dcAddress = u.dc.Connected(d.addr)
 	}
 	if c.rekeySecret() != nil && !u.handshake.Opened {

@@ -34,7 +34,7 @@ type dialer struct {
 	one      [1]netip.AddrPort // see single
 
 	fd       int            // the connected socket, or -1
-	addr     netip.AddrPort // its peer; invalid for a unix socket and through SOCKS5
+	addr     netip.AddrPort // its peer; invalid for a unix socket
 	seen     relay.Events   // its events so far
 	err      error          // the latest failure
 	borrowed bool           // the latest attempt came from the client's address
@@ -56,7 +56,8 @@ func (d *dialer) single(addr netip.AddrPort) []netip.AddrPort {
 
 // start dials the unix socket at path if there is one, and otherwise addrs.
 func (d *dialer) start(addrs []netip.AddrPort, path string, source config.Source, timeout time.Duration) {
-	d.reset(path, source, timeout)
+	d.addrs, d.path, d.source, d.deadline = nil, path, source, d.conn.loop.Now()+timeout
+	d.err, d.borrowed = unix.EDESTADDRREQ, false
 	if path == "" {
 		d.addrs = addrs
 	} else {
@@ -64,18 +65,6 @@ func (d *dialer) start(addrs []netip.AddrPort, path string, source config.Source
 		d.add(fd, netip.AddrPort{}, err)
 	}
 	d.next()
-}
-
-// adopt takes the result of a dial that was made off the loop.
-func (d *dialer) adopt(fd int, err error) {
-	d.reset("", config.SourceGateway, defaultDialTimeout)
-	d.add(fd, netip.AddrPort{}, err)
-	d.next()
-}
-
-func (d *dialer) reset(path string, source config.Source, timeout time.Duration) {
-	d.addrs, d.path, d.source, d.deadline = nil, path, source, d.conn.loop.Now()+timeout
-	d.err, d.borrowed = unix.EDESTADDRREQ, false
 }
 
 // restartTimeout gives what follows the dial its own time. When that is up, the socket is closed.
@@ -138,6 +127,8 @@ func (d *dialer) socket(to netip.AddrPort) (int, error) {
 	}
 	if c.backend != nil {
 		from.Bind = &c.pool.Settings.Bind
+	} else if u.path != nil && !u.path.Way.IsDirect() {
+		from.Bind = &u.path.Way.Bind
 	}
 	// A rekeyed worker gets nothing until the client has answered our ServerHello.
 	from.SpeaksFirst = u.reader.input != nil && (u.handshake.Opened || c.rekeySecret() == nil)

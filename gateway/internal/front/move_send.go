@@ -173,7 +173,11 @@ func (s *Sender) fill(b *batch, files *transfer.Files, sh *shard, first int) (ne
 	size := 0
 	for fd, c := range sh.conns(first) {
 		next = fd + 1
-		if c.shard != sh || !c.canDetach() {
+		if c.shard != sh {
+			continue
+		}
+		c.hurry()
+		if !c.canDetach() {
 			continue
 		}
 		saved := c.detach(files)

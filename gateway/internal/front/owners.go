@@ -52,9 +52,10 @@ type taggedConn struct{ *conn }
 // Placed says that a link has taken the client.
 func (c taggedConn) Placed() { c.freeSetup() }
 
-// Direct gives the client back, because no link can take it.
+// Direct gives the client back, because no link can take it or its link is silent.
 func (c taggedConn) Direct() {
 	r := &c.setup.reader
+	c.setup.takeBack(c.tagged.Unanswered())
 	c.tagged = nil
 	c.loop.Rebind(r.fd, c.conn)
 	r.seen = relay.Poll(r.fd) // edges may have been lost

@@ -32,6 +32,8 @@ func (c *conn) startRelay() stage {
 	}
 	var opening mtproto.Header
 	switch session, secret := &u.handshake.Session, c.rekeySecret(); {
+	case u.failover != nil:
+		u.planFailover(&plan)
 	case secret != nil: // a new connection under the pool's secret, with the client's framing and DC
 		worker := mtproto.Dial(&opening, session.Framing, session.DC, secret)
 		plan.Server.Codec = &recrypt.Codec{From: worker.Down, To: session.Down}

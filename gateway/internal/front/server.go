@@ -24,7 +24,7 @@ import (
 	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/site"
 	"mmgate/gateway/internal/skew"
-	"mmgate/gateway/internal/telegram"
+	"mmgate/gateway/internal/telegram/egress"
 	"mmgate/gateway/internal/telegram/tagged"
 	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
@@ -47,9 +47,8 @@ type Options struct {
 	Resolver *resolver.Resolver
 	Replay   *replay.Cache
 
-	Fleet   func() *fleet.Fleet     // returns nil while the gateway runs alone
-	SOCKS   func() *telegram.SOCKS5 // returns nil while DCs are dialled directly
-	DCs     *telegram.Table
+	Fleet   func() *fleet.Fleet // returns nil while the gateway runs alone
+	Egress  *egress.Set
 	Carrier *tagged.Carrier
 
 	InheritedFlows   *os.File // in an upgrade, the stream for ReceiveFlows

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"mmgate/gateway/api"
@@ -20,6 +19,7 @@ type Facts struct {
 	Pools     []Pool
 	Backends  []api.Backend
 	Tag       api.TagStatus
+	Egress    []api.EgressStatus
 	TagFix    string
 	Store     error
 	Files     []error
@@ -78,6 +78,7 @@ func (f *Facts) Problems() []api.Problem {
 	for _, pool := range f.Pools {
 		problems = append(problems, f.poolProblems(pool)...)
 	}
+	problems = append(problems, f.egressProblems()...)
 	problems = append(problems, f.telegramProblems()...)
 	problems = append(problems, f.certificateProblems(time.Now())...)
 	problems = append(problems, f.storageProblems()...)
@@ -139,7 +140,7 @@ func (f *Facts) telegramProblems() (problems []api.Problem) {
 	if f.Tag.State == api.TagOff {
 		where := ""
 		if len(f.Tag.DCs) > 0 {
-			where = " for DC " + strings.ReplaceAll(strings.Trim(fmt.Sprint(f.Tag.DCs), "[]"), " ", ", ")
+			where = " for DC " + listDCs(f.Tag.DCs)
 		}
 		problems = append(problems, api.Problem{
 			Kind: "tag_off", AffectsUsers: true, Fix: f.TagFix,

@@ -34,6 +34,11 @@ var (
 //
 // With a ctx that has ended, it returns what is known and goes on asking in the background.
 func Lookup(ctx context.Context, servers []string, local netip.Addr) (netip.Addr, error) {
+	return LookupThrough(ctx, servers, local, "")
+}
+
+// LookupThrough is Lookup for what leaves by the named interface; "" leaves that to the routes.
+func LookupThrough(ctx context.Context, servers []string, local netip.Addr, device string) (netip.Addr, error) {
 	local = local.Unmap()
 	if hostaddr.IsPublic(local) || local.IsLoopback() {
 		return local, nil
@@ -41,8 +46,8 @@ func Lookup(ctx context.Context, servers []string, local netip.Addr) (netip.Addr
 	if len(servers) == 0 {
 		return netip.Addr{}, errNoServers
 	}
-	stored, _ := mappings.LoadOrStore(question{strings.Join(servers, " "), local}, &mapping{err: errPending})
-	return stored.(*mapping).get(ctx, func() (netip.Addr, error) { return query(servers, local) })
+	stored, _ := mappings.LoadOrStore(question{strings.Join(servers, " "), local, device}, &mapping{err: errPending})
+	return stored.(*mapping).get(ctx, func() (netip.Addr, error) { return query(servers, local, device) })
 }
 
 // mappings holds a *mapping for each question. Only the config and the host's addresses add keys.
@@ -51,6 +56,7 @@ var mappings sync.Map
 type question struct {
 	servers string
 	local   netip.Addr
+	device  string
 }
 
 // A mapping is the latest result for one local address. An address stays until another replaces it,

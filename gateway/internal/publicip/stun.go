@@ -13,6 +13,7 @@ import (
 	"github.com/pion/stun/v3"
 
 	"mmgate/gateway/internal/hostaddr"
+	"mmgate/transparent"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 )
 
 // query asks all servers at once, since a censor may block some, and takes the first public address.
-func query(servers []string, local netip.Addr) (netip.Addr, error) {
+func query(servers []string, local netip.Addr, device string) (netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	type answer struct {
@@ -33,7 +34,7 @@ func query(servers []string, local netip.Addr) (netip.Addr, error) {
 	answers := make(chan answer, len(servers))
 	for _, server := range servers {
 		go func() {
-			ip, err := askServer(ctx, server, local)
+			ip, err := askServer(ctx, server, local, device)
 			answers <- answer{server, ip, err}
 		}()
 	}
@@ -49,13 +50,12 @@ func query(servers []string, local netip.Addr) (netip.Addr, error) {
 }
 
 // askServer sends a Binding request (RFC 8489) from local until it is answered or ctx ends.
-func askServer(ctx context.Context, server string, local netip.Addr) (netip.Addr, error) {
-	network := "udp6"
+func askServer(ctx context.Context, server string, local netip.Addr, device string) (netip.Addr, error) {
+	network, bind := "udp6", transparent.Bind{V6: local, Device: device}
 	if local.Is4() {
-		network = "udp4"
+		network, bind = "udp4", transparent.Bind{V4: local, Device: device}
 	}
-	dialer := net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(netip.AddrPortFrom(local, 0))}
-	conn, err := dialer.DialContext(ctx, network, server)
+	conn, err := bind.DialContext(ctx, network, server)
 	if err != nil {
 		return netip.Addr{}, cause(err)
 	}
