@@ -5,13 +5,13 @@ import (
 	"slices"
 	"strings"
 
-	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/config/draft"
 )
 
 var everyone = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 
-// rule is an allow or a deny.
-type rule struct {
+// accessRule is an allow or a deny.
+type accessRule struct {
 	prefix netip.Prefix
 	allow  bool
 }
@@ -24,29 +24,24 @@ func (c *converter) subnets(d *directive) []netip.Prefix {
 	case "unix:": // no listener of ours is a unix socket
 		return nil
 	}
-	prefix, err := config.ParsePrefix(d.arg())
-	if err != nil {
-		c.fail(d, "%v", err)
-		return nil
+	if prefix := c.prefix(d, d.arg()); prefix.IsValid() {
+		return []netip.Prefix{prefix}
 	}
-	if prefix.Addr().Is4() && strings.Contains(d.arg(), ":") {
-		c.fail(d, "nginx seldom applies an IPv4-mapped rule, and mmgate always would; write %v or remove the line", prefix)
-	}
-	return []netip.Prefix{prefix}
+	return nil
 }
 
-func (c *converter) rules(s scope, dualStack bool) []rule {
-	var rules []rule
+func (c *converter) accessRules(s scope, dualStack bool) []accessRule {
+	var rules []accessRule
 	for _, d := range s.all("allow", "deny") {
 		for _, prefix := range c.subnets(d) {
-			rules = append(rules, rule{prefix, d.name == "allow"})
+			rules = append(rules, accessRule{prefix, d.name == "allow"})
 		}
 	}
 	// With no IPv4 rule, nginx judges an IPv4 client of a dual-stack socket by its mapped address.
-	if dualStack && !slices.ContainsFunc(rules, func(r rule) bool { return r.prefix.Addr().Is4() }) {
+	if dualStack && !slices.ContainsFunc(rules, func(r accessRule) bool { return r.prefix.Addr().Is4() }) {
 		mapped := netip.MustParseAddr("::ffff:0.0.0.0")
-		if i := slices.IndexFunc(rules, func(r rule) bool { return r.prefix.Contains(mapped) }); i >= 0 {
-			rules = append(rules, rule{everyone[0], rules[i].allow})
+		if i := slices.IndexFunc(rules, func(r accessRule) bool { return r.prefix.Contains(mapped) }); i >= 0 {
+			rules = append(rules, accessRule{everyone[0], rules[i].allow})
 		}
 	}
 	return rules
@@ -58,10 +53,10 @@ func (c *converter) rules(s scope, dualStack bool) []rule {
 //
 // A rule inside an earlier one never matches. Without those, each rule comes
 // before all that enclose it, so the first match is the most specific one.
-func accessLists(rules []rule) (allow, deny []netip.Prefix) {
+func accessLists(rules []accessRule) (allow, deny []netip.Prefix) {
 	verdicts := map[netip.Prefix]bool{}
-	var live []rule
-	for _, r := range append(slices.Clone(rules), rule{everyone[0], true}, rule{everyone[1], true}) {
+	var live []accessRule
+	for _, r := range append(slices.Clone(rules), accessRule{everyone[0], true}, accessRule{everyone[1], true}) {
 		if _, shadowed := enclosing(verdicts, r.prefix, r.prefix.Bits()); !shadowed {
 			verdicts[r.prefix], live = r.allow, append(live, r)
 		}
@@ -93,48 +88,71 @@ func enclosing(verdicts map[netip.Prefix]bool, p netip.Prefix, bits int) (allow,
 	return allow, found
 }
 
-// connectionLimit returns the tightest limit_conn in force, or 0.
-func (c *converter) connectionLimit(s scope) int {
-	if s.on("limit_conn_dry_run") {
-		return 0
+// access adds who may connect. It comes after the routes, as it must know whether they use the client's address.
+func (s *session) access(l *listener) {
+	allow, deny := accessLists(s.accessRules(s.scope, s.socket.addr.DualStack()))
+	limit, zone := s.connectionLimit()
+	if s.socket.proxyProtocol {
+		l.settings = append(l.settings, s.headerSenders()...)
 	}
-	limit := 0
-	for _, d := range s.all("limit_conn") {
-		zone := c.zones[d.arg()]
-		switch {
-		case zone == nil || len(d.args) != 2:
-			c.fail(d, "needs the name of a limit_conn_zone, and a number")
-		case !isClientAddress(zone.arg()):
-			c.fail(d, "counts by %s, and mmgate counts only by address; use $binary_remote_addr, or remove the line and set [limits] connections", zone.arg())
-		default:
-			if n := c.number(d, d.args[1]); limit == 0 || n < limit {
-				limit = n
-			}
-			if c.zoneUsers[d.arg()]++; c.zoneUsers[d.arg()] > 1 {
-				c.note(zone, "nginx counts an address over all the listeners that use this zone; mmgate counts on each")
-			}
-		}
-	}
-	return limit
+	l.settings.addIf(len(allow) > 0, "allow", draft.List(allow), nil)
+	l.settings.addIf(len(deny) > 0, "deny", draft.List(deny), nil)
+	l.settings.addIf(limit > 0, "max_conns_per_ip", limit, nil)
+	l.zone = zone
 }
 
-// headerSenders returns whose PROXY headers a listen directive believes.
-func (c *converter) headerSenders(listen *directive, s scope) []netip.Prefix {
+// connectionLimit returns the tightest limit_conn in force, or 0, and the zone in which it counts.
+func (s *session) connectionLimit() (limit int, zone string) {
+	if s.on("limit_conn_dry_run") {
+		return 0, ""
+	}
+	limits := s.all("limit_conn")
+	for _, d := range limits {
+		declared := s.zones[d.arg()]
+		if declared == nil || len(d.args) != 2 {
+			s.fail(d, "needs the name of a limit_conn_zone, and a number")
+			continue
+		}
+		// A fixed text beside the address, such as the port, makes a count of its own.
+		keys := s.evaluate(declared, declared.arg())
+		rest := strings.NewReplacer(packedAddr, "", addrOfPeer, "").Replace(keys[0].value)
+		if len(keys) > 1 || rest == keys[0].value || strings.Contains(rest, "${") {
+			s.fail(d, "counts by %s, and mmgate counts only by address; use $binary_remote_addr, or remove the line and set [limits] connections", declared.arg())
+		}
+		if n := s.number(d, d.args[1]); limit == 0 || n < limit {
+			limit, zone = n, notInName.ReplaceAllString(strings.TrimSuffix(d.arg()+"-"+rest, "-"), "_")
+		}
+	}
+	if len(limits) > 1 {
+		s.warn(limits[1], "a listener counts in one zone, so only the tightest limit_conn is kept")
+	}
+	return limit, zone
+}
+
+// headerSenders returns whose PROXY headers a port believes.
+func (s *session) headerSenders() (list settings) {
 	var senders []netip.Prefix
 	for _, d := range s.all("set_real_ip_from") {
-		senders = append(senders, c.subnets(d)...)
+		senders = append(senders, s.subnets(d)...)
 	}
-	if len(senders) > 0 {
-		if !slices.Contains(senders, everyone[0]) {
-			c.note(listen, "nginx wants a PROXY header from everyone; mmgate wants one from the senders in set_real_ip_from, and takes any other for a client")
+	if len(s.all("set_real_ip_from")) == 0 {
+		// nginx reads the header and ignores its address. We cannot, so the two
+		// agree only where the address decides nothing.
+		senders = everyone
+		if len(s.all("allow", "deny")) > 0 || s.uses.peer || slices.ContainsFunc(s.socket.servers, passesAddressOn) {
+			s.fail(s.socket.listen, "without set_real_ip_from nginx goes by the sender's own address, while mmgate would believe any header; add set_real_ip_from with your balancers' addresses")
 		}
-		return senders
 	}
-	// nginx reads the header and ignores its address. We cannot, so the two
-	// agree only where the address decides nothing.
-	bindsToSender := strings.Contains(s.one("proxy_bind").arg(), "remote_addr")
-	if len(s.all("allow", "deny")) > 0 || len(s.all("limit_conn")) > 0 || s.on("proxy_protocol") || bindsToSender {
-		c.fail(listen, "without set_real_ip_from nginx goes by the sender's own address, while mmgate would believe any header; add set_real_ip_from with your balancers' addresses")
+	list.add("proxy_protocol", draft.List(senders), nil)
+	trusted := setOf(senders...)
+	ip := s.socket.addr.IP
+	if !ip.Is6() && !trusted.ContainsPrefix(everyone[0]) || !ip.Is4() && !trusted.ContainsPrefix(everyone[1]) {
+		list.add("require_proxy_protocol", true, nil)
+		s.warn(s.socket.listen, "nginx serves a sender outside set_real_ip_from if it sends a header, and ignores that; mmgate refuses such a sender")
 	}
-	return everyone
+	return list
+}
+
+func passesAddressOn(s scope) bool {
+	return s.one("proxy_protocol") != nil && !s.off("proxy_protocol") || strings.Contains(s.one("proxy_bind").arg(), "remote_addr")
 }

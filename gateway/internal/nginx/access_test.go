@@ -9,7 +9,7 @@ import (
 )
 
 // firstMatch is how nginx judges an address.
-func firstMatch(rules []rule, ip netip.Addr) bool {
+func firstMatch(rules []accessRule, ip netip.Addr) bool {
 	for _, r := range rules {
 		if r.prefix.Contains(ip) {
 			return r.allow
@@ -26,10 +26,10 @@ func TestAccessListsJudgeAsOrderedRulesDo(t *testing.T) {
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 5000 {
-		rules := make([]rule, random.IntN(10))
+		rules := make([]accessRule, random.IntN(10))
 		for i := range rules {
 			prefix := netip.PrefixFrom(addrs[random.IntN(len(addrs))], random.IntN(bits+1))
-			rules[i] = rule{prefix.Masked(), random.IntN(2) == 0}
+			rules[i] = accessRule{prefix.Masked(), random.IntN(2) == 0}
 		}
 		allow, deny := accessLists(rules)
 		admitted := limit.Allowed(allow, deny)

@@ -2,14 +2,15 @@
 // of ours that behaves the same way.
 //
 // A directive that cannot be honoured is never dropped in silence. It is an
-// error if it guards access or decides where bytes go, and a note otherwise.
+// error if it guards access or decides where bytes go, a warning if a client
+// or a backend could tell, and a note otherwise.
 package nginx
 
 import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -17,110 +18,148 @@ import (
 // ErrNoServers is the cause when a configuration is sound, but has nothing to import.
 var ErrNoServers = errors.New("has no stream server to import")
 
-// Import reads the nginx configuration at path and returns a config that is
-// known to load, and a note for each directive that it does not honour in full.
-func Import(path, stateDir string) (toml []byte, notes []string, err error) {
+// Options are the choices of an import.
+type Options struct {
+	StateDir string
+	// LogDir, unless empty, takes the access logs that nginx keeps in its own folder.
+	LogDir string
+	// Partial leaves the servers that cannot be converted to nginx, instead of failing.
+	Partial bool
+}
+
+// Result is a config that is known to load, and what to tell the operator.
+type Result struct {
+	TOML     []byte
+	Warnings []string // where traffic is treated differently, or something is lost
+	Notes    []string // differences that leave traffic alone, such as a log's format
+	Stays    string   // the stream block that nginx must keep after a partial import, or ""
+}
+
+// Import converts the nginx configuration at path.
+func Import(path string, o Options) (Result, error) {
 	r := reader{dir: filepath.Dir(path)}
 	top, err := r.read(path)
 	if err != nil {
-		return nil, nil, err
+		return Result{}, err
 	}
-	c := newConverter(path)
-	for _, d := range r.unmatched {
-		c.note(d, "%s matches no file on this host, so any rules that it holds elsewhere are missing", d.arg())
+	in := input{Options: o, path: path, top: top, unmatched: r.unmatched}
+	return in.convert()
+}
+
+// input is a configuration that has been read.
+type input struct {
+	Options
+	path      string
+	top       []*directive
+	unmatched []*directive // includes whose pattern named no file
+}
+
+func (in *input) convert() (Result, error) {
+	budget := budget(mostSteps)
+	c := newConverter(in, &budget)
+	toml := c.run(nil)
+	if in.Partial && len(c.errs) > 0 {
+		return in.convertPart(c)
 	}
-	return c.convert(top, stateDir)
+	if len(c.errs) > 0 {
+		if len(c.failed) < len(named(c.stream, "server")) {
+			c.errs = append(c.errs, "`mmgate import --partial` converts the other servers, and prints what must stay in nginx")
+		}
+		return Result{}, errors.New(strings.Join(c.errs, "\n"))
+	}
+	if toml == nil {
+		return Result{Warnings: c.warnings}, fmt.Errorf("%s: %w; name the nginx.conf that holds the stream block", in.path, ErrNoServers)
+	}
+	return Result{TOML: toml, Warnings: c.warnings, Notes: c.notes}, nil
 }
 
 // converter gathers listeners and pools, and what could not become either.
 type converter struct {
-	path      string
+	*input
+	*report
+	*budget
+
+	stream    []*directive          // the body of the stream block
+	fragment  bool                  // the file has only that body
+	workers   int                   // nginx's processes
 	upstreams map[string]*directive // by lower-case name
-	maps      map[string]*directive // by the variable that they set
+	tables    map[string]*directive // map and geo, by the variable that they set
 	zones     map[string]*directive // limit_conn_zone, by name
-	zoneUsers map[string]int        // how many listeners count in each zone
 
 	listeners []*listener
 	pools     []*pool
-
-	notes, errs []string
-	said        map[string]bool
+	poolsBy   map[string]*pool // by target and settings
 }
 
-func newConverter(path string) *converter {
-	return &converter{
-		path:      path,
+func newConverter(in *input, b *budget) *converter {
+	c := &converter{
+		input: in, report: newReport(), budget: b, workers: 1,
 		upstreams: map[string]*directive{},
-		maps:      map[string]*directive{},
+		tables:    map[string]*directive{},
 		zones:     map[string]*directive{},
-		zoneUsers: map[string]int{},
-		said:      map[string]bool{},
+		poolsBy:   map[string]*pool{},
 	}
+	for _, d := range in.unmatched {
+		c.note(d, "%s matches no file on this host; import on the host where nginx runs, or what it holds there is missing", d.arg())
+	}
+	c.readMainContext()
+	c.declare()
+	return c
 }
 
-// say adds a message once, though an inherited directive is read for each server.
-func (c *converter) say(list *[]string, message string) {
-	if !c.said[message] {
-		c.said[message], *list = true, append(*list, message)
+// run converts every server that is not to stay in nginx. It returns nil if there is an error, or no listener.
+func (c *converter) run(stays map[*directive]bool) []byte {
+	servers := slices.DeleteFunc(named(c.stream, "server"), func(d *directive) bool { return stays[d] })
+	if stays == nil {
+		c.refuseModules()
 	}
+	for _, server := range servers {
+		c.server = server
+		c.review(c.scopeOf(server).inForce())
+	}
+	for _, s := range c.sockets(servers) {
+		c.convertSocket(s)
+	}
+	c.server = nil
+	c.reviewSplitUpstreams()
+	if c.spent() {
+		c.errs = append(c.errs, c.path+": its maps and port ranges make too many cases; import fewer servers at a time")
+	}
+	if len(c.errs) > 0 || len(c.listeners) == 0 {
+		return nil
+	}
+	return c.write()
 }
 
-func (c *converter) note(d *directive, format string, args ...any) {
-	c.say(&c.notes, d.describe(format, args...))
-}
-
-func (c *converter) fail(d *directive, format string, args ...any) {
-	c.say(&c.errs, d.describe(format, args...))
-}
-
-func (c *converter) convert(top []*directive, stateDir string) ([]byte, []string, error) {
-	stream := c.streamBlock(top)
-	c.declare(stream)
-	c.review(stream)
-	for _, server := range named(stream, "server") {
-		c.review(server.block)
-		c.convertServer(server, scope{own: server.block, outer: stream})
-	}
-	if len(c.errs) == 0 && len(c.listeners) == 0 {
-		return nil, c.notes, fmt.Errorf("%s: %w; name the nginx.conf that holds the stream block", c.path, ErrNoServers)
-	}
-	var toml []byte
-	if len(c.errs) == 0 {
-		toml = c.write(stateDir)
-	}
-	if len(c.errs) > 0 {
-		return nil, c.notes, errors.New(strings.Join(c.errs, "\n"))
-	}
-	return toml, c.notes, nil
-}
-
-// streamBlock returns the body of the stream block. A file of bare servers,
-// made to be included in one, counts as such a body.
-func (c *converter) streamBlock(top []*directive) []*directive {
-	var body []*directive
-	for _, d := range top {
-		switch d.name {
-		case "stream":
-			body = append(body, d.block...)
-		case "http", "mail":
-			c.note(d, "is not imported; keep nginx for it")
+// readMainContext finds the stream block and the number of workers. A file of
+// bare servers, made to be included in a stream block, counts as its body.
+func (c *converter) readMainContext() {
+	for _, d := range c.top {
+		switch {
+		case d.name == "stream":
+			c.stream = append(c.stream, d.block...)
+		case d.name == "http", d.name == "mail":
+			c.note(d, "is not imported, as mmgate replaces only the stream module; keep nginx for it")
+		case d.name == "worker_processes" && d.arg() == "auto":
+			c.workers = runtime.NumCPU()
+		case d.name == "worker_processes":
+			c.workers = max(c.number(d, d.arg()), 1)
 		}
 	}
-	if servers := named(top, "server"); len(body) == 0 && len(servers) > 0 {
-		c.note(servers[0], "this file has no stream block around it, so rules that its servers inherit are missing; import nginx.conf to get them")
-		return top
+	if servers := named(c.top, "server"); len(c.stream) == 0 && len(servers) > 0 {
+		c.warn(servers[0], "this file has no stream block around it, so rules that its servers inherit are missing; import nginx.conf to get them")
+		c.stream, c.fragment = c.top, true
 	}
-	return body
 }
 
 // declare indexes the directives that others refer to by name.
-func (c *converter) declare(stream []*directive) {
-	for _, d := range stream {
+func (c *converter) declare() {
+	for _, d := range c.stream {
 		switch {
 		case d.name == "upstream":
 			c.upstreams[strings.ToLower(d.arg())] = d
-		case d.name == "map" && len(d.args) == 2:
-			c.maps[variableName(d.args[1])] = d
+		case d.name == "map" && len(d.args) == 2, d.name == "geo" && len(d.args) > 0:
+			c.tables[variableName(d.args[len(d.args)-1])] = d
 		case d.name == "limit_conn_zone" && len(d.args) == 2:
 			name, _, _ := strings.Cut(strings.TrimPrefix(d.args[1], "zone="), ":")
 			c.zones[name] = d
@@ -128,104 +167,11 @@ func (c *converter) declare(stream []*directive) {
 	}
 }
 
-// arity is the most arguments of each directive that is honoured, or that
-// changes nothing that a client or a backend could see.
-var arity = map[string]int{
-	"server": 0, "upstream": 1, "map": 2, "listen": 16, "proxy_pass": 1, "return": 1, "ssl_preread": 1,
-	"allow": 1, "deny": 1, "limit_conn": 2, "limit_conn_zone": 2, "limit_conn_dry_run": 1, "set_real_ip_from": 1,
-	"proxy_protocol": 1, "proxy_bind": 2, "proxy_upload_rate": 1, "proxy_download_rate": 1, "access_log": 8,
-	"proxy_timeout": 1, "proxy_connect_timeout": 1, "preread_timeout": 1, "proxy_protocol_timeout": 1,
-	"log_format": 256, "limit_conn_log_level": 1, "map_hash_bucket_size": 1, "map_hash_max_size": 1,
-	"variables_hash_bucket_size": 1, "variables_hash_max_size": 1,
-}
+// mostSteps bounds the work of one import, which maps and port ranges multiply.
+const mostSteps = 20_000_000
 
-// fixed are the on/off directives for which mmgate has only one behaviour.
-var fixed = map[string]string{
-	"tcp_nodelay": "on", "proxy_half_close": "on", "proxy_next_upstream": "on", "proxy_socket_keepalive": "on",
-	"proxy_ssl": "off", "ssl_verify_client": "off",
-}
+// budget counts that work down.
+type budget int
 
-// instead says what happens in place of a directive that is left out.
-var instead = map[string]string{
-	"tcp_nodelay":         "small writes are always sent at once",
-	"proxy_half_close":    "each direction always closes on its own",
-	"proxy_next_upstream": "a failed dial always moves to the next backend",
-	"proxy_buffer_size":   "buffers are shared and size themselves",
-	"preread_buffer_size": "buffers are shared and size themselves",
-	"proxy_responses":     "a UDP flow ends after idle_timeout",
-	"proxy_requests":      "a UDP flow ends after idle_timeout",
-	"resolver":            "names are resolved as /etc/resolv.conf says",
-	"error_log":           "errors go to standard error",
-}
-
-// guard matches the names of directives, from any module, that may keep someone out.
-var guard = regexp.MustCompile(`access|auth|allow|deny|limit|verify|secur|acl|ban|waf|block|reject|lua|^js_(preread|filter)`)
-
-// review names each directive of a block that the conversion does not read.
-func (c *converter) review(block []*directive) {
-	for _, d := range block {
-		most, honoured := arity[d.name]
-		position, isSwitch := fixed[d.name]
-		switch {
-		case honoured && (len(d.args) > most || most > 0 && len(d.args) == 0):
-			c.fail(d, `has the wrong number of arguments; is a ";" missing?`)
-		case honoured, isSwitch && slices.Equal(d.args, []string{position}):
-		case d.name == "proxy_ssl":
-			c.fail(d, "mmgate does not speak TLS to backends; keep nginx for this server and leave it out of the import")
-		case guard.MatchString(d.name) || slices.Contains(d.args, "allow") || slices.Contains(d.args, "deny"):
-			c.fail(d, "may guard access, and mmgate has nothing like it; keep nginx for this server, or remove the line if it can go")
-		case instead[d.name] != "":
-			c.note(d, "is left out: %s", instead[d.name])
-		default:
-			c.note(d, "is left out: mmgate has no such setting")
-		}
-	}
-}
-
-// scope is a server's directives over the stream block's.
-type scope struct{ own, outer []*directive }
-
-// all returns the directives with these names. A server that has any inherits none.
-func (s scope) all(names ...string) []*directive {
-	if own := named(s.own, names...); len(own) > 0 {
-		return own
-	}
-	return named(s.outer, names...)
-}
-
-// one returns the directive in force, or nil.
-func (s scope) one(name string) *directive {
-	if list := s.all(name); len(list) > 0 {
-		return list[0]
-	}
-	return nil
-}
-
-func (s scope) on(name string) bool { return strings.EqualFold(s.one(name).arg(), "on") }
-
-func named(list []*directive, names ...string) []*directive {
-	var found []*directive
-	for _, d := range list {
-		if slices.Contains(names, d.name) {
-			found = append(found, d)
-		}
-	}
-	return found
-}
-
-// variableName returns "name" for "$name" and "${name}", and "" for anything else.
-func variableName(word string) string {
-	if variable.FindString(word) != word {
-		return ""
-	}
-	return strings.ToLower(strings.Trim(word, "${}"))
-}
-
-var variable = regexp.MustCompile(`\$(\w+|\{\w+\})`)
-
-func isClientAddress(word string) bool {
-	name := variableName(word)
-	return name == "remote_addr" || name == "binary_remote_addr"
-}
-
-func origin(d *directive) string { return fmt.Sprintf("%s:%d", d.file, d.line) }
+func (b *budget) spend(steps int) { *b -= budget(steps) }
+func (b *budget) spent() bool     { return *b < 0 }

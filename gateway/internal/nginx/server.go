@@ -1,154 +1,202 @@
 package nginx
 
 import (
-	"cmp"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/config/draft"
 )
 
 // nginx's defaults, where they differ from ours.
 const (
-	proxyTimeout   = 10 * time.Minute
-	connectTimeout = 60 * time.Second
-	headerTimeout  = 30 * time.Second // preread_timeout and proxy_protocol_timeout
+	proxyTimeout     = 10 * time.Minute
+	connectTimeout   = 60 * time.Second
+	headerTimeout    = 30 * time.Second // preread_timeout and proxy_protocol_timeout
+	handshakeTimeout = 60 * time.Second
+	sessionTimeout   = 5 * time.Minute
 )
 
-// maxListeners bounds what port ranges can expand to.
-const maxListeners = config.MaxListeners
-
+// listener is one [[listen]] table.
 type listener struct {
-	config.Listener
-	from *directive
+	addr   config.ListenAddr
+	socket *socket
+
+	settings settings
+	zone     string // in which max_conns_per_ip counts, or ""
+	sni      settings
+	rules    []settings
 }
 
-func (c *converter) convertServer(server *directive, s scope) {
-	pass := named(s.own, "proxy_pass")
-	if answer := named(s.own, "return"); len(answer) > 0 {
-		c.note(answer[0], "mmgate only relays, so this server is left out")
+func (l *listener) text() string {
+	text := l.settings.text() + l.zone + l.sni.text()
+	for _, r := range l.rules {
+		text += "\n" + r.text()
+	}
+	return text
+}
+
+// convertSocket adds a listener for each run of ports that nginx treats alike.
+func (c *converter) convertSocket(s *socket) {
+	c.server = s.servers[0].server
+	if !slices.ContainsFunc(s.servers, func(s scope) bool { return s.one("return").arg() == "" }) {
+		c.lose(s.servers[0].one("return"), "mmgate only relays, so this server is left out")
 		return
 	}
-	if len(pass) != 1 || len(named(s.own, "listen")) == 0 {
-		c.fail(server, "needs a listen and one proxy_pass to be imported; is this a stream server?")
-		return
+	if len(s.servers) > 1 && !s.ssl && !s.prereads() {
+		c.note(s.listens[1], "with neither ssl nor ssl_preread, nginx sees no name and uses only this port's default server; so does this config")
+		s.servers = s.servers[:1]
 	}
-	to, sni := c.route(pass[0], s)
-	for _, d := range named(s.own, "listen") {
-		for _, addr := range c.listenAddrs(d) {
-			l := c.newListener(d, addr, s)
-			l.To, l.SNI = to, sni
-			c.listeners = append(c.listeners, &listener{l, d})
+	var previous *listener
+	for port := s.addr.Port; !c.spent(); port++ {
+		session := &session{converter: c, scope: s.servers[0], socket: s, port: port, sets: s.servers[0].own("set"), uses: new(uses)}
+		l := session.listener()
+		if previous == nil || previous.text() != l.text() {
+			c.listeners, previous = append(c.listeners, l), l
+		}
+		if !session.uses.port {
+			port = lastPort(s.addr)
+		}
+		if port > previous.addr.Port {
+			previous.addr.LastPort = port
+		}
+		if len(c.listeners) > config.MaxListeners {
+			c.fail(s.listen, "makes more than %d listeners; narrow the range", config.MaxListeners)
+		}
+		if c.spend(200); port == lastPort(s.addr) || c.failed[c.server] {
+			return
 		}
 	}
 }
 
-// listenAddrs reads "443", "*:443", "[::]:443" or "192.0.2.1:8000-8009".
-func (c *converter) listenAddrs(d *directive) []config.ListenAddr {
-	if d.arg() == "" || strings.HasPrefix(d.arg(), "unix:") {
-		c.note(d, "is left out: mmgate listens only on TCP and UDP ports")
-		return nil
-	}
-	colon := strings.LastIndex(d.arg(), ":")
-	host, ports := d.arg()[:max(colon, 0)], d.arg()[colon+1:]
-	if host == "" || host == "*" {
-		host = "0.0.0.0"
-	} else if host == "[::]" && slices.Contains(d.args, "ipv6only=off") {
-		host = ""
-	}
-	first, last, _ := strings.Cut(ports, "-")
-	var addrs []config.ListenAddr
-	for port, end := c.number(d, first), c.number(d, cmp.Or(last, first)); port <= end; port++ {
-		addr, err := config.ParseListenAddr(host + ":" + strconv.Itoa(port))
-		if err != nil {
-			c.fail(d, "%v", err)
-			return nil
-		}
-		if addrs = append(addrs, addr); len(c.listeners)+len(addrs) > maxListeners {
-			c.fail(d, "makes more than %d listeners; narrow the range", maxListeners)
-			return nil
+func (s *session) listener() *listener {
+	l := &listener{addr: config.ListenAddr{IP: s.socket.addr.IP, Port: s.port}, socket: s.socket}
+	routes := s.routes()
+	to := routes[len(routes)-1].value
+	l.settings.add("protocol", s.socket.protocol, nil)
+	l.settings.addIf(to != refused, "to", to, nil)
+	if l.sni = shortForm(routes); l.sni == nil {
+		for _, r := range rulesFor(routes, s.socket.ssl) {
+			l.rules = append(l.rules, r.settings())
 		}
 	}
-	if len(addrs) == 0 {
-		c.fail(d, "the range runs backwards; write the lower port first")
+	if len(routes) == 1 && to == refused {
+		l.rules = []settings{rule{}.settings()}
 	}
-	return addrs
-}
-
-func (c *converter) newListener(d *directive, addr config.ListenAddr, s scope) config.Listener {
-	l := config.DefaultListener(config.ProtocolTCP)
-	l.Addr = addr
-	for _, parameter := range d.args[1:] {
-		c.listenParameter(&l, d, parameter, s)
-	}
-	l.Allow, l.Deny = accessLists(c.rules(s, addr.DualStack()))
-	l.MaxConnsPerIP = c.connectionLimit(s)
-	l.RateUp, l.RateDown = c.rate(&l, s.one("proxy_upload_rate")), c.rate(&l, s.one("proxy_download_rate"))
-	l.IdleTimeout = c.timeout(s, "proxy_timeout", proxyTimeout)
-	l.AccessLog = c.accessLog(s)
-
-	l.HandshakeTimeout = 0
-	if len(l.ProxyProtocol) > 0 {
-		l.HandshakeTimeout = c.timeout(s, "proxy_protocol_timeout", headerTimeout)
-	}
-	if s.on("ssl_preread") {
-		l.HandshakeTimeout = max(l.HandshakeTimeout, c.timeout(s, "preread_timeout", headerTimeout))
-	}
+	s.access(l)
+	l.settings = slices.Concat(l.settings, s.handshakeTimeouts(), s.listenParameters(), s.termination(), s.relaying())
+	s.reviewOtherServers()
 	return l
 }
 
-func (c *converter) listenParameter(l *config.Listener, d *directive, parameter string, s scope) {
-	switch name, value, _ := strings.Cut(parameter, "="); name {
-	case "reuseport", "bind", "ipv6only", "default_server":
-	case "udp":
-		l.Protocol = config.ProtocolUDP
-	case "proxy_protocol":
-		l.ProxyProtocol = c.headerSenders(d, s)
-	case "so_keepalive":
-		if idle, _, timed := strings.Cut(value, ":"); value == "off" {
-			l.Keepalive = 0
-		} else if timed && idle != "" {
-			l.Keepalive = c.time(d, idle)
+func (r rule) settings() (list settings) {
+	list.addIf(len(r.clients) > 0, "client", draft.List(r.clients), nil)
+	list.addIf(r.sends != "", "sends", r.sends, nil)
+	list.addIf(len(r.names) > 0, "name", draft.List(r.names), nil)
+	list.addIf(len(r.alpn) > 0, "alpn", draft.List(r.alpn), nil)
+	list.addIf(r.versions != 0, "tls_version", draft.List(r.versions.names()), nil)
+	list.addIf(r.to != refused, "to", r.to, nil)
+	list.addIf(r.to == refused, "refuse", true, nil)
+	return list
+}
+
+// reviewOtherServers names what the servers that share a port do not have in common, as a listener has one of each.
+func (s *session) reviewOtherServers() {
+	for _, server := range s.socket.servers[1:] {
+		other := *s
+		other.scope = server
+		for _, d := range server.own("allow", "deny", "limit_conn", "set") {
+			s.note(d, "is left out: nginx applies only the default server's, as it does so before it reads the name")
 		}
-	case "ssl":
-		c.fail(d, "mmgate does not terminate TLS; keep nginx for this server and leave it out of the import")
-	case "backlog", "rcvbuf", "sndbuf", "fastopen", "deferred", "multipath":
-		c.note(d, "%s is left out: the kernel's settings apply", parameter)
-	default:
-		c.fail(d, `%q is not a parameter that the import knows; is a ";" missing?`, parameter)
-	}
-}
-
-func (c *converter) rate(l *config.Listener, d *directive) int64 {
-	if d == nil {
-		return 0
-	}
-	rate := c.size(d, d.arg())
-	if rate > 0 && l.Protocol == config.ProtocolUDP {
-		c.note(d, "is left out for UDP, where mmgate limits no rate")
-		return 0
-	}
-	return rate
-}
-
-func (c *converter) accessLog(s scope) string {
-	logs := s.all("access_log")
-	if slices.ContainsFunc(logs, func(d *directive) bool { return d.arg() == "off" }) {
-		return ""
-	}
-	var path string
-	for _, d := range logs {
-		if path != "" || strings.HasPrefix(d.arg(), "syslog:") || strings.Contains(d.arg(), "$") {
-			c.note(d, "is left out: a listener has one access log, in a file with a fixed name")
+		if len(server.own("proxy_pass")) == 0 {
 			continue
 		}
-		c.note(d, "gets a line for every connection, in mmgate's own format; mmgate's user must be able to write the file")
-		if path = d.arg(); path == "/dev/stdout" || path == "/dev/stderr" {
-			path = filepath.Base(path)
+		if s.socket.ssl && other.clientCertificates().text() != s.clientCertificates().text() {
+			s.fail(server.server, "asks for other client certificates than %s, and mmgate has one rule for a port; give it a port of its own", origin(s.scope.server))
+		}
+		mine, theirs := s.relaying(), other.relaying()
+		if s.socket.ssl {
+			mine, theirs = append(mine, s.negotiation()...), append(theirs, other.negotiation()...)
+		}
+		if keys := mine.differences(theirs); len(keys) > 0 {
+			s.warn(server.server, "gets the %s of the default server, %s, as mmgate has one for a port", strings.Join(keys, " and "), origin(s.scope.server))
 		}
 	}
-	return path
+}
+
+func (s *session) handshakeTimeouts() (list settings) {
+	var longest time.Duration
+	if s.socket.proxyProtocol {
+		longest = s.timeout(s.scope, "proxy_protocol_timeout", headerTimeout)
+	}
+	if s.socket.ssl {
+		longest = max(longest, s.timeout(s.scope, "ssl_handshake_timeout", handshakeTimeout))
+	} else if s.socket.prereads() {
+		longest = max(longest, s.timeout(s.scope, "preread_timeout", headerTimeout))
+	}
+	waits := longest > 0 && s.socket.protocol == config.ProtocolTCP
+	list.addIf(waits, "first_byte_timeout", formatDuration(longest), nil)
+	list.addIf(waits, "handshake_timeout", formatDuration(longest), nil)
+	return list
+}
+
+func (s *session) listenParameters() (list settings) {
+	for _, d := range s.socket.listens {
+		for _, parameter := range d.args[1:] {
+			switch name, value, _ := strings.Cut(parameter, "="); name {
+			case "reuseport", "bind", "ipv6only", "default_server", "udp", "proxy_protocol", "ssl":
+			case "so_keepalive":
+				idle, probes, timed := strings.Cut(value, ":")
+				list.addIf(value == "off", "keepalive", "0s", d)
+				if timed && idle != "" {
+					list.add("keepalive", formatDuration(s.time(d, idle)), d)
+				}
+				if strings.Trim(probes, ":") != "" {
+					s.note(d, "the interval and the count of %s are left out: mmgate uses its own", parameter)
+				}
+			case "backlog", "rcvbuf", "sndbuf", "fastopen", "deferred":
+				s.note(d, "%s is left out: the kernel's settings apply", parameter)
+			case "multipath":
+				s.warn(d, "multipath is left out: clients fall back to plain TCP")
+			default:
+				s.fail(d, `%q is not a parameter that the import knows; is a ";" missing?`, parameter)
+			}
+		}
+	}
+	return list
+}
+
+// relaying returns the settings that nginx takes from the server that it has chosen.
+func (s *session) relaying() (list settings) {
+	list.add("idle_timeout", formatDuration(s.timeout(s.scope, "proxy_timeout", proxyTimeout)), s.one("proxy_timeout"))
+	if s.socket.protocol == config.ProtocolUDP {
+		if d := s.one("proxy_requests"); d != nil {
+			list.add("udp_requests", s.number(d, d.arg()), d)
+		}
+		if d := s.one("proxy_responses"); d != nil {
+			list.add("udp_responses", s.number(d, d.arg()), d)
+		}
+	} else {
+		list.addIf(!s.on("proxy_half_close"), "half_close", false, nil)
+	}
+	return slices.Concat(list, s.rate("rate_up", "proxy_upload_rate"), s.rate("rate_down", "proxy_download_rate"), s.accessLog())
+}
+
+func (s *session) rate(key, name string) (list settings) {
+	d := s.one(name)
+	if d == nil {
+		return nil
+	}
+	word := s.constant(d, d.arg())
+	if word == "" {
+		return nil
+	}
+	rate := s.size(d, word)
+	if rate > 0 && s.socket.protocol == config.ProtocolUDP {
+		s.warn(d, "is left out for UDP, where mmgate limits no rate")
+		return nil
+	}
+	list.addIf(rate > 0, key, rate, d)
+	return list
 }

@@ -16,6 +16,7 @@ type directive struct {
 	isBlock bool
 	file    string
 	line    int
+	text    string // as it is written
 }
 
 // describe puts a message after the directive's place and name.
@@ -29,6 +30,14 @@ func (d *directive) arg() string {
 		return ""
 	}
 	return d.args[0]
+}
+
+// arguments is args, for a directive that may be nil.
+func (d *directive) arguments() []string {
+	if d == nil {
+		return nil
+	}
+	return d.args
 }
 
 // scanner cuts text into words as ngx_conf_read_token does.
@@ -77,6 +86,7 @@ func (s *scanner) block(parent *directive, depth int) ([]*directive, error) {
 
 func (s *scanner) directive(depth int) (*directive, error) {
 	d := &directive{file: s.file, line: s.line}
+	start := s.rest
 	var words []string
 	for s.rest != "" && !strings.ContainsRune("{};", rune(s.rest[0])) {
 		word, err := s.word()
@@ -96,6 +106,7 @@ func (s *scanner) directive(depth int) (*directive, error) {
 	} else if d.isBlock {
 		d.block, err = s.block(d, depth+1)
 	}
+	d.text = start[:len(start)-len(s.rest)]
 	return d, err
 }
 

@@ -2,157 +2,192 @@ package nginx
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 
 	"mmgate/balancer"
 	"mmgate/gateway/internal/config"
-	"mmgate/gateway/internal/upstream"
+	"mmgate/gateway/internal/config/draft"
 )
 
-// pool is an upstream, or a lone address, as one kind of server dials it.
-// nginx keeps source and timeout with the server, so one upstream can give several.
-type pool struct {
-	config.Pool
-	target string
-	from   *directive
+// upstream is the backends of a pool, and how one is chosen.
+type upstream struct {
+	backends []backend
+	policy   balancer.Policy // "": round robin
+	keepPort bool
+	resolves *directive // one with a name that nginx looks up as it runs, or nil
+	resolver *directive // the upstream's own, or nil
 }
 
-// poolFor returns the name of the pool that reaches target with a server's settings.
-func (c *converter) poolFor(pass *directive, target string, s scope) string {
-	p := &pool{target: target, from: pass, Pool: config.Pool{
-		Spec:           upstream.Spec{Policy: balancer.RoundRobin},
-		Source:         c.source(s),
-		ConnectTimeout: c.timeout(s, "proxy_connect_timeout", connectTimeout),
-	}}
-	for _, known := range c.pools {
-		if known.target == target && known.Source == p.Source && known.ConnectTimeout == p.ConnectTimeout {
-			return known.Name
-		}
-	}
-	block := c.upstreams[strings.ToLower(target)]
-	switch {
-	case len(c.pools) >= maxListeners:
-		c.fail(pass, "makes more than %d pools; import fewer servers at a time", maxListeners)
-		return ""
-	case block != nil:
-		p.from = block
-		c.readUpstream(p, block)
-	case strings.Contains(target, "$") || !strings.Contains(target, ":"):
-		c.fail(pass, "%q is neither an upstream nor a fixed address with a port; name one", target)
-	default:
-		c.addBackend(p, pass, target, nil)
-	}
-	p.Name = c.freeName(target)
-	c.pools = append(c.pools, p)
-	return p.Name
+type backend struct {
+	written  string // the consistent hash goes by this text
+	endpoint config.Endpoint
+
+	weight, maxConns, maxFails int
+	failTimeout                time.Duration
+	backup                     bool
 }
 
-var notInName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
-
-func (c *converter) freeName(target string) string {
-	const longest = 56
-	base := cmp.Or(strings.Trim(notInName.ReplaceAllString(target, "_"), "_"), "pool")
-	base = base[:min(len(base), longest)]
-	name := base
-	for n := 2; name == config.ToTelegram || slices.ContainsFunc(c.pools, func(p *pool) bool { return p.Name == name }); n++ {
-		name = base + "-" + strconv.Itoa(n)
-	}
-	return name
-}
-
-var bindsToClient = regexp.MustCompile(`^\$\{?(remote|proxy_protocol)_addr\}?(:\$\{?(remote|proxy_protocol)_port\}?)?$`)
-
-func (c *converter) source(s scope) config.Source {
-	source := config.SourceGateway
-	if s.on("proxy_protocol") {
-		source = config.SourceProxyV1
-	} else if d := s.one("proxy_protocol"); d != nil && !strings.EqualFold(d.arg(), "off") {
-		c.fail(d, `%q is not known; write "on" or "off"`, d.arg())
-	}
-	switch bind := s.one("proxy_bind"); {
-	case bind == nil || bind.arg() == "off":
-	case !bindsToClient.MatchString(bind.arg()) || !slices.Contains(bind.args, "transparent"):
-		c.note(bind, "is left out: backends are dialled from the address that the kernel picks")
-	case source == config.SourceProxyV1:
-		c.note(bind, "is left out: a pool has one source, and the PROXY header already carries the address")
-	default:
-		source = config.SourceTransparent
-	}
-	return source
-}
-
-func (c *converter) readUpstream(p *pool, upstream *directive) {
-	for _, d := range upstream.block {
-		switch {
-		case d.name == "server" && len(d.args) > 0:
-			c.addBackend(p, d, d.arg(), d.args[1:])
-		case d.name == "zone": // all loops share a pool's state anyway
-		case d.name == "least_conn":
-			p.Policy = balancer.LeastConn
-		case d.name == "hash" && isClientAddress(d.arg()):
-			p.Policy = balancer.HashIP
-			if variableName(d.arg()) != "remote_addr" || !slices.Contains(d.args, "consistent") {
-				c.note(d, "an address keeps to one backend, but not always the one that nginx gave it")
-			}
-		case d.name == "hash":
-			p.Policy = balancer.HashIP
-			c.note(d, "mmgate hashes the client's address, not %s", d.arg())
-		case d.name == "least_time", d.name == "random" && d.arg() == "two":
-			p.Policy = balancer.LeastConn
-			c.note(d, `becomes "least-conn", the nearest that mmgate has`)
-		case d.name == "random":
-			c.note(d, `becomes "round-robin", the nearest that mmgate has`)
+func (s *session) readUpstream(block *directive) (u upstream) {
+	s.spend(len(block.block) * len(block.block) / 64)
+	var method *directive
+	for _, d := range block.block {
+		switch d.name {
+		case "server":
+			s.addBackend(&u, d, d.arg(), d.args[min(1, len(d.args)):])
+		case "least_conn", "least_time", "hash", "random":
+			method = d
+		case "resolver":
+			u.resolver = d
+		case "zone":
 		default:
-			c.review([]*directive{d})
+			s.review([]*directive{d})
+		}
+	}
+	switch {
+	case len(named(block.block, "server")) == 0:
+		s.fail(block, "has no server")
+	case len(u.backends) == 0:
+		s.note(block, "has no server that is up, so its clients are refused")
+	case !slices.ContainsFunc(u.backends, func(b backend) bool { return !b.backup }):
+		for i := range u.backends {
+			u.backends[i].backup = false
+		}
+	}
+	if method != nil {
+		u.policy = s.policy(method, block, u)
+	}
+	if len(named(block.block, "zone")) == 0 {
+		s.multiplyLimits(block, u)
+	}
+	return u
+}
+
+// multiplyLimits keeps the total of max_conns, which each of nginx's workers counts alone unless they share a zone.
+func (c *converter) multiplyLimits(block *directive, u upstream) {
+	for i := range u.backends {
+		if b := &u.backends[i]; b.maxConns > 0 && c.workers > 1 {
+			b.maxConns *= c.workers
+			c.note(block, "has no zone, so each of nginx's %d workers counts max_conns alone; this config has their total", c.workers)
 		}
 	}
 }
 
-func (c *converter) addBackend(p *pool, d *directive, addr string, parameters []string) {
+func (s *session) policy(d, block *directive, u upstream) balancer.Policy {
+	warn := s.warn
+	if len(u.backends) == 1 && u.backends[0].endpoint.Host == "" { // every method picks the same
+		warn = func(*directive, string, ...any) {}
+	}
+	switch {
+	case d.name == "least_conn":
+		return balancer.LeastConn
+	case d.name == "least_time", d.name == "random" && d.arg() == "two":
+		warn(d, `becomes "least-conn", the nearest that mmgate has`)
+		return balancer.LeastConn
+	case d.name == "random":
+		warn(d, `becomes "round-robin", the nearest that mmgate has`)
+		return balancer.RoundRobin
+	}
+	key := variableName(d.arg())
+	byText := key == "remote_addr" || key == "proxy_protocol_addr" && s.socket.proxyProtocol
+	s.uses.peer = s.uses.peer || strings.HasSuffix(key, "remote_addr") && len(u.backends) > 1
+	switch {
+	case key == "proxy_protocol_addr" && !byText: // nginx takes turns when the key is empty
+		return balancer.RoundRobin
+	case !byText && key != "binary_remote_addr":
+		warn(d, "mmgate hashes the client's address, not %s", d.arg())
+	case !byText || !slices.Contains(d.args, "consistent") || s.socket.addr.DualStack() || len(named(block.block, "server")) != len(u.backends):
+		warn(d, "an address keeps to one backend, but not always the one that nginx gave it")
+	}
+	return balancer.HashIP
+}
+
+func (s *session) addBackend(u *upstream, d *directive, addr string, parameters []string) {
 	if slices.Contains(parameters, "down") {
-		c.note(d, "%s is marked down, so it is left out", addr)
+		s.note(d, "%s is marked down, so it is left out", addr)
 		return
 	}
-	endpoint, err := config.ParseEndpoint(addr)
-	if err != nil {
-		c.fail(d, "%v", err)
+	b := backend{written: addr, weight: 1, maxFails: config.DefaultMaxFails, failTimeout: config.DefaultFailTimeout}
+	if port, unspecified := strings.CutPrefix(addr, "0.0.0.0:"); unspecified { // Linux dials loopback for it
+		b.written = "127.0.0.1:" + port
 	}
-	b := config.Backend{Endpoint: endpoint, Weight: 1, MaxFails: config.DefaultMaxFails, FailTimeout: config.DefaultFailTimeout}
 	for _, parameter := range parameters {
-		c.backendParameter(&b, d, parameter)
+		s.backendParameter(&b, d, parameter)
 	}
-	if b.FailTimeout == 0 { // nginx then never takes the backend out
-		b.MaxFails, b.FailTimeout = 0, config.DefaultFailTimeout
+	var err error
+	if b.endpoint, err = config.ParseEndpoint(b.written); err != nil {
+		s.fail(d, "%v", err)
 	}
-	if i := slices.IndexFunc(p.Backends, func(other config.Backend) bool { return other.Endpoint == endpoint }); i < 0 {
-		p.Backends = append(p.Backends, b)
-	} else if first := &p.Backends[i]; first.Backup == b.Backup {
-		first.Weight += b.Weight
-		c.note(d, "%s is listed twice; it becomes one backend with both weights", addr)
-	} else {
-		c.fail(d, "%s is both a backup and not; remove one of the two", addr)
+	if slices.Contains(parameters, "resolve") {
+		u.resolves = d
+	}
+	if b.failTimeout == 0 { // nginx then never takes the backend out
+		b.maxFails, b.failTimeout = 0, config.DefaultFailTimeout
+	}
+	i := slices.IndexFunc(u.backends, func(other backend) bool { return other.endpoint == b.endpoint })
+	switch {
+	case i < 0:
+		u.backends = append(u.backends, b)
+	case u.backends[i].backup != b.backup:
+		s.fail(d, "%s is both a backup and not; remove one of the two", addr)
+	default:
+		u.backends[i].absorb(b)
+		s.note(d, "%s is listed twice; it becomes one backend with both weights", addr)
 	}
 }
 
-func (c *converter) backendParameter(b *config.Backend, d *directive, parameter string) {
+func (b *backend) absorb(twin backend) {
+	b.weight += twin.weight
+	if b.maxConns == 0 || twin.maxConns == 0 {
+		b.maxConns = 0
+	} else {
+		b.maxConns += twin.maxConns
+	}
+}
+
+func (c *converter) backendParameter(b *backend, d *directive, parameter string) {
 	switch name, value, _ := strings.Cut(parameter, "="); name {
-	case "resolve": // names are always resolved again
+	case "resolve":
 	case "backup":
-		b.Backup = true
+		b.backup = true
 	case "weight":
-		b.Weight = c.number(d, value)
+		b.weight = c.number(d, value)
 	case "max_conns":
-		b.MaxConns = c.number(d, value)
+		b.maxConns = c.number(d, value)
 	case "max_fails":
-		b.MaxFails = c.number(d, value)
+		b.maxFails = c.number(d, value)
 	case "fail_timeout":
-		b.FailTimeout = c.time(d, value)
+		b.failTimeout = c.time(d, value)
 	case "slow_start":
-		c.note(d, "%s is left out: a backend that recovers gets its full share at once", parameter)
+		c.warn(d, "%s is left out: a backend that recovers gets its full share at once", parameter)
+	case "service":
+		c.fail(d, "mmgate looks up no SRV records; list the hosts with their ports")
 	default:
 		c.fail(d, `%q is not a parameter that the import knows; is a ";" missing?`, parameter)
 	}
+}
+
+func (u upstream) settings() (list settings) {
+	backends := make([]draft.Raw, len(u.backends))
+	for i, b := range u.backends {
+		backends[i] = b.format()
+	}
+	list.add("backends", draft.List(backends), nil)
+	list.addIf(u.keepPort, "keep_port", true, nil)
+	list.add("balance", cmp.Or(u.policy, balancer.RoundRobin), nil)
+	return list
+}
+
+func (b backend) format() draft.Raw {
+	var list settings
+	list.addIf(b.weight != 1, "weight", b.weight, nil)
+	list.addIf(b.backup, "backup", true, nil)
+	list.addIf(b.maxConns > 0, "max_conns", b.maxConns, nil)
+	list.addIf(b.maxFails != config.DefaultMaxFails, "max_fails", b.maxFails, nil)
+	list.addIf(b.failTimeout != config.DefaultFailTimeout, "fail_timeout", formatDuration(b.failTimeout), nil)
+	if len(list) == 0 {
+		return draft.Value(b.written)
+	}
+	return "{ addr = " + draft.Value(b.written) + ", " + draft.Raw(list.text()) + " }"
 }
