@@ -124,18 +124,15 @@ func (s *session) resolver(user, own *directive) (list settings) {
 			list.add("resolve_family", "ipv6", d)
 		case isOption:
 		default:
-			server, err := netip.ParseAddrPort(word)
+			server, err := config.ParseDNSServer(word)
 			if err != nil {
-				server, err = netip.ParseAddrPort(word + ":53")
-			}
-			if err != nil {
-				s.fail(d, "mmgate needs the address of a DNS server, not %q", word)
+				s.fail(d, "%v", err)
 			}
 			servers = append(servers, server)
 		}
 	}
 	if timeout := s.one("resolver_timeout"); timeout != nil {
-		s.note(timeout, "is left out: mmgate has its own bound on a lookup")
+		s.note(timeout, "is left out: a lookup may take 5 s")
 	}
 	list.add("resolver", draft.List(servers), d)
 	return list
@@ -144,7 +141,7 @@ func (s *session) resolver(user, own *directive) (list settings) {
 // dialling returns the settings that nginx takes from the server for each dial.
 func (s *session) dialling() (list settings) {
 	source, from := s.source()
-	list.add("source", source, nil)
+	list.add("source", source, s.one("proxy_bind"))
 	list.addIf(from.IsValid(), "from", from, s.one("proxy_bind"))
 	list.add("connect_timeout", formatDuration(s.timeout(s.scope, "proxy_connect_timeout", connectTimeout)), nil)
 	if s.off("proxy_next_upstream") {

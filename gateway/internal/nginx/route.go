@@ -34,12 +34,12 @@ func (s *session) routes() []branch {
 	byPrecedence(names)
 	var list []branch
 	for _, name := range names {
-		list = append(list, branch{when: condition{name: name.key}, value: origin(name.directive) + name.key.text, from: name.directive})
+		list = append(list, branch{when: condition{name: name.key}, from: name.directive})
 	}
 	return s.expand(s.socket.listen, append(list, branch{}), func(b branch) []branch { return cmp.Or(owners[b.from], s).serverRoutes() })
 }
 
-// serverNames returns the names by which a client reaches a server. One with no server_name has the empty name.
+// serverNames returns the names by which a client reaches a server. One that sends no name stays with the default server.
 func (c *converter) serverNames(server scope) (names []entry) {
 	for _, d := range server.own("server_name") {
 		for _, name := range d.args {
@@ -48,13 +48,10 @@ func (c *converter) serverNames(server scope) (names []entry) {
 				names = append(names, entry{c.regexp(d, "~*"+name[1:]), d})
 			case strings.Contains(name, "$"):
 				c.fail(d, "%s is known only to nginx; write the name", name)
-			case name != "_":
+			case name != "_" && name != "":
 				names = append(names, entry{wildcard(name), d})
 			}
 		}
-	}
-	if len(server.own("server_name")) == 0 {
-		return []entry{{exactly(""), server.server}}
 	}
 	return names
 }

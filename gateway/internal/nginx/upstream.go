@@ -16,6 +16,7 @@ type upstream struct {
 	backends []backend
 	policy   balancer.Policy // "": round robin
 	keepPort bool
+	merged   bool       // a backend was listed twice
 	resolves *directive // one with a name that nginx looks up as it runs, or nil
 	resolver *directive // the upstream's own, or nil
 }
@@ -56,7 +57,7 @@ func (s *session) readUpstream(block *directive) (u upstream) {
 		}
 	}
 	if method != nil {
-		u.policy = s.policy(method, block, u)
+		u.policy = s.policy(method, u)
 	}
 	if len(named(block.block, "zone")) == 0 {
 		s.multiplyLimits(block, u)
@@ -74,7 +75,7 @@ func (c *converter) multiplyLimits(block *directive, u upstream) {
 	}
 }
 
-func (s *session) policy(d, block *directive, u upstream) balancer.Policy {
+func (s *session) policy(d *directive, u upstream) balancer.Policy {
 	warn := s.warn
 	if len(u.backends) == 1 && u.backends[0].endpoint.Host == "" { // every method picks the same
 		warn = func(*directive, string, ...any) {}
@@ -97,7 +98,7 @@ func (s *session) policy(d, block *directive, u upstream) balancer.Policy {
 		return balancer.RoundRobin
 	case !byText && key != "binary_remote_addr":
 		warn(d, "mmgate hashes the client's address, not %s", d.arg())
-	case !byText || !slices.Contains(d.args, "consistent") || s.socket.addr.DualStack() || len(named(block.block, "server")) != len(u.backends):
+	case !byText || !slices.Contains(d.args, "consistent") || s.socket.addr.DualStack() || u.merged:
 		warn(d, "an address keeps to one backend, but not always the one that nginx gave it")
 	}
 	return balancer.HashIP
@@ -116,7 +117,8 @@ func (s *session) addBackend(u *upstream, d *directive, addr string, parameters 
 		s.backendParameter(&b, d, parameter)
 	}
 	var err error
-	if b.endpoint, err = config.ParseEndpoint(b.written); err != nil {
+	hasService := slices.ContainsFunc(parameters, func(p string) bool { return strings.HasPrefix(p, "service=") })
+	if b.endpoint, err = config.ParseEndpoint(b.written); err != nil && !hasService {
 		s.fail(d, "%v", err)
 	}
 	if slices.Contains(parameters, "resolve") {
@@ -133,6 +135,7 @@ func (s *session) addBackend(u *upstream, d *directive, addr string, parameters 
 		s.fail(d, "%s is both a backup and not; remove one of the two", addr)
 	default:
 		u.backends[i].absorb(b)
+		u.merged = true
 		s.note(d, "%s is listed twice; it becomes one backend with both weights", addr)
 	}
 }

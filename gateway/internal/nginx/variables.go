@@ -102,6 +102,9 @@ func (s *session) constant(d *directive, word string) string {
 }
 
 func (s *session) variable(d *directive, name string) []branch {
+	if s.spend(200); s.spent() {
+		return always("")
+	}
 	for i, set := range slices.Backward(s.sets) {
 		if len(set.args) == 2 && variableName(set.arg()) == name {
 			before := s.entering(set)
