@@ -33,7 +33,7 @@ var layers = []string{
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/telegram/egress",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
-	"/tlsconfig /site /acme",
+	"/sniproxy /tlsconfig /site /acme",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.

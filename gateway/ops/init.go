@@ -6,7 +6,6 @@ import (
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/config/starter"
-	"mmgate/gateway/internal/nginx"
 	"mmgate/gateway/internal/serviceuser"
 )
 
@@ -46,11 +45,4 @@ func Init(ctx context.Context, o InitOptions, workers []string) (*InitResult, er
 	}
 	r.Warnings = append(r.Warnings, serviceuser.Unreadable(cfg)...)
 	return r, nil
-}
-
-// ImportNginx returns the config that behaves as the stream block of the nginx
-// configuration at path does, and a note for each directive that it does not
-// honour in full. A directive that guards access and cannot be honoured is an error.
-func ImportNginx(path, stateDir string) (toml []byte, notes []string, err error) {
-	return nginx.Import(path, stateDir)
 }

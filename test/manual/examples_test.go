@@ -92,10 +92,10 @@ func TestBadExampleWouldBeNoticed(t *testing.T) {
 func TestNginxExampleImportsAsShown(t *testing.T) {
 	blocks := readPage(t, filepath.Join(lab.Root(t), "docs/from-nginx.md")).blocks
 	i := slices.IndexFunc(blocks, func(b block) bool { return b.language == "nginx" })
-	got, notes, err := ops.ImportNginx(lab.WriteFile(t, t.TempDir(), "nginx.conf", blocks[i].text), "/var/lib/mmgate")
+	got, err := ops.ImportNginx(lab.WriteFile(t, t.TempDir(), "nginx.conf", blocks[i].text), "/var/lib/mmgate", false)
 	lab.Check(t, err)
-	bare := regexp.MustCompile(`(?m)^#.*\n`).ReplaceAllString(string(got), "")
-	if strings.TrimSpace(bare) != strings.TrimSpace(blocks[i+1].text) || len(notes) > 0 {
-		t.Errorf("the import gives, with notes %q:\n%s", notes, bare)
+	bare := regexp.MustCompile(`(?m)^#.*\n`).ReplaceAllString(string(got.TOML), "")
+	if strings.TrimSpace(bare) != strings.TrimSpace(blocks[i+1].text) || len(got.Warnings) > 0 {
+		t.Errorf("the import gives, with warnings %q:\n%s", got.Warnings, bare)
 	}
 }

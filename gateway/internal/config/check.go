@@ -151,6 +151,7 @@ func (c *checker) checkRoute(l *Listener, v value, to string, users bool) {
 	for _, p := range c.Chain(to) {
 		c.used[p.Name], last = true, p.Fallback
 		checkRouteTLS(l, v, p, users)
+		checkRouteSNIProxy(l, v, p, to)
 		if p.Rekey != nil && !users {
 			v.fail("pool %q has rekey, which works only for the users of an MTProto listener; use a pool without it", p.Name)
 		}

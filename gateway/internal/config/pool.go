@@ -10,6 +10,7 @@ import (
 	"mmgate/balancer"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/proxyhdr"
+	"mmgate/gateway/internal/sniproxy"
 	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
 )
@@ -27,6 +28,7 @@ type Pool struct {
 	RetryTimeout   time.Duration // after the first dial, in which others may start; 0: no bound
 	Health         Health
 	TLS            *tlsconfig.Client // nil: the backends do not speak TLS
+	SNIProxy       *sniproxy.Options // not nil: it has no backends, and dials the host that each client names
 }
 
 // Backend is one entry of a pool. It inherits the pool's max_fails and fail_timeout.
@@ -88,8 +90,12 @@ func readPool(name string, v value) *Pool {
 	read(t.get("retry_timeout"), &p.RetryTimeout, duration)
 	p.ResolveInterval = readOr(t.get("resolve_interval"), 30*time.Second, period)
 	p.TLS = readPoolTLS(t)
+	p.DNS, p.SNIProxy = readDNS(t), readSNIProxy(t)
 	p.readBackends(t)
 	p.readSource(t)
+	if p.SNIProxy != nil && !t.has("source") {
+		p.Source = SourceGateway
+	}
 	p.readHealth(t)
 	if p.Source == SourceTransparent && slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Unix != "" }) {
 		t.peek("backends").fail(`a unix socket cannot be dialled from the client's address; set source = "proxy-v2", "proxy-v1" or "gateway"`)
@@ -101,7 +107,7 @@ func (p *Pool) readBackends(t *table) {
 	inherited := Backend{Weight: 1, MaxFails: DefaultMaxFails, FailTimeout: DefaultFailTimeout}
 	readFailures(t, &inherited)
 	list := t.get("backends")
-	if len(list.items()) == 0 {
+	if len(list.items()) == 0 && p.SNIProxy == nil {
 		list.fail(`a pool needs a backend; write backends = ["127.0.0.1:8080"]`)
 	}
 	seen := map[Endpoint]bool{}

@@ -62,6 +62,8 @@ type setup struct {
 
 	tls tlsSetup // see tls.go
 
+	serverName string // of the hello, once the rules have read it
+
 	// Set in connect.go.
 	walk     route.Walk
 	dc       telegram.Route

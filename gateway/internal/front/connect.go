@@ -73,6 +73,9 @@ func (c *conn) dialMask() stage {
 func (c *conn) routeTo(first *route.Route) stage {
 	u := c.setup
 	u.reader.finish()
+	if first != nil && first.Hosts != nil {
+		return c.findNamedHost(first)
+	}
 	u.walk = route.TCP(first, c.listener.routeClient(c.client.Addr(), c.userName(), u.anonymous))
 	return stageRoute
 }
@@ -217,7 +220,7 @@ func (c *conn) dialFailed(err error) stage {
 		}
 		c.record.traceFailure("failed to reach the mask site", err)
 		return c.close(reason.None)
-	case u.walk.Route() == nil: // the PROXY header's destination has no fallback
+	case u.walk.Route() == nil: // a host that a header or a hello names has no fallback
 		return c.closeUnserved(err)
 	default:
 		suspect := c.backend

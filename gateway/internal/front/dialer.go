@@ -125,7 +125,7 @@ func (d *dialer) socket(to netip.AddrPort) (int, error) {
 	if d.borrowed {
 		from = transparent.Dialer{From: c.client, Mark: routing.SocketMark(c.listener.snapshot.Config, to.Addr(), false)}
 	}
-	if c.backend != nil {
+	if c.backend != nil || c.pool != nil && c.pool.Hosts != nil {
 		from.Bind = &c.pool.Settings.Bind
 	} else if u.path != nil && !u.path.Way.IsDirect() {
 		from.Bind = &u.path.Way.Bind

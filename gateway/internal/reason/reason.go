@@ -29,6 +29,7 @@ var (
 	UntrustedSender = define("untrusted_sender", "the sender is not in the allowed subnets")
 	BadSource       = define("bad_source", "the PROXY header claims an address that no client can have")
 	BadDestination  = define("bad_destination", "the PROXY header's destination is not in allowed_destinations")
+	BadServerName   = define("bad_server_name", "the hello names no host, or one outside allowed_addresses")
 	Silent          = define("silent", "the client sent nothing within first_byte_timeout")
 	SlowHandshake   = define("handshake_timeout", "the client did not finish its handshake within handshake_timeout")
 

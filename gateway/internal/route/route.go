@@ -8,6 +8,7 @@ import (
 
 	"mmgate/balancer"
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/sniproxy"
 	"mmgate/gateway/internal/upstream"
 )
 
@@ -20,8 +21,9 @@ var (
 // Route is a pool or Telegram, at the head of a chain of fallbacks.
 type Route struct {
 	Name     string
-	Settings *config.Pool   // nil for Telegram
-	Pool     *upstream.Pool // nil for Telegram
+	Settings *config.Pool    // nil for Telegram
+	Pool     *upstream.Pool  // nil for Telegram
+	Hosts    *sniproxy.Hosts // for a pool that dials the host which each client names
 	Fallback *Route
 }
 
@@ -30,6 +32,9 @@ func Table(settings map[string]*config.Pool, pools *upstream.Plan) map[string]*R
 	routes := map[string]*Route{config.ToTelegram: {Name: config.ToTelegram}}
 	for name, p := range settings {
 		routes[name] = &Route{Name: name, Settings: p, Pool: pools.Pool(name)}
+		if p.SNIProxy != nil {
+			routes[name].Hosts = sniproxy.New(p.SNIProxy, p.DNS.Lookup, p.ResolveInterval)
+		}
 	}
 	for name, p := range settings {
 		routes[name].Fallback = routes[p.Fallback]

@@ -45,16 +45,18 @@ func (d *Draft) Comment(lines ...string) {
 }
 
 // Table starts the table with the given dotted name.
-func (d *Draft) Table(name ...string) {
+func (d *Draft) Table(name ...string) { d.write("[" + dotted(name) + "]") }
+
+func dotted(name []string) string {
 	keys := make([]string, len(name))
 	for i, part := range name {
 		keys[i] = key(part)
 	}
-	d.write("[" + strings.Join(keys, ".") + "]")
+	return strings.Join(keys, ".")
 }
 
 // ArrayTable starts the next table in the list of that name.
-func (d *Draft) ArrayTable(name string) { d.write("[[" + key(name) + "]]") }
+func (d *Draft) ArrayTable(name ...string) { d.write("[[" + dotted(name) + "]]") }
 
 // Set writes a key, with a comment beside it unless that is empty.
 func (d *Draft) Set(name string, value Raw, comment string) {

@@ -79,13 +79,13 @@ func nginxListeners(o Options, workers []worker, r *Result) (found []config.List
 	if o.Nginx == "" {
 		return nil, nil
 	}
-	toml, notes, err := nginx.Import(o.Nginx, o.StateDir)
+	converted, err := nginx.Import(o.Nginx, nginx.Options{StateDir: o.StateDir})
 	if o.Nginx == SystemNginx && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, nginx.ErrNoServers)) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	imported, err := config.Parse(o.Path, toml)
+	imported, err := config.Parse(o.Path, converted.TOML)
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +102,9 @@ func nginxListeners(o Options, workers []worker, r *Result) (found []config.List
 		if len(l.SNI)+len(l.Rules) > 0 {
 			return nil, fmt.Errorf("%s: the workers share %v with other servers, by server name or other rules; `mmgate import` prints the rules and the pools to add for those", o.Nginx, l.Addr)
 		}
+		if l.TLS != nil {
+			return nil, fmt.Errorf("%s: %v terminates TLS before the workers; `mmgate import` prints the config for that", o.Nginx, l.Addr)
+		}
 		if others := slices.DeleteFunc(slices.Clone(imported.Pools[l.To].Backends), isWorker); len(others) > 0 && len(found) == 0 {
 			r.warn("%s also sends these clients to %v, whose config.py is not named; users who are listed only there will be locked out", o.Nginx, others[0].Endpoint)
 		}
@@ -113,7 +116,7 @@ func nginxListeners(o Options, workers []worker, r *Result) (found []config.List
 	if len(found) == 0 && o.Nginx != SystemNginx {
 		return nil, fmt.Errorf("%s: no stream server leads to these workers' ports", o.Nginx)
 	}
-	if len(found) > 0 && len(notes) > 0 {
+	if len(found) > 0 && len(converted.Warnings)+len(converted.Notes) > 0 {
 		r.note("`mmgate import %s` names the rest of nginx's settings, which are not carried over.", o.Nginx)
 	}
 	return found, nil

@@ -255,7 +255,7 @@ func TestThePortAndItsRulesComeFromNginx(t *testing.T) {
 	wantAll(t, everything(t, o, ""), `addr = ":443"`, `deny = ["192.0.2.0/24"]`)
 
 	for server, want := range map[string]string{
-		"server { listen 1; js_access check; proxy_pass w; }": "may guard access",
+		"server { listen 1; js_access check; proxy_pass w; }": "runs no scripts",
 		"": "no stream server leads to these workers",
 		"map $ssl_preread_server_name $to { a.example w; default 127.0.0.1:1; } server { listen 443; ssl_preread on; proxy_pass $to; }": "by server name",
 	} {
