@@ -148,8 +148,6 @@ func whyNoClientFits(l *Listener, r *rules.Rule) string {
 	switch {
 	case r.NeedsHello() && r.Sends != 0 && r.Sends&rules.TLS == 0:
 		return `name, alpn and tls_version fit only a client that sends "tls"`
-	case l.TLS != nil && r.Sends != 0 && r.Sends&rules.TLS == 0:
-		return "a listener that terminates TLS serves no other client"
 	case len(r.Ports) > 0 && !l.Transparent && !slices.ContainsFunc(r.Ports, l.Addr.Ports().Overlaps):
 		return fmt.Sprintf("%v has none of its ports", l.Addr)
 	case len(r.Clients) > 0 && !l.Addr.DualStack() && len(l.ProxyProtocol) == 0 && !slices.ContainsFunc(r.Clients, ownFamily):

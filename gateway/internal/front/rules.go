@@ -11,6 +11,9 @@ import (
 
 // firstStage follows admission. It reads from the client only if the way depends on its bytes.
 func (c *conn) firstStage() stage {
+	if c.listener.TLS != nil {
+		return c.startTLS()
+	}
 	next := stageHandshake
 	if c.listener.Protocol != config.ProtocolMTProto {
 		rule, needsBytes := c.matchRules(rules.Unread, sni.Hello{})
