@@ -81,6 +81,7 @@ func (h *Handshake) run(await func(struct{}) bool) {
 			h.result.Panic = fmt.Sprintf("%v\n%s", bug, debug.Stack())
 		}
 	}()
+	growStack(0)
 	c := h.conn
 	c.wire.await = await
 	h.result.Err = c.tls.Handshake()
@@ -88,6 +89,15 @@ func (h *Handshake) run(await func(struct{}) bool) {
 	if h.result.Err == nil {
 		h.result.Conn = c
 	}
+}
+
+// growStack gives a new goroutine the stack that a handshake needs, while there is little to copy.
+// Growing in steps, deep inside crypto/tls, costs a twentieth of a connection's CPU.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [12 << 10]byte
+	return frame[i]
 }
 
 // Worker computes one step of a handshake at a time. With one for each event loop, a flood of handshakes
