@@ -27,8 +27,11 @@ func (c *TLS) read(t *table) {
 	c.Certs = readPairs(t.get("certs"))
 }
 
-// HasCerts reports whether the table gives listeners any certificate.
-func (c *TLS) HasCerts() bool { return len(c.Certs) > 0 }
+// OnlyStreamsWithTLS reports whether the config makes TLS handshakes and serves no Telegram users.
+func (c *Config) OnlyStreamsWithTLS() bool {
+	o := c.TLSOptions()
+	return len(o.Listeners)+len(o.Pools) > 0 && !c.ServesMTProto()
+}
 
 // TLSOptions gathers the TLS settings of the whole config.
 func (c *Config) TLSOptions() tlsconfig.Options {

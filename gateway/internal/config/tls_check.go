@@ -25,8 +25,8 @@ func (c *checker) checkListenerTLS(l *Listener, t *table) {
 		return
 	case l.Protocol != ProtocolTCP:
 		t.peek("tls").fail(`only a listener with protocol = "tcp" terminates TLS; set that, or remove the line`)
-	case len(l.TLS.Certs) == 0 && !c.TLS.HasCerts():
-		t.peek("tls").fail(`needs a certificate; add certs = [{ cert = "site.pem", key = "site.key" }] under [tls], or tls_certs here`)
+	case len(l.TLS.Certs) == 0 && !c.HasCerts():
+		t.peek("tls").fail(`needs a certificate; add certs = [{ cert = "site.pem", key = "site.key" }] or acme = ["example.org"] under [tls], or tls_certs here`)
 	}
 	for _, key := range []string{"tls_client_auth", "tls_client_crl"} {
 		if t.has(key) && len(l.TLS.Clients.CAs) == 0 {
