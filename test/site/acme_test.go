@@ -47,6 +47,7 @@ func TestInitGivesASiteWithACertificate(t *testing.T) {
 	w.wantPage(w.browser("", true), "https://"+mt.Domain, 200, frontPage)
 	first := w.serial(443)
 	w.Stop()
+	lab.WantText(t, w.Try("doctor", "--timeout", "100ms").Output(), "stored, and valid until")
 	w.Start()
 	if serial := w.serial(443); serial != first || p.orders() != 1 {
 		t.Errorf("after a restart the certificate is %q and was %q, from %d orders", serial, first, p.orders())

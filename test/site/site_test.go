@@ -250,6 +250,11 @@ func TestVisitorsAreEndedGracefully(t *testing.T) {
 			settingsOf(t, idle)
 			frames := http2.NewFramer(idle, idle)
 			lab.Check(t, frames.WriteSettings())
+			for acknowledged := false; !acknowledged; {
+				frame, err := frames.ReadFrame()
+				lab.Check(t, err)
+				acknowledged = frame.Header().Type == http2.FrameSettings
+			}
 			endless, err := w.browser("", false).Get(home + "slow")
 			lab.Check(t, err)
 			defer endless.Body.Close()

@@ -178,7 +178,11 @@ func (c *checker) checkSite() {
 // checkSiteRoot refuses a folder that would publish users' secrets or private keys.
 func (c *checker) checkSiteRoot() {
 	private := append([]string{c.StateDir, filepath.Join(c.root.doc.dir, filepath.Base(c.root.doc.name))}, c.Users.Files...)
-	for _, pair := range c.TLS.Certs {
+	pairs := slices.Clone(c.TLS.Certs)
+	for _, l := range c.TLSOptions().Listeners {
+		pairs = append(pairs, l.Certs...)
+	}
+	for _, pair := range pairs {
 		private = append(private, pair.Key.Path)
 	}
 	for _, path := range private {

@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/hostaddr"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/site"
@@ -19,13 +21,14 @@ import (
 // checkSite checks the gateway's own site: its content, its names, and its links behind a CDN.
 func (e *exam) checkSite(ctx context.Context) (found []Finding) {
 	s, m := &e.Config.Site, &e.Config.MTProto
+	found = e.checkStoredCertificates()
 	switch {
 	case s.Root != "":
-		found = about(s.Root, e.checkSiteFolder()...)
+		found = append(found, about(s.Root, e.checkSiteFolder()...)...)
 	case s.Upstream != nil:
-		found = about(s.Upstream.String(), e.checkUpstream(ctx))
+		found = append(found, about(s.Upstream.String(), e.checkUpstream(ctx))...)
 	default:
-		return nil
+		return found
 	}
 	if m.Domain == "" || !e.Config.ServesMTProto() {
 		return found
@@ -39,6 +42,22 @@ func (e *exam) checkSite(ctx context.Context) (found []Finding) {
 	}
 	if len(s.TrustedProxies) > 0 && m.Modes&(mtproto.TLS|mtproto.Secure|mtproto.Classic) != 0 {
 		found = append(found, about(m.Domain, e.checkHostBehindProxy(ctx))...)
+	}
+	return found
+}
+
+// checkStoredCertificates stands in for a gateway that does not run, and so cannot tell of those from ACME.
+func (e *exam) checkStoredCertificates() (found []Finding) {
+	if e.Running != nil {
+		return nil
+	}
+	for _, cert := range acme.Stored(e.Config.ACMEOptions()) {
+		f := OK.say("stored, and valid until %s", cert.NotAfter.UTC().Format(time.DateOnly))
+		if !cert.Valid(time.Now()) {
+			f = Warning.say("no valid one is stored").withFix("start the gateway, which orders it")
+		}
+		f.Check, f.Subject = "certificate", cert.ID
+		found = append(found, f)
 	}
 	return found
 }
