@@ -77,9 +77,9 @@ func TestAKeptConnectionIsOutsideTheLimitsForStrangers(t *testing.T) {
 
 func TestAStrangerIsSlowedAndClosedWhenIdle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := newTestConn(t, Client{Idle: time.Minute, Throttle: limit.NewThrottle(10, 10)})
+		c := newTestConn(t, Client{Idle: time.Minute, Throttle: limit.NewThrottle(1, 1)})
 		began := time.Now()
-		if _, err := c.Write(make([]byte, 1000)); err != nil || time.Since(began) < 99*time.Second {
+		if _, err := c.Write(make([]byte, 100)); err != nil || time.Since(began) < 99*time.Second {
 			t.Errorf("a stranger's write took %v: %v", time.Since(began), err)
 		}
 		began = time.Now()
