@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"mmgate/balancer"
 	"mmgate/gateway/internal/mtproto"
@@ -65,7 +66,7 @@ func (s Source) HeaderForm() proxyhdr.Form {
 }
 
 var (
-	poolName    = regexp.MustCompile(`^[\pL\pN_.-]{1,64}$`)
+	poolName    = regexp.MustCompile(`^[\pL\pN_.-]+$`) // with {1,64} it would take 1.4 MB
 	parseSource = oneOf(SourceTransparent, SourceProxyV1, SourceProxyV2, SourceGateway)
 )
 
@@ -77,7 +78,7 @@ func readPool(name string, v value) *Pool {
 	}
 	if name == ToTelegram {
 		v.fail("this name stands for Telegram's own servers; give the pool another")
-	} else if !poolName.MatchString(name) {
+	} else if !poolName.MatchString(name) || utf8.RuneCountInString(name) > 64 {
 		v.fail(`a pool's name has up to 64 letters, digits, "_", "." and "-"; rename it`)
 	}
 	t := v.table()

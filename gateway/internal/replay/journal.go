@@ -28,7 +28,7 @@ func (u *unsaved) take() []byte {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	entries := u.entries
-	u.entries = nil
+	u.entries = make([]byte, 0, len(entries)+len(entries)/4) // growing to the same size again would leave several times as much garbage
 	return entries
 }
 

@@ -2,6 +2,7 @@ package presence
 
 import (
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,11 +42,21 @@ type leaseExtra struct {
 	turns   [2]turn  // for a user with a rate
 }
 
+var spareExtras = sync.Pool{New: func() any { return new(leaseExtra) }}
+
 func (l *Lease) needExtra() *leaseExtra {
 	if l.extra == nil {
-		l.extra = new(leaseExtra)
+		l.extra = spareExtras.Get().(*leaseExtra)
 	}
 	return l.extra
+}
+
+func (l *Lease) freeExtra() {
+	if l.extra != nil {
+		*l.extra = leaseExtra{}
+		spareExtras.Put(l.extra)
+		l.extra = nil
+	}
 }
 
 func (l *Lease) waitsAt() *Account {
@@ -204,6 +215,7 @@ func (l *Lease) Release() {
 	}
 	l.endTurn(up, 0)
 	l.endTurn(down, 0)
+	l.freeExtra()
 	lv.reserved.Add(-int64(l.held))
 	lv.account.mu.Lock()
 	defer lv.account.mu.Unlock()

@@ -85,7 +85,7 @@ func (a *Account) wait(l *Lease, client netip.Addr, n Newcomer) bool {
 
 // stopWaiting takes the lease off the list, if it is there. The caller holds mu.
 func (a *Account) stopWaiting(l *Lease) {
-	l.extra = nil // a lease that waits has no turns yet
+	l.freeExtra() // a lease that waits has no turns yet
 	if list := a.waitlist; list != nil {
 		list.waiters = slices.DeleteFunc(list.waiters, func(w *waiter) bool { return w.lease == l })
 	}

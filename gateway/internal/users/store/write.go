@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"io/fs"
 	"math"
@@ -15,7 +16,7 @@ import (
 // the first failure its methods do nothing, and Write returns that failure.
 type Tx struct {
 	tx     *sql.Tx
-	stmts  map[string]*sql.Stmt
+	writes *executor
 	rev    int64
 	origin string
 	err    error
@@ -29,13 +30,19 @@ func (s *Store) Write(fn func(*Tx) error) (rev int64, err error) {
 		return 0, err
 	}
 	ctx := context.Background()
-	tx, err := s.writer.BeginTx(ctx, nil)
+	conn, err := s.writer.Conn(ctx)
+	if err != nil {
+		return 0, s.explain(err)
+	}
+	writes := &executor{conn: conn, stmts: map[string]driver.Stmt{}}
+	defer writes.close()
+	tx, err := conn.BeginTx(ctx, nil)
 	if err != nil {
 		return 0, s.explain(err)
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after Commit
 
-	t := &Tx{tx: tx, stmts: map[string]*sql.Stmt{}}
+	t := &Tx{tx: tx, writes: writes}
 	if err := tx.QueryRowContext(ctx, "SELECT rev, origin FROM meta").Scan(&t.rev, &t.origin); err != nil {
 		return 0, s.explain(err)
 	}
@@ -64,18 +71,9 @@ func (s *Store) writable() error {
 }
 
 func (t *Tx) exec(query string, args ...any) {
-	if t.err != nil {
-		return
+	if t.err == nil {
+		t.err = t.writes.exec(query, args)
 	}
-	ctx := context.Background()
-	stmt := t.stmts[query]
-	if stmt == nil {
-		if stmt, t.err = t.tx.PrepareContext(ctx, query); t.err != nil { // closed with the transaction
-			return
-		}
-		t.stmts[query] = stmt
-	}
-	_, t.err = stmt.ExecContext(ctx, args...)
 }
 
 func (t *Tx) nextRev() int64 {
