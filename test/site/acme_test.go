@@ -1,6 +1,7 @@
 package site
 
 import (
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -200,5 +201,23 @@ func TestAnyEdgeOfAFleetAnswersAChallenge(t *testing.T) {
 				t.Errorf("there were %d orders", p.orders())
 			}
 		})
+	}
+}
+
+func TestATCPListenerUsesACertificateFromACME(t *testing.T) {
+	w := newRig(t)
+	p := w.newPebble(lab.Client4).start(longLife)
+	backend := w.Edge.Listen("127.0.0.1:3000")
+	go func() {
+		if conn, err := backend.Accept(); err == nil {
+			io.WriteString(conn, "hello")
+			conn.Close()
+		}
+	}()
+	w.Run(testbed.Listener(443, "tcp", "p") + "tls = true\n" + testbed.Pool("p", `source = "gateway"`, "127.0.0.1:3000") + p.table())
+	w.WaitLog(obtained)
+	text, err := io.ReadAll(tls.Client(w.Client.Dial(lab.Addr(w.EdgeIP, 443)), &tls.Config{ServerName: mt.Domain, RootCAs: w.roots}))
+	if string(text) != "hello" {
+		t.Errorf("got %q, %v", text, err)
 	}
 }
