@@ -25,7 +25,9 @@ func (g *Gateway) Run(ctx context.Context) error {
 	defer close(done)
 	go g.systemd.Watch(g.pingLoops, done)
 	if g.state != nil {
-		gcpolicy.Serving()
+		if !g.config().OnlyStreamsWithTLS() { // handshakes make garbage, and with so small a heap would cost a quarter more
+			gcpolicy.Serving()
+		}
 		stopSaving := g.state.KeepSaving(g.replaced)
 		defer stopSaving()
 	}
