@@ -36,14 +36,13 @@ func New(t testing.TB, host *lab.Host, options ...chromedp.ExecAllocatorOption) 
 		chromedp.ExecPath(lab.Need(t, "chromium")), chromedp.DisableGPU,
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // as root it does not start otherwise
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
-		// chromedp would tie the browser's life to the thread that starts it. It ends when its pipe closes anyway.
-		chromedp.ModifyCmdFunc(func(*exec.Cmd) {}),
+		chromedp.ModifyCmdFunc(inside(t, host)),
 	}, options)
 	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(release)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	t.Cleanup(closeTab)
-	lab.Check(t, host.Do(func() error { return chromedp.Do(ctx) })) // the first call starts the process
+	lab.Check(t, chromedp.Do(ctx)) // the first call starts the process
 
 	tab := &Tab{Context: ctx, t: t}
 	messages := chromedp.Console(ctx)
@@ -63,6 +62,23 @@ func New(t testing.TB, host *lab.Host, options ...chromedp.ExecAllocatorOption) 
 		}
 	})
 	return tab
+}
+
+// inside makes a command enter the host, since chromedp starts it from a goroutine of its own.
+// The browser needs no signal to end with the test binary: it exits when its pipe closes.
+func inside(t testing.TB, host *lab.Host) func(*exec.Cmd) {
+	t.Helper()
+	nsenter := lab.Need(t, "nsenter")
+	var namespace *os.File
+	lab.Check(t, host.Do(func() (err error) {
+		namespace, err = os.Open("/proc/thread-self/ns/net")
+		return err
+	}))
+	t.Cleanup(func() { namespace.Close() })
+	return func(cmd *exec.Cmd) {
+		cmd.Path = nsenter
+		cmd.Args = append([]string{nsenter, fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), namespace.Fd())}, cmd.Args...)
+	}
 }
 
 // Site makes a name lead to an address, and accepts its certificate unchecked.
