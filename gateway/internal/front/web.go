@@ -19,9 +19,13 @@ func (srv *Server) WebPath() WebPath { return WebPath{srv} }
 
 // Admit implements webproxy.DataPath.
 func (p WebPath) Admit(fd int, secret mtproto.Secret, from webproxy.Visitor, stream webproxy.Stream) (abort func()) {
-	sh := p.srv.shards[int(p.srv.webTurn.Add(1))%len(p.srv.shards)]
-	// A session's streams would all have one port, which a transparent dial can use only once.
-	c := &conn{shard: sh, client: netip.AddrPortFrom(from.Addr.Addr(), 0), web: true}
+	turn := p.srv.webTurn.Add(1)
+	sh := p.srv.shards[turn%uint32(len(p.srv.shards))]
+	c := &conn{shard: sh, client: from.Addr, web: true}
+	if c.client.Port() == 0 { // a CDN does not pass the port on, and middle proxies want one
+		const firstDynamic = 0xc000
+		c.client = netip.AddrPortFrom(c.client.Addr(), firstDynamic|uint16(turn))
+	}
 	sh.loop.Post(func() {
 		// A reload waits for each loop before it releases the old snapshot, so this one is still held.
 		c.listener = p.srv.Snapshot().webListener(from.Listener)
