@@ -35,6 +35,9 @@ func (c *checker) checkWeb() {
 	if m.Domain == "" {
 		modes.fail(`mode "web" needs the name of your site; add domain = "example.org" under [mtproto]`)
 	}
+	if !c.Site.Enabled() {
+		modes.fail(`mode "web" needs a site of your own; add [site] with root = "/srv/www", or run mmgate init --domain example.org --site /srv/www`)
+	}
 	if m.Modes.Has(mtproto.Secure) {
 		return
 	}

@@ -1,0 +1,26 @@
+package gateway
+
+import (
+	"net/http"
+	"path/filepath"
+
+	"mmgate/gateway/internal/site"
+	"mmgate/gateway/internal/webproxy"
+)
+
+// newWebProxy builds the WEB proxy, which stays off until a config has the mode. It follows newFront.
+func (g *Gateway) newWebProxy(cfg *Config) *webproxy.Server {
+	return webproxy.New(webproxy.Options{
+		Path: g.front.WebPath(), KeyFile: filepath.Join(cfg.StateDir, "web.key"), Draining: g.draining.Load,
+		Follow: func(feed webproxy.SecretFeed) { g.state.Users.SetSecondFeed(feed) },
+		Visitor: func(r *http.Request) (webproxy.Visitor, func()) {
+			v := site.VisitorOf(r)
+			return webproxy.Visitor{Addr: v.Addr, Local: v.Local, Listener: v.Listener}, v.Keep()
+		},
+	})
+}
+
+// withWebProxy is the site's Wrap. The site is built first, and calls it only for requests.
+func (g *Gateway) withWebProxy(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.web.Serve(w, r, next) })
+}
