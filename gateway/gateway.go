@@ -33,6 +33,7 @@ import (
 	"mmgate/gateway/internal/telegram/transport"
 	"mmgate/gateway/internal/tlsconfig"
 	"mmgate/gateway/internal/upstream"
+	"mmgate/gateway/internal/webproxy"
 )
 
 // Config is a checked configuration with its defaults filled in. It comes from
@@ -71,6 +72,7 @@ type Gateway struct {
 	masks       *mask.Mask
 	acme        *acme.Manager
 	site        *site.Server
+	web         *webproxy.Server
 	clientClock skew.Tracker
 	telegram    *transport.Transport
 	front       *front.Server
@@ -155,6 +157,7 @@ func (g *Gateway) open(cfg *Config) error {
 	g.onClose(g.telegram.Close)
 	g.openSite()
 	g.front = g.newFront()
+	g.web = g.newWebProxy(cfg)
 	if g.state != nil {
 		g.admin = g.newAdmin()
 		g.services = admin.NewServices(g.admin, g.sockets)

@@ -103,6 +103,9 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 	if err != nil {
 		return err
 	}
+	if err := c.addFinal(g.web.Prepare(cfg.Web)); err != nil {
+		return err
+	}
 	if err := g.prepareSite(c, cfg); err != nil {
 		return err
 	}

@@ -106,6 +106,7 @@ func (g *Gateway) closePorts() {
 	defer g.changing.Unlock()
 	g.draining.Store(true)
 	g.front.Close()
+	g.web.CloseSessions()
 	g.site.Drain()
 }
 

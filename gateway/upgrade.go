@@ -58,6 +58,7 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 		g.services.Retire()
 	}
 	g.front.HandOver(successor.Streams[flowsStream])
+	g.web.CloseSessions()
 	g.site.Drain()
 	moved, err = g.sendConns(successor)
 	if err != nil && g.stopping.Err() == nil { // a process that was told to stop leaves the ports to its successor

@@ -32,6 +32,9 @@ are a sign that the link is shared.`,
 				return printJSON(cmd, why)
 			}
 			rows := userDetails(why.User)
+			if why.WebSessions > 0 {
+				rows = append(rows, []string{"WEB sessions", strconv.Itoa(why.WebSessions)})
+			}
 			if why.Networks != nil {
 				rows = append(rows, []string{"networks", describeNetworks(*why.Networks)})
 			}

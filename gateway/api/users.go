@@ -74,6 +74,8 @@ type Why struct {
 	Problems []Problem `json:"problems"` // the gateway's own
 	Refusals []Refusal `json:"refusals"`
 	Networks *Networks `json:"networks"` // nil if they cannot be read
+
+	WebSessions int `json:"web_sessions,omitempty"` // at this gateway
 }
 
 // Networks counts the distinct IPv4 /24s and IPv6 /48s that have used a user's present secret.

@@ -64,7 +64,7 @@ func (s *settings) scaled(clients int) int { return min(clients, cmp.Or(s.mostCl
 
 func suites() []suite {
 	return []suite{
-		telegramSuite(), rekeySuite(), tagSuite(), gatherSuite(), pathSuite(), streamSuite(), tlsSuite(), rsaSuite(), udpSuite(),
+		telegramSuite(), rekeySuite(), tagSuite(), webSuite(), gatherSuite(), pathSuite(), streamSuite(), tlsSuite(), rsaSuite(), udpSuite(),
 		crowdSuite(), domainsSuite(), usersSuite(), scanSuite(), jobSuite(), stressSuite(),
 	}
 }
@@ -230,5 +230,6 @@ func TestWorkloadsRun(t *testing.T) {
 	run(`telegram/(parts|chat|connection|bulk)|rekey/media|tag/(media|upload)|gather/parts`, "none",
 		telegramSuite(), rekeySuite(), tagSuite(), gatherSuite())
 	run(`stream/(exchange|slow-8|upload)|udp/(bulk|upload)$`, `no proxy|go-mmproxy|nginx|haproxy`, streamSuite(), udpSuite())
+	run(`web/(stream|idle)`, `nginx`, webSuite())
 	run(`tls/resumed`, `nginx|haproxy`, tlsSuite())
 }

@@ -19,6 +19,7 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/webapp"
 )
 
 // Every contender listens on proxyPort.
@@ -70,11 +71,13 @@ func (s *stage) serve(h *lab.Host, protocol string, port int, command ...string)
 type proxy struct {
 	*stage
 	process   *lab.Process     // nil for no proxy
+	front     *lab.Process     // before it, and counted with it
 	workers   []*lab.Process   // behind it, on the same core
 	gateway   *lab.Gateway     // if it is mmgate with a config file
 	host      *lab.Host        // the clients'
 	datagrams *datagramBackend // for UDP
 	dial      func(caller) (session, error)
+	newApp    func() (*webapp.App, error) // for the WEB proxy
 
 	received   atomic.Int64 // bytes, at the far end of all transfers
 	users      int
@@ -130,6 +133,9 @@ func (c countingConn) Read(b []byte) (int, error) {
 func (p *proxy) cpu() float64 {
 	if p.process == nil {
 		return math.NaN()
+	}
+	if p.front != nil {
+		return (p.process.CPU() + p.front.CPU()).Seconds()
 	}
 	return p.process.CPU().Seconds()
 }

@@ -108,6 +108,9 @@ func (s *Server) why(r *Request) (any, error) {
 	why := api.Why{User: s.show(v), Refusals: s.refusalsOf(v.Name), Problems: []api.Problem{api.NotRunning()}}
 	if s.opts.Gateway != nil {
 		why.Problems = slices.DeleteFunc(s.facts().Problems(), func(p api.Problem) bool { return !p.AffectsUsers })
+		if count := s.opts.Gateway.WebSessions; count != nil {
+			why.WebSessions = count(v.Secret)
+		}
 	}
 	networks, err := s.opts.Users.Networks(r.Context(), v.Name)
 	if err != nil {

@@ -185,6 +185,7 @@ paths:
                       user: {$ref: "#/components/schemas/User"}
                       problems: {$ref: "#/components/schemas/Problems"}
                       refusals: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
+                      web_sessions: {type: integer, description: "Open sessions of the WEB proxy at this gateway; left out if there are none"}
                       networks:
                         type: object
                         nullable: true

@@ -17,6 +17,7 @@ import (
 	"mmgate/gateway/internal/health"
 	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/metrics"
+	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
@@ -47,6 +48,7 @@ type Gateway struct {
 	FleetStatus  func() *api.FleetStatus // nil for a gateway that runs alone
 	ClockAhead   func() time.Duration    // of the time that clients agree on
 	Certificates func() []certs.Status
+	WebSessions  func(mtproto.Secret) int // may be nil
 	Collectors   []prometheus.Collector
 }
 
