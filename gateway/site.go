@@ -13,7 +13,7 @@ func (g *Gateway) openSite() {
 	g.certs.SetSource(g.acme)
 	g.certs.OnChange(g.masks.RemeasureLocal)
 	g.site = site.New(site.Options{
-		Log: g.log.Logger, Certificate: g.certs.GetCertificate, OnPanic: g.panicked, Challenge: g.acme.AnswerHTTP,
+		Log: g.log.Logger, Certificate: g.certs.GetCertificate, OnPanic: g.panicked, Challenge: g.acme.AnswerHTTP, Wrap: g.withWebProxy,
 	})
 	g.onClose(g.site.Close)
 	g.masks.DialLocal = g.site.Dial
