@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -154,5 +155,7 @@ func TestBackendsGetOurCertificateAndResumeSessions(t *testing.T) {
 	r.reload(r.encrypting(r.trusting(), backendAddr))
 	want(t, "served without a certificate", r.served(), false)
 	r.WaitRefused(1, "tls_error")
-	lab.WantText(t, r.Try("doctor").Stdout, "certificate required", "tls_cert")
+	lab.Eventually(t, "doctor, which waits only briefly for that alert, to name it", func() bool {
+		return strings.Contains(r.Try("doctor").Stdout, "certificate required")
+	})
 }

@@ -43,8 +43,9 @@ func TestCertificatesFollowTheirFiles(t *testing.T) {
 	r.echo()
 	dir := lab.Dir(t)
 	point := func(name, target string) { // as certbot does
-		os.Remove(filepath.Join(dir, name))
-		lab.Check(t, os.Symlink(target, filepath.Join(dir, name)))
+		link := filepath.Join(dir, name)
+		lab.Check(t, os.Symlink(target, link+".new"))
+		lab.Check(t, os.Rename(link+".new", link))
 	}
 	first, second := r.site, r.ca.Issue(pki.Cert{Names: []string{siteName}, NotAfter: time.Now().Add(48 * time.Hour)})
 	point("cert.pem", first.CertFile)

@@ -189,7 +189,7 @@ func TestHandshakesAreBoundedInNumber(t *testing.T) {
 func TestHandshakesAreBoundedInTime(t *testing.T) {
 	r := newRig(t)
 	backend := fake.NewEcho(t, r.Edge.Listen(backendAddr))
-	r.Run(r.terminating(`handshake_timeout = "2s"`, ""))
+	r.Run(r.terminating(`handshake_timeout = "5s"`, ""))
 	r.helloOnly()
 	send(t, r.Client.Dial(front), "\x16\x03\x01")
 	send(t, r.Client.Dial(front), "GET / HTTP/1.1\r\n\r\n")

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/pki"
@@ -140,6 +142,20 @@ func socketOf(conn net.Conn) *net.TCPConn {
 		conn = secure.NetConn().(strictEnd).Conn
 	}
 	return conn.(*net.TCPConn)
+}
+
+// reset waits until the socket has sent everything, since a reset drops what is unsent.
+func reset(t testing.TB, socket *net.TCPConn) {
+	t.Helper()
+	raw, err := socket.SyscallConn()
+	lab.Check(t, err)
+	lab.EventuallyEqual(t, "unsent bytes", 0, func() (unsent int) {
+		lab.Check(t, raw.Control(func(fd uintptr) { unsent, err = unix.IoctlGetInt(int(fd), unix.SIOCOUTQNSD) }))
+		lab.Check(t, err)
+		return unsent
+	})
+	lab.Check(t, socket.SetLinger(0))
+	socket.Close()
 }
 
 // endWriting sends close_notify on TLS, and otherwise a FIN.

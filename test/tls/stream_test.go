@@ -84,7 +84,7 @@ func TestAStreamThatIsCutShortEndsInAReset(t *testing.T) {
 	eachPath(t, func(t *testing.T, r *rig, open func() (client, server net.Conn)) {
 		truncated, broken := 0, 0
 		for name, cut := range map[string]func(*net.TCPConn){
-			"reset":       func(c *net.TCPConn) { c.SetLinger(0); c.Close() },
+			"reset":       func(c *net.TCPConn) { reset(t, c) },
 			"bare FIN":    func(c *net.TCPConn) { c.CloseWrite(); truncated++ },
 			"half record": func(c *net.TCPConn) { send(t, c, "\x17\x03\x03\x00\x40half"); c.CloseWrite(); truncated++ },
 			"bad record":  func(c *net.TCPConn) { send(t, c, "\x17\x03\x03\x00\x20"+randomText(32)); broken++ },
@@ -114,8 +114,7 @@ func TestAClientThatOnlySendsGetsItsWholeStreamThrough(t *testing.T) {
 		client := r.connect(r.clientConfig())
 		send(t, client, "one log line")
 		lab.Check(t, client.CloseWrite())
-		socketOf(client).SetLinger(0)
-		socketOf(client).Close()
+		reset(t, socketOf(client))
 		wantStream(t, accept(), "one log line", io.EOF)
 	}
 }
