@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"mmgate/gateway/internal/nginx"
+	"mmgate/gateway/internal/systemd"
 )
 
 // ImportResult is an imported config, and what to tell the operator.
@@ -17,7 +18,9 @@ const serviceLogDir = "/var/log/mmgate"
 // if partial is set, is left to nginx.
 func ImportNginx(path, stateDir string, partial bool) (ImportResult, error) {
 	o := nginx.Options{StateDir: stateDir, Partial: partial}
-	if _, err := os.Stat(serviceLogDir); err == nil {
+	_, noFolder := os.Stat(serviceLogDir)
+	_, noUnit := systemd.ReadUnit("mmgate.service", systemd.UnitPath) // which makes the folder when it starts
+	if noFolder == nil || noUnit == nil {
 		o.LogDir = serviceLogDir
 	}
 	return nginx.Import(path, o)

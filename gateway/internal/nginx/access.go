@@ -104,6 +104,7 @@ func (s *session) access(l *listener) {
 // connectionLimit returns the tightest limit_conn in force, or 0, and the zone in which it counts.
 func (s *session) connectionLimit() (limit int, zone string) {
 	if s.on("limit_conn_dry_run") {
+		s.note(s.one("limit_conn_dry_run"), "refuses nobody, so this server gets no limit, and nothing is logged of one")
 		return 0, ""
 	}
 	limits := s.all("limit_conn")
@@ -144,6 +145,9 @@ func (s *session) headerSenders() (list settings) {
 		}
 	}
 	list.add("proxy_protocol", draft.List(senders), nil)
+	if sendsHeader(s.scope) {
+		s.warn(s.one("proxy_protocol"), "mmgate passes on the destination of the header that it got, where nginx names its own address")
+	}
 	trusted := setOf(senders...)
 	ip := s.socket.addr.IP
 	if !ip.Is6() && !trusted.ContainsPrefix(everyone[0]) || !ip.Is4() && !trusted.ContainsPrefix(everyone[1]) {
@@ -153,6 +157,8 @@ func (s *session) headerSenders() (list settings) {
 	return list
 }
 
+func sendsHeader(s scope) bool { return s.one("proxy_protocol") != nil && !s.off("proxy_protocol") }
+
 func passesAddressOn(s scope) bool {
-	return s.one("proxy_protocol") != nil && !s.off("proxy_protocol") || strings.Contains(s.one("proxy_bind").arg(), "remote_addr")
+	return sendsHeader(s) || strings.Contains(s.one("proxy_bind").arg(), "remote_addr")
 }

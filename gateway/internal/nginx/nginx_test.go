@@ -52,6 +52,7 @@ func importText(t *testing.T, text string, partial bool) (Result, error) {
 }
 
 var refusals = []struct{ text, want string }{
+	{"# edge\rstream { }\r", "lines end in CR alone"},
 	{"http { }", "has no stream server"},
 	{stream("", "}}"), `:5: unexpected "}"`},
 	{"stream {\nserver {\n}", `:1: this block lacks its "}"`},
@@ -123,6 +124,7 @@ var conversions = []struct{ text, lines, message string }{
 	{stream("", "listen 1 proxy_protocol; proxy_bind $proxy_protocol_addr transparent;"), `source = "transparent"`, ""},
 	{stream("", "listen 1 proxy_protocol; set_real_ip_from 10.0.0.0/8;"), `require_proxy_protocol = true`, "warning: :4: listen: nginx serves a sender outside"},
 	{stream("", "listen [::]:1; proxy_bind $remote_addr transparent;"), `[[listen.rule]]|refuse = true`, "warning: :4: listen: neither nginx nor mmgate"},
+	{stream("", "listen 1 proxy_protocol; set_real_ip_from 0.0.0.0/0; proxy_protocol on;"), `source = "proxy-v1"`, "warning: :4: proxy_protocol: mmgate passes on the destination"},
 	{stream("", "proxy_bind 10.0.0.1;"), `source = "gateway"|from = "10.0.0.1"`, ""},
 	{stream("", "proxy_bind 10.0.0.1 transparent;"), `source = "gateway"|connect`, "warning: :4: proxy_bind: is left out"},
 	{stream("", "frobnicate 1;"), "# ", "warning: :4: frobnicate: is left out"},

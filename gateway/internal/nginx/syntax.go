@@ -50,6 +50,9 @@ type scanner struct {
 // parse reads one file. It does not follow includes.
 func parse(file, text string) ([]*directive, error) {
 	s := scanner{file: file, rest: text, line: 1}
+	if strings.Contains(text, "\r") && strings.Contains(text, "#") && !strings.Contains(strings.TrimSpace(text), "\n") {
+		return nil, s.errorf(1, "lines end in CR alone, so the first comment swallows the rest; save it with LF")
+	}
 	return s.block(nil, 0)
 }
 
