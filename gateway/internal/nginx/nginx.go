@@ -114,13 +114,13 @@ func (c *converter) run(stays map[*directive]bool) []byte {
 		c.refuseModules()
 	}
 	for _, server := range servers {
-		c.server = server
+		c.current = server
 		c.review(c.scopeOf(server).inForce())
 	}
 	for _, s := range c.sockets(servers) {
 		c.convertSocket(s)
 	}
-	c.server = nil
+	c.current = nil
 	c.reviewSplitUpstreams()
 	if c.spent() {
 		c.errs = append(c.errs, c.path+": its maps and port ranges make too many cases; import fewer servers at a time")

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"mmgate/gateway/internal/config/draft"
 )
 
 // lose tells of a part of a server that is left out. A partial import leaves that server to nginx instead.
@@ -37,12 +35,7 @@ func (in *input) convertPart(c *converter) (Result, error) {
 	if toml == nil {
 		return Result{}, errors.New(strings.Join(append(reasons, in.path+": no server is left that can be converted"), "\n"))
 	}
-	block := c.remainder(stays)
-	var end draft.Draft
-	end.Blank()
-	end.Comment("This must stay in nginx:", "")
-	end.Comment(strings.Split(strings.NewReplacer("\t", "    ", "\r", "").Replace(strings.TrimSpace(block)), "\n")...)
-	return Result{TOML: append(toml, end.Bytes()...), Warnings: c.warnings, Notes: c.notes, Stays: block}, nil
+	return Result{TOML: toml, Warnings: c.warnings, Notes: c.notes, Stays: c.remainder(stays)}, nil
 }
 
 // keepNeighbours adds each server that shares a port with one that stays, as only one program can listen there.

@@ -223,11 +223,11 @@ func (c *converter) addPool(p *pool, target string) string {
 	identity := strings.ToLower(target) + "\n" + p.settings.text()
 	c.spend(len(identity) / 8)
 	if known := c.poolsBy[identity]; known != nil {
-		known.servers[c.server] = true
+		known.servers[c.current] = true
 		return known.name
 	}
 	c.spend(len(c.pools))
-	p.name, p.servers = c.freeName(target), map[*directive]bool{c.server: true}
+	p.name, p.servers = c.freeName(target), map[*directive]bool{c.current: true}
 	c.pools, c.poolsBy[identity] = append(c.pools, p), p
 	return p.name
 }

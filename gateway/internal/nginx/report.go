@@ -7,8 +7,8 @@ type report struct {
 	notes, warnings, errs []string
 	said                  map[string]bool
 
-	server *directive // the one being converted, or nil
-	failed map[*directive]bool
+	current *directive // the server being converted, or nil
+	failed  map[*directive]bool
 }
 
 func newReport() *report {
@@ -35,8 +35,8 @@ func (r *report) warn(d *directive, format string, args ...any) {
 // fail tells why the current server cannot be converted.
 func (r *report) fail(d *directive, format string, args ...any) {
 	r.say(&r.errs, d.describe(format, args...))
-	if r.server != nil {
-		r.failed[r.server] = true
+	if r.current != nil {
+		r.failed[r.current] = true
 	}
 }
 

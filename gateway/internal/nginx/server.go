@@ -39,7 +39,7 @@ func (l *listener) text() string {
 
 // convertSocket adds a listener for each run of ports that nginx treats alike.
 func (c *converter) convertSocket(s *socket) {
-	c.server = s.servers[0].server
+	c.current = s.servers[0].server
 	if !slices.ContainsFunc(s.servers, func(s scope) bool { return s.one("return").arg() == "" }) {
 		c.lose(s.servers[0].one("return"), "mmgate only relays, so this server is left out")
 		return
@@ -64,7 +64,7 @@ func (c *converter) convertSocket(s *socket) {
 		if len(c.listeners) > config.MaxListeners {
 			c.fail(s.listen, "makes more than %d listeners; narrow the range", config.MaxListeners)
 		}
-		if c.spend(200); port == lastPort(s.addr) || c.failed[c.server] {
+		if c.spend(200); port == lastPort(s.addr) || c.failed[c.current] {
 			return
 		}
 	}
@@ -113,14 +113,14 @@ func (s *session) reviewOtherServers() {
 			continue
 		}
 		if s.socket.ssl && other.clientCertificates().text() != s.clientCertificates().text() {
-			s.fail(server.server, "asks for other client certificates than %s, and mmgate has one rule for a port; give it a port of its own", origin(s.scope.server))
+			s.fail(server.server, "asks for other client certificates than %s, and mmgate has one rule for a port; give it a port of its own", origin(s.server))
 		}
 		mine, theirs := s.relaying(), other.relaying()
 		if s.socket.ssl {
 			mine, theirs = append(mine, s.negotiation()...), append(theirs, other.negotiation()...)
 		}
 		if keys := mine.differences(theirs); len(keys) > 0 {
-			s.warn(server.server, "gets the %s of the default server, %s, as mmgate has one for a port", strings.Join(keys, " and "), origin(s.scope.server))
+			s.warn(server.server, "gets the %s of the default server, %s, as mmgate has one for a port", strings.Join(keys, " and "), origin(s.server))
 		}
 	}
 }

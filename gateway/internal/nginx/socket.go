@@ -31,7 +31,7 @@ func (c *converter) sockets(servers []*directive) []*socket {
 	var list []*socket
 	known := map[key]*socket{}
 	for _, server := range servers {
-		c.server = server
+		c.current = server
 		scope := c.scopeOf(server)
 		for _, d := range c.listensOf(scope) {
 			addr, err := listenAddr(d)
