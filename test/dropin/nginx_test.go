@@ -33,6 +33,7 @@ func likeNginx(t *testing.T, stream string, test func(*rig) string) {
 				gateway := r.Another(r.Edge, "")
 				gateway.Configure(gateway.Cmd("import", "--state-dir", "state", gateway.Write("nginx.conf", conf)))
 				gateway.Start()
+				r.proxy = gateway.Process
 			}
 			results = append(results, test(r))
 		})
