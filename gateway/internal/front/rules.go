@@ -62,16 +62,20 @@ func (c *conn) awaitFirstByte() stage {
 // routeByRules sends on a client whose first bytes are known.
 func (c *conn) routeByRules(sends rules.Sends, hello sni.Hello) stage {
 	c.record.setServerName(hello.Name)
+	c.setup.serverName = hello.Name
 	rule, _ := c.matchRules(sends, hello)
 	return c.follow(rule)
 }
 
 func (c *conn) matchRules(sends rules.Sends, hello sni.Hello) (rule *rules.Rule, needsBytes bool) {
 	l := c.listener
-	if l.rules == nil {
-		return nil, false
+	if l.rules != nil {
+		rule, needsBytes = l.rules.Match(&rules.Client{Addr: c.client.Addr(), Port: c.localPort(), Sends: sends, Hello: hello})
 	}
-	return l.rules.Match(&rules.Client{Addr: c.client.Addr(), Port: c.localPort(), Sends: sends, Hello: hello})
+	if sends == rules.Unread && l.dialsByName(rule) {
+		return nil, true
+	}
+	return rule, needsBytes
 }
 
 // follow does what a rule says. Without one, the client goes to the mask site or the listener's pool.
