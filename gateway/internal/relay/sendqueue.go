@@ -186,7 +186,7 @@ func (q *SendQueue) retryMillis(info *unix.TCPInfo) uint8 {
 		return 0
 	}
 	rtt := time.Duration(info.Min_rtt) * time.Microsecond
-	writes := 2 * max(buffer/maxUnsent, 1)
+	writes := max(2*buffer/maxUnsent, 2)
 	return uint8(min(max(rtt.Milliseconds()/int64(writes), 1), math.MaxUint8))
 }
 
