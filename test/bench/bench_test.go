@@ -77,6 +77,7 @@ func BenchmarkCompare(b *testing.B) {
 	var tables []*table
 	var names []string
 	text := s.describe()
+	digest := text
 	fmt.Print(text)
 	for _, suite := range suites() {
 		names = append(names, suite.names()...)
@@ -86,7 +87,7 @@ func BenchmarkCompare(b *testing.B) {
 		if slices.ContainsFunc(suite.names(), s.workloads.MatchString) {
 			table := s.runSuite(b, suite)
 			tables = append(tables, table)
-			text += table.markdown()
+			text, digest = text+table.markdown(), digest+table.digest()
 			fmt.Print(table.markdown())
 		}
 	}
@@ -95,7 +96,7 @@ func BenchmarkCompare(b *testing.B) {
 	}
 	dir := filepath.Join(lab.Root(b), "dist/bench")
 	fmt.Print(summary(tables))
-	fmt.Println("\nwrote", lab.WriteFile(b, dir, "results.md", "\n"+text+"\n"), "and", lab.WriteFile(b, dir, "results.svg", chart(tables)))
+	fmt.Println("\nwrote", lab.WriteFile(b, dir, "details.md", text)+",", lab.WriteFile(b, dir, "results.md", "\n"+digest+"\n"), "and", lab.WriteFile(b, dir, "results.svg", chart(tables)))
 }
 
 func readSettings(t testing.TB) *settings {

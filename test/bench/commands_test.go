@@ -94,17 +94,20 @@ func BenchmarkCommands(b *testing.B) {
 	}) + s.timeCalls(b, "Large configs", configCalls, []subject{
 		largeConfig(1, 1), largeConfig(1000, 1), largeConfig(4, 2500),
 	})
-	fmt.Println(text+"\nwrote", lab.WriteFile(b, filepath.Join(lab.Root(b), "dist/bench"), "commands.md", text+"\n"))
+	fmt.Println("\nwrote", lab.WriteFile(b, filepath.Join(lab.Root(b), "dist/bench"), "commands.md", text+"\n"))
 }
 
+// timeCalls prints the whole table, and returns its digest.
 func (s *settings) timeCalls(t testing.TB, title string, calls []string, subjects []subject) string {
 	calls = slices.DeleteFunc(slices.Clone(calls), func(call string) bool { return !s.workloads.MatchString(call) })
 	head, rule, cells := "| Time (CPU), ms |", "| --- |", make([]string, len(calls))
+	names, millis := []string{title + ", ms"}, make([][]float64, len(calls))
 	for _, subject := range subjects {
 		if !s.against.MatchString(subject.name) || len(calls) == 0 {
 			continue
 		}
 		head, rule = head+" "+subject.name+" |", rule+" --: |"
+		names = append(names, subject.name)
 		own := &stage{TB: t, settings: s}
 		t.Cleanup(own.clear)
 		bed := subject.start(own)
@@ -117,6 +120,7 @@ func (s *settings) timeCalls(t testing.TB, title string, calls []string, subject
 		}
 		own.clear()
 		for i := range calls {
+			millis[i] = append(millis[i], math.Ceil(median(walls[i])))
 			cells[i] += fmt.Sprintf(" %s (%s) |", number(math.Ceil(median(walls[i]))), number(math.Ceil(median(cpus[i]))))
 		}
 	}
@@ -127,7 +131,8 @@ func (s *settings) timeCalls(t testing.TB, title string, calls []string, subject
 	for i, call := range calls {
 		text += fmt.Sprintf("| `%s` |%s\n", call, cells[i])
 	}
-	return text
+	fmt.Print(text)
+	return digestCalls(names, calls, millis)
 }
 
 // largeConfig has TCP listeners with a pool each.

@@ -32,9 +32,15 @@ func perStep(c cost, err error) ([]float64, error) { return c.perStep(), err }
 // subRow starts the label of a row that belongs to the one above.
 const subRow = "· "
 
+const (
+	wholeMachine = subRow + "whole machine"
+	medianDelay  = subRow + "added delay, median, ms"
+	p99Delay     = subRow + "added delay, p99, ms"
+)
+
 // cpuRows are the proxy's own CPU, which has the target, and the whole machine's.
 func cpuRows(label, unit string, g goal) []row {
-	return []row{{label + ", CPU " + unit, g}, {subRow + "whole machine", goal{of: g.of, reach: g.reach}}}
+	return []row{{label + ", CPU " + unit, g}, {wholeMachine, goal{of: g.of, reach: g.reach}}}
 }
 
 var began = time.Now()

@@ -161,7 +161,7 @@ func (pt pattern) run(p *proxy) ([]float64, error) {
 func (pt pattern) workload(name, label string, g goal, without ...string) workload {
 	rows := cpuRows(label, "ms per GB", g)
 	if pt.paced {
-		rows = append(rows, row{subRow + "added delay, median, ms", itself()}, row{subRow + "added delay, p99, ms", itself()})
+		rows = append(rows, row{medianDelay, itself()}, row{p99Delay, itself()})
 	}
 	return workload{name: name, run: pt.run, rows: rows, without: without}
 }

@@ -89,22 +89,22 @@ func stressSuite() suite {
 		workloads: []workload{
 			{name: "idle", run: manyIdle, fresh: true, rounds: 1, rows: []row{
 				{"Idle FakeTLS connections: 100,000, or what the descriptor limit allows", itself()},
-				{"KB for each", itself().atMost(1.5)},
+				{"Each idle connection, KB", itself().atMost(1.5)},
 				{"Resident memory with them, MB", itself()},
-				{"CPU for all, % of a core", itself().atMost(1)},
+				{"All idle connections, % of a core", itself().atMost(1)},
 			}},
 			{name: "strangers", run: strangers, fresh: true, rounds: 1, rows: []row{
 				{"Strangers a second, twice what can be scanned", itself()},
 				{"p99 of an open connection's round trip without them, µs", itself()},
 				{"The same with them, µs", itself()},
-				{"The second over the first", itself().atMost(2)},
-				{"Returning users who fail to get in, %", itself().atMost(0)},
-				{"New users from other prefixes who fail to get in, %", itself().atMost(0)},
+				{"p99 round trip with strangers over without", itself().atMost(2)},
+				{"Returning users shut out, %", itself().atMost(0)},
+				{"New users shut out, %", itself().atMost(0)},
 			}},
 			{name: "restart", run: restart, fresh: true, rounds: 1, rows: []row{
 				{"All users connect at once with no hints, s", itself()},
-				{"All users reconnect at once after a restart, s", itself().atMost(2)},
-				{"Secrets tried for each after the restart", itself().atMost(16)},
+				{"All reconnect after a restart, s", itself().atMost(2)},
+				{"Secrets tried for each of them", itself().atMost(16)},
 			}},
 		},
 	}

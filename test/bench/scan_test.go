@@ -16,7 +16,7 @@ func scanSuite() suite {
 		return workload{name: name, rounds: 1, run: fastestKernel(name), rows: []row{
 			{label + ", plain loop, ns", itself()},
 			{label + ", fastest kernel, ns", itself()},
-			{label + ", times faster", itself().atLeast(factor)},
+			{label + ", times faster than a plain loop", itself().atLeast(factor)},
 		}}
 	}
 	return suite{

@@ -212,6 +212,6 @@ func (s *settings) describe() string {
 	}
 	var system unix.Utsname
 	_ = unix.Uname(&system) // it fails only on a bad pointer
-	return fmt.Sprintf("%s, Linux %s, %s. Each cell is the median of up to %d rounds, ± half their range.\n",
+	return fmt.Sprintf("%s, Linux %s, %s. Each figure is the median of up to %d rounds.\n",
 		model, unix.ByteSliceToString(system.Release[:]), runtime.Version(), s.rounds)
 }

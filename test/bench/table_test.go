@@ -124,17 +124,22 @@ func (r *result) cells() []string {
 	for _, samples := range r.samples {
 		cells = append(cells, cell(samples))
 	}
-	ratio, target := "", ""
+	ratio := ""
 	if r.goal.of != "" && !math.IsNaN(r.reached()) {
 		ratio = number(r.reached()) + "× " + r.goal.of
 	}
-	if r.goal.limited {
-		target = map[bool]string{false: "≤ ", true: "≥ "}[r.goal.minimum] + strconv.FormatFloat(r.goal.limit, 'f', -1, 64)
-		if r.goal.of != "" {
-			target += "×"
-		}
+	return append(cells, ratio, r.target())
+}
+
+func (r *result) target() string {
+	if !r.goal.limited {
+		return ""
 	}
-	return append(cells, ratio, target)
+	text := map[bool]string{false: "≤", true: "≥"}[r.goal.minimum] + strconv.FormatFloat(r.goal.limit, 'f', -1, 64)
+	if r.goal.of != "" {
+		text += "×"
+	}
+	return text
 }
 
 func cell(samples []float64) string {
@@ -206,15 +211,15 @@ func count(n int, noun string) string {
 func TestCellsAndTargets(t *testing.T) {
 	columns := []contender{{name: noProxy, role: floor}, {name: "a", role: peer}, {name: "b", role: peer}, {name: "mmgate"}}
 	for want, r := range map[string]result{
-		"|1|–|2,000 ±25%|1,000|0.5× best peer|≤ 0.5×|false": {
+		"|1|–|2,000 ±25%|1,000|0.5× best peer|≤0.5×|false": {
 			row: row{goal: bestPeer().atMost(0.5)}, samples: [][]float64{{1}, nil, {2500, 1500, 2000}, {1000}}},
-		"|–|10|30|15 ±33%|1.5× best peer|≤ 1×|true": {
+		"|–|10|30|15 ±33%|1.5× best peer|≤1×|true": {
 			row: row{goal: bestPeer().atMost(1)}, samples: [][]float64{nil, {10}, {30}, {10, 20}}},
-		"|1|–|–|3||≤ 1×|false": {
+		"|1|–|–|3||≤1×|false": {
 			row: row{goal: bestPeer().atMost(1)}, samples: [][]float64{{1}, nil, nil, {3}}},
-		"|–|–|–|0||≤ 0|true": {
+		"|–|–|–|0||≤0|true": {
 			row: row{goal: itself().atMost(0)}, samples: [][]float64{nil, nil, nil, {0, 0, 5}}},
-		"|–|–|–|11||≥ 12|true": {
+		"|–|–|–|11||≥12|true": {
 			row: row{goal: itself().atLeast(12)}, samples: [][]float64{nil, nil, nil, {11}}},
 		"|8|1|1|6|0.75× no proxy||false": {
 			row: row{goal: against(noProxy)}, samples: [][]float64{{8}, {1}, {1}, {6}}},

@@ -149,7 +149,7 @@ func TestOnlyAPathThatFillsTheSendBufferIsRetried(t *testing.T) {
 	var q SendQueue
 	q.Init(fd, false, 0)
 	for want, infos := range map[uint8][]unix.TCPInfo{
-		20: {{Unacked: 300, Snd_mss: 1000, Min_rtt: 80_000}},
+		26: {{Unacked: 300, Snd_mss: 1000, Min_rtt: 80_000}},
 		0:  {{}, {Unacked: 10, Snd_mss: 1000, Min_rtt: 80_000}, {Unacked: 300, Snd_mss: 1000, Min_rtt: 80_000, Retransmits: 1}},
 	} {
 		for _, info := range infos {

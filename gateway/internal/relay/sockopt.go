@@ -12,15 +12,16 @@ import (
 
 const (
 	// maxUnsent bounds what waits in a socket for the peer's window. Bytes in flight do not count
-	// towards it, so it does not slow a long fat path.
-	maxUnsent = 192 << 10
+	// towards it, so it does not slow a long fat path. With less than one whole read, many fast flows cost a fifth more CPU.
+	maxUnsent = maxRead
 
 	// A sender within nearRTT gets a fixed receive buffer, which is enough for 2 Gbit/s at that
 	// distance. The kernel would grow it to megabytes, and fill them when the other side stops reading.
 	// A far sender's buffer is left to the kernel, which fits it to the path.
 	nearRTT = time.Millisecond
-	// The kernel doubles this. It is the default net.core.rmem_max of older kernels, which caps it.
-	nearReceiveBuffer = 208 << 10
+	// The kernel caps this at net.core.rmem_max, and then doubles it. With maxUnsent and one more packet, a
+	// stalled flow's sockets hold 832 KiB.
+	nearReceiveBuffer = maxRead
 )
 
 // limitUnsent takes zero for the host's default, which is normally no limit.
