@@ -76,6 +76,8 @@ type Why struct {
 	Networks *Networks `json:"networks"` // nil if they cannot be read
 
 	WebSessions int `json:"web_sessions,omitempty"` // at this gateway
+
+	Blocks []Block `json:"blocks,omitempty"` // in the networks that the user has come from; the alarms are among Problems too
 }
 
 // Networks counts the distinct IPv4 /24s and IPv6 /48s that have used a user's present secret.

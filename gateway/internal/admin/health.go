@@ -21,6 +21,7 @@ func (s *Server) facts() *health.Facts {
 	}
 	f.Tag, f.TagFix = g.Tag()
 	f.Egress = g.Egress()
+	f.Blocks = s.blocks().Blocks
 	return f
 }
 
@@ -107,7 +108,10 @@ func (s *Server) why(r *Request) (any, error) {
 	}
 	why := api.Why{User: s.show(v), Refusals: s.refusalsOf(v.Name), Problems: []api.Problem{api.NotRunning()}}
 	if s.opts.Gateway != nil {
-		why.Problems = slices.DeleteFunc(s.facts().Problems(), func(p api.Problem) bool { return !p.AffectsUsers })
+		f := s.facts()
+		why.Blocks = s.blocksOf(v.Name)
+		f.Blocks = why.Blocks
+		why.Problems = slices.DeleteFunc(f.Problems(), func(p api.Problem) bool { return !p.AffectsUsers })
 		if count := s.opts.Gateway.WebSessions; count != nil {
 			why.WebSessions = count(v.Secret)
 		}

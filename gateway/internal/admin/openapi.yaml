@@ -186,6 +186,7 @@ paths:
                       problems: {$ref: "#/components/schemas/Problems"}
                       refusals: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
                       web_sessions: {type: integer, description: "Open sessions of the WEB proxy at this gateway; left out if there are none"}
+                      blocks: {type: array, items: {$ref: "#/components/schemas/Block"}, description: "In the networks that the user has come from"}
                       networks:
                         type: object
                         nullable: true
@@ -413,6 +414,26 @@ paths:
                 properties:
                   data: {$ref: "#/components/schemas/Live"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/blocks:
+    get:
+      summary: List the client networks whose connections stall
+      responses:
+        "200":
+          description: Alarms, then hints, then the blocks that ended in the last day
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [blocks, customers, networks]
+                    properties:
+                      blocks: {type: array, items: {$ref: "#/components/schemas/Block"}}
+                      customers: {type: integer, description: Those who connected or tried to in the last 90 seconds}
+                      networks: {type: integer, description: How many networks they are in}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/fleet:
     get:
       summary: List the fleet's edges, and this edge's clashes of names
@@ -789,7 +810,7 @@ components:
         type: object
         required: [kind, outage, affects_users, message, fix]
         properties:
-          kind: {type: string, description: "draining, pool_down, backend_down, egress_down, dc_unreachable, tag_off, address_unknown, certificate, clash, clock, store, user_file or fleet"}
+          kind: {type: string, description: "draining, pool_down, backend_down, egress_down, dc_unreachable, blocked, tag_off, address_unknown, certificate, clash, clock, store, user_file or fleet"}
           outage: {type: boolean, description: Some clients cannot be served}
           affects_users: {type: boolean, description: A Telegram customer may notice it}
           message: {type: string}
@@ -980,6 +1001,23 @@ components:
               username: {type: string}
               connections: {$ref: "#/components/schemas/Count"}
               bytes_per_second: {type: number}
+    Block:
+      type: object
+      required: [network, stage, alarm, since, ended, customers, active_customers, usual_percent, others_percent, message, fix]
+      properties:
+        network: {type: string, description: "A prefix, an AS such as AS64500, or all"}
+        name: {type: string, description: "Of the AS"}
+        mode: {type: string, enum: [tls, secure, classic, web]}
+        stage: {type: string, enum: [hello, reply, freeze, absent]}
+        alarm: {type: boolean, description: "It lasts, and is more than a hint"}
+        since: {type: string, format: date-time}
+        ended: {type: string, format: date-time, nullable: true}
+        customers: {type: integer, description: "How many are affected; once it has ended, the most that were"}
+        active_customers: {type: integer, description: "Out of how many"}
+        usual_percent: {type: integer, description: "The share that stalled in this network's past"}
+        others_percent: {type: integer, description: "The share that stalled in other networks when it began"}
+        message: {type: string}
+        fix: {type: string}
     Edge:
       type: object
       required: [name, self, alive, seen, entry, live]

@@ -74,6 +74,7 @@ func (s *Server) publicRoutes() []Route {
 		{Method: post, Path: "/v1/backends/{backend}/drain", Handle: s.setDrained(true), query: []string{"pool"}, live: true},
 		{Method: post, Path: "/v1/backends/{backend}/resume", Handle: s.setDrained(false), query: []string{"pool"}, live: true},
 		{Method: get, Path: "/v1/live", Handle: s.getLive, live: true},
+		{Method: get, Path: "/v1/blocks", Handle: s.getBlocks, live: true},
 		{Method: get, Path: "/v1/fleet", Handle: s.getFleet},
 
 		{Method: get, Path: "/v1/status", Handle: s.getStatus, live: true},

@@ -49,6 +49,7 @@ type Gateway struct {
 	ClockAhead   func() time.Duration    // of the time that clients agree on
 	Certificates func() []certs.Status
 	WebSessions  func(mtproto.Secret) int // may be nil
+	Blocks       BlockDetector            // may be nil
 	Collectors   []prometheus.Collector
 }
 

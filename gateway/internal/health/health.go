@@ -20,6 +20,7 @@ type Facts struct {
 	Backends  []api.Backend
 	Tag       api.TagStatus
 	Egress    []api.EgressStatus
+	Blocks    []api.Block
 	TagFix    string
 	Store     error
 	Files     []error
@@ -79,6 +80,7 @@ func (f *Facts) Problems() []api.Problem {
 		problems = append(problems, f.poolProblems(pool)...)
 	}
 	problems = append(problems, f.egressProblems()...)
+	problems = append(problems, f.blockProblems()...)
 	problems = append(problems, f.telegramProblems()...)
 	problems = append(problems, f.certificateProblems(time.Now())...)
 	problems = append(problems, f.storageProblems()...)
