@@ -15,7 +15,7 @@ var layers = []string{
 	// The command.
 	"cmd/mmgate",
 	"cmd/mmgate/internal/top",
-	"cmd/mmgate/internal/display cmd/mmgate/internal/outfile cmd/mmgate/internal/units",
+	"cmd/mmgate/internal/display cmd/mmgate/internal/outfile",
 
 	// What builds the parts.
 	"gateway gateway/ops",
@@ -27,6 +27,8 @@ var layers = []string{
 	"/config",
 
 	// The parts whose option types the config holds, and their helpers.
+	"gateway/describe gateway/describe/heatmap",
+	"gateway/describe/units",
 	"/fleet /manage /handshake /telegram/transport",
 	"/users /telegram/failover /telegram/tagged",
 	"/users/presence /users/files /users/compact",

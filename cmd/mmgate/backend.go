@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/cmd/mmgate/internal/units"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe/units"
 )
 
 const (

@@ -1,25 +1,18 @@
 package main
 
 import (
-	"cmp"
-	"encoding/csv"
 	"fmt"
 	"io"
-	"maps"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/cmd/mmgate/internal/units"
 	"mmgate/gateway/api"
-	"mmgate/gateway/ops"
+	"mmgate/gateway/describe"
+	"mmgate/gateway/describe/units"
 )
 
 // statsOptions are the flags of `stats`.
@@ -28,16 +21,6 @@ type statsOptions struct {
 	top                       int
 	days, workers, fleet, csv bool
 	everyUser                 bool // idle ones too, as a bill has them
-}
-
-// statsReport is what `stats` prints.
-type statsReport struct {
-	From    string      `json:"from,omitempty"`
-	To      string      `json:"to,omitempty"`
-	Total   api.Usage   `json:"total"`
-	Workers []api.Usage `json:"workers"`
-	Users   []api.Usage `json:"users"`
-	Days    []api.Usage `json:"days,omitempty"`
 }
 
 func newStatsCommand() *cobra.Command {
@@ -71,70 +54,35 @@ days with --days, or workers with --workers.`,
 			}
 			o.everyUser = o.top == 0
 		}
-		r, err := o.newReport()
+		query, err := o.query()
 		if err != nil {
 			return err
 		}
 		return withUsers(cmd, func(c *api.Client) error {
-			switch err := r.fill(cmd, c, o); {
+			r, err := describe.ReadUsage(cmd.Context(), c, query)
+			switch {
 			case err != nil:
 				return err
 			case *asJSON:
 				return printJSON(cmd, r)
 			case o.csv:
-				return printData(cmd.OutOrStdout(), r.csvSection(o).writeCSV)
+				return printData(cmd.OutOrStdout(), func(w io.Writer) error { return r.WriteCSV(w, o.csvGroup()) })
 			}
-			return r.writeTables(cmd.OutOrStdout())
+			return writeUsage(cmd.OutOrStdout(), r)
 		})
 	}
 	return cmd
 }
 
-func (o statsOptions) newReport() (*statsReport, error) {
-	first, last, err := units.ParsePeriod(o.period, time.Now())
-	switch {
-	case err != nil:
-		return nil, usagef("--period %q: %v", o.period, err)
-	case o.top < 0:
-		return nil, usagef("--top cannot be negative; 0 lists all users")
-	case last.IsZero():
-		return &statsReport{}, nil
+func (o statsOptions) query() (describe.UsageQuery, error) {
+	q := describe.UsageQuery{User: o.user, Fleet: o.fleet, Workers: true, Users: true, Days: o.days, Top: o.top, Idle: o.everyUser}
+	if err := q.SetPeriod(o.period, time.Now()); err != nil {
+		return q, usagef("--period %q: %v", o.period, err)
 	}
-	return &statsReport{From: first.Format(time.DateOnly), To: last.Format(time.DateOnly)}, nil
-}
-
-func (r *statsReport) fill(cmd *cobra.Command, c *api.Client, o statsOptions) error {
-	ask := func(query url.Values) ([]api.Usage, error) {
-		maps.Copy(query, url.Values{"from": {r.From}, "to": {r.To}, "user": {o.user}, "fleet": {strconv.FormatBool(o.fleet)}})
-		return api.Get[[]api.Usage](cmd.Context(), c, "/v1/usage?"+query.Encode())
+	if o.top < 0 {
+		return q, usagef("--top cannot be negative; 0 lists all users")
 	}
-	byUser := url.Values{"by": {"user"}}
-	if o.everyUser {
-		byUser.Set("idle", "true")
-	} else if o.top > 0 {
-		byUser.Set("limit", strconv.Itoa(o.top))
-	}
-	// Each query reads the whole period, so they run concurrently.
-	var errs [3]error
-	var asking sync.WaitGroup
-	asking.Go(func() { r.Workers, errs[0] = ask(url.Values{"by": {"worker"}}) })
-	asking.Go(func() { r.Users, errs[1] = ask(byUser) })
-	if o.days {
-		asking.Go(func() { r.Days, errs[2] = ask(url.Values{"by": {"day"}}) })
-	}
-	asking.Wait()
-	if err := cmp.Or(errs[:]...); err != nil {
-		return err
-	}
-	for _, u := range r.Workers {
-		r.Total = api.Usage{Up: r.Total.Up + u.Up, Down: r.Total.Down + u.Down, Total: r.Total.Total + u.Total, Connects: r.Total.Connects + u.Connects}
-	}
-	if o.user != "" && len(r.Workers) == 0 { // a misspelt name must not pass for an idle user
-		if _, err := api.Get[api.User](cmd.Context(), c, api.Path(usersPath, o.user)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return q, nil
 }
 
 // statsSection is one table of the report.
@@ -143,7 +91,7 @@ type statsSection struct {
 	rows  []api.Usage
 }
 
-func (r *statsReport) sections() []statsSection {
+func statsSections(r *describe.Usage) []statsSection {
 	all := []statsSection{{"worker", r.Workers}, {"user", r.Users}, {"day", r.Days}}
 	return slices.DeleteFunc(all, func(s statsSection) bool { return len(s.rows) == 0 })
 }
@@ -151,17 +99,12 @@ func (r *statsReport) sections() []statsSection {
 // usageName is the one thing that a row is grouped by.
 func usageName(u api.Usage) string { return u.Worker + u.User + u.Day }
 
-func (r *statsReport) writeTables(w io.Writer) error {
-	period := "All time"
-	if r.From != "" {
-		period = r.From + " to " + r.To + " UTC"
-	}
-	fmt.Fprintf(w, "%s: %s down, %s up, %d connections\n", period, units.Size(r.Total.Down), units.Size(r.Total.Up), r.Total.Connects)
-	for _, section := range r.sections() {
+func writeUsage(w io.Writer, r *describe.Usage) error {
+	fmt.Fprintf(w, "%s: %s down, %s up, %d connections\n", r.Period(), units.Size(r.Total.Down), units.Size(r.Total.Up), r.Total.Connects)
+	for _, section := range statsSections(r) {
 		var rows [][]string
 		for _, u := range section.rows {
-			share := min(100*float64(u.Total)/float64(max(r.Total.Total, 1)), 100) // a table may be a moment younger than the total
-			rows = append(rows, []string{usageName(u), units.Size(u.Down), units.Size(u.Up), units.Size(u.Total), fmt.Sprintf("%.1f%%", share), fmt.Sprint(u.Connects)})
+			rows = append(rows, []string{usageName(u), units.Size(u.Down), units.Size(u.Up), units.Size(u.Total), fmt.Sprintf("%.1f%%", r.Share(u)), fmt.Sprint(u.Connects)})
 		}
 		fmt.Fprintln(w)
 		if err := display.Figures(w, []string{strings.ToUpper(section.group), "DOWN", "UP", "TOTAL", "SHARE", "CONNS"}, rows); err != nil {
@@ -171,25 +114,12 @@ func (r *statsReport) writeTables(w io.Writer) error {
 	return nil
 }
 
-func (r *statsReport) csvSection(o statsOptions) statsSection {
+func (o statsOptions) csvGroup() string {
 	switch {
 	case o.days:
-		return statsSection{"day", r.Days}
+		return "day"
 	case o.workers:
-		return statsSection{"worker", r.Workers}
+		return "worker"
 	}
-	return statsSection{"user", r.Users}
-}
-
-// writeCSV starts with a byte-order mark if a name is not ASCII, or Excel would garble it.
-func (s statsSection) writeCSV(w io.Writer) error {
-	records := [][]string{{"group", "name", "bytes_down", "bytes_up", "bytes_total", "connections"}}
-	for _, u := range s.rows {
-		name := cmp.Or(u.Day, u.Worker, ops.CSVCell(u.User))
-		if utf8.RuneCountInString(name) != len(name) {
-			records[0][0] = "\ufeffgroup"
-		}
-		records = append(records, []string{s.group, name, fmt.Sprint(u.Down), fmt.Sprint(u.Up), fmt.Sprint(u.Total), fmt.Sprint(u.Connects)})
-	}
-	return csv.NewWriter(w).WriteAll(records)
+	return "user"
 }

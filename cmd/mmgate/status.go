@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +11,7 @@ import (
 
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe"
 	"mmgate/gateway/ops"
 )
 
@@ -80,7 +78,7 @@ func printStatus(cmd *cobra.Command, s api.Status, asJSON bool) error {
 	case asJSON:
 		return printJSON(cmd, map[string]any{"serving": false, "problems": s.Problems})
 	case answered:
-		rows = statusRows(s)
+		rows = describe.StatusRows(s)
 	}
 	if err := display.Table(cmd.OutOrStdout(), nil, rows); err != nil {
 		return err
@@ -91,108 +89,6 @@ func printStatus(cmd *cobra.Command, s api.Status, asJSON bool) error {
 	}
 	_, err := fmt.Fprint(cmd.OutOrStdout(), text)
 	return err
-}
-
-func statusRows(s api.Status) [][]string {
-	state, store := "serving", "ok"
-	if !s.Serving {
-		state = "not serving"
-	}
-	if !s.StoreOK {
-		store = "failing"
-	}
-	var listeners, pools []string
-	for _, l := range s.Listeners {
-		listeners = append(listeners, fmt.Sprintf("%s (%s)", l.Addr, l.Protocol))
-	}
-	for _, p := range s.Pools {
-		pools = append(pools, describePool(p))
-	}
-	rows := slices.Concat(
-		[][]string{
-			{"state", state},
-			{"process", fmt.Sprintf("%d, mmgate %s, up %v", s.Pid, s.Version, time.Since(s.Started).Round(time.Second))},
-		},
-		listRows("listening", listeners),
-		[][]string{{"clients", fmt.Sprintf("%s; %d of %s online", counted(s.Conns, "connection"), s.Online, counted(s.Users, "user"))}},
-		listRows("backends", pools),
-		[][]string{{"store", store}, {"fleet", describeFleet(s.Fleet)}},
-	)
-	if len(s.Certificates) > 0 {
-		rows = append(rows, listRows("certificates", describeCertificates(s.Certificates))...)
-	}
-	rows = append(rows, egressRows(s.Egress)...)
-	if s.Address != nil {
-		rows = append(rows, []string{"ad tag", s.Tag.State}, []string{"address", describeAddress(*s.Address)}, []string{"clock", describeClock(s.ClockAhead)})
-	}
-	return rows
-}
-
-// listRows gives each item a row, and leaves out those that would not fit on one screen.
-func listRows(label string, items []string) (rows [][]string) {
-	const most = 5
-	switch {
-	case len(items) == 0:
-		items = []string{"none"}
-	case len(items) > most:
-		items = append(items[:most-1:most-1], fmt.Sprintf("and %d more, which --json lists", len(items)-most+1))
-	}
-	for _, item := range items {
-		rows, label = append(rows, []string{label, item}), ""
-	}
-	return rows
-}
-
-func describePool(p api.PoolStatus) string {
-	text := fmt.Sprintf("%s: %d of %d up", p.Name, p.Up, p.Up+p.Down+p.Drained)
-	if p.Drained > 0 {
-		text += fmt.Sprintf(", %d drained", p.Drained)
-	}
-	return text
-}
-
-func describeCertificates(all []api.CertificateStatus) (lines []string) {
-	for _, c := range all {
-		name, expiry := c.ID, "none yet"
-		if len(c.Names) > 0 {
-			name = c.Names[0]
-		}
-		if c.Expires != nil {
-			expiry = "until " + c.Expires.Format(time.DateOnly)
-		}
-		lines = append(lines, name+": "+expiry)
-	}
-	return lines
-}
-
-func describeFleet(f *api.FleetStatus) string {
-	switch {
-	case f == nil:
-		return "none"
-	case f.Error != "":
-		return "edge " + f.Edge + ", out of touch"
-	}
-	return fmt.Sprintf("edge %s, %s alive", f.Edge, counted(f.Alive, "gateway"))
-}
-
-func describeAddress(a api.AddressStatus) string {
-	address := net.JoinHostPort(a.Host, strconv.Itoa(a.Port))
-	switch a.Source {
-	case api.AddressUnknown:
-		return "unknown"
-	case api.AddressLearnt:
-		return address + ", learnt by STUN"
-	case api.AddressInterface:
-		return address + ", this host's own"
-	}
-	return address + ", from the config"
-}
-
-func describeClock(aheadSecs int64) string {
-	if aheadSecs == 0 {
-		return "no sign of an error"
-	}
-	return api.DescribeSkew(time.Duration(aheadSecs)*time.Second) + " the clients'"
 }
 
 func describeProblems(problems []api.Problem) string {

@@ -11,6 +11,7 @@ import (
 
 	"mmgate/cmd/mmgate/internal/top"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe/heatmap"
 )
 
 const shortestInterval = 100 * time.Millisecond
@@ -61,7 +62,7 @@ func showWatch(cmd *cobra.Command, watch *top.Watch, asJSON bool) error {
 	fault := func(err error) { warn(cmd, []string{err.Error()}) }
 	switch {
 	case asJSON:
-		return watch.Each(cmd.Context(), func(row top.Row) error {
+		return watch.Each(cmd.Context(), func(row heatmap.Row) error {
 			return printData(out, func(w io.Writer) error { return json.NewEncoder(w).Encode(row) })
 		}, fault)
 	case isTerminal(out) && os.Getenv("TERM") != "dumb":

@@ -10,6 +10,8 @@ import (
 
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe"
+	"mmgate/gateway/describe/units"
 )
 
 const usersPath = "/v1/users"
@@ -113,7 +115,7 @@ func printChanged(cmd *cobra.Command, u api.User, asJSON bool, answer any, withL
 	}
 	rows := userDetails(u)
 	if withLinks {
-		for _, link := range allLinks(u.Links) {
+		for _, link := range describe.Links(u.Links) {
 			rows = append(rows, []string{"link", link})
 		}
 	}
@@ -169,7 +171,7 @@ their devices may connect again at once; mmgate user set --disable keeps them ou
 		if *asJSON {
 			return printJSON(cmd, kicked)
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "cut %s of %s\n", counted(kicked.Conns, "connection"), display.Safe(kicked.Name))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "cut %s of %s\n", units.Count(kicked.Conns, "connection"), display.Safe(kicked.Name))
 		return err
 	}
 	return cmd

@@ -15,6 +15,7 @@ import (
 
 	"mmgate/cmd/mmgate/internal/outfile"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe"
 )
 
 const importHelp = `Add the users of a CSV or JSON file, or none of them if one is refused. The FILE -
@@ -49,7 +50,11 @@ func newUserImportCommand() *cobra.Command {
 			if *asJSON {
 				return printJSON(cmd, n)
 			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), describeImport(n))
+			text := describe.Import(n)
+			if n.DryRun {
+				text += "\nThis was a dry run: nothing has changed."
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), text)
 			return err
 		})
 	}
@@ -80,17 +85,6 @@ func importFlags(cmd *cobra.Command) (query func() url.Values) {
 		})
 		return query
 	}
-}
-
-func describeImport(n api.ImportResult) string {
-	text := fmt.Sprintf("%d added, %d updated, %d unchanged", n.Added, n.Updated, n.Unchanged)
-	if n.NewSecrets > 0 {
-		text += fmt.Sprintf("; %d with a new secret, since the file gives none", n.NewSecrets)
-	}
-	if n.DryRun {
-		text += "\nThis was a dry run: nothing has changed."
-	}
-	return text
 }
 
 // readImport reads the whole file first, since the gateway waits only so long for a slow pipe.

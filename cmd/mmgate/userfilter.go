@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe"
 )
 
 const selectionPath = "/v1/selection"
@@ -109,33 +110,11 @@ func (s selection) apply(cmd *cobra.Command, method string, body any, done strin
 		if asJSON {
 			err = printJSON(cmd, n)
 		} else {
-			_, err = fmt.Fprint(cmd.OutOrStdout(), describeSelected(n, done))
+			_, err = fmt.Fprint(cmd.OutOrStdout(), describe.Selected(n, done))
 		}
 		if err == nil && n.DryRun {
 			return errors.New("nothing was " + done + "; add --yes to go ahead, or see the users with mmgate user ls and the same filter")
 		}
 		return err
 	})
-}
-
-func describeSelected(n api.Selected, done string) string {
-	if n.DryRun {
-		done = "would be " + done
-	}
-	text := fmt.Sprintf("%s %s\n", counted(n.Count, "user"), done)
-	if n.NeverExpire > 0 {
-		text += fmt.Sprintf("%s skipped: no expiry to extend\n", counted(n.NeverExpire, "user"))
-	}
-	if n.FileOwned > 0 {
-		text += fmt.Sprintf("%s skipped: listed in a file; change them there, or run mmgate user adopt\n", counted(n.FileOwned, "user"))
-	}
-	return text
-}
-
-// counted writes "1 user" or "2 users".
-func counted[N int | int64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

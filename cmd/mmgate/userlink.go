@@ -13,6 +13,7 @@ import (
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/cmd/mmgate/internal/outfile"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe"
 )
 
 // linkOptions are the flags of `user link`.
@@ -60,8 +61,6 @@ a fleet for each edge. On a terminal, each edge's first link is drawn as a QR co
 	return cmd
 }
 
-func allLinks(l api.Links) []string { return slices.Concat(l.TLS, l.Web, l.Secure, l.Classic) }
-
 // choose keeps the edges that were asked for and have a link. At least one is left.
 func (o linkOptions) choose(edges []api.EdgeLinks) ([]api.EdgeLinks, error) {
 	if o.edge != "" {
@@ -70,7 +69,7 @@ func (o linkOptions) choose(edges []api.EdgeLinks) ([]api.EdgeLinks, error) {
 		}
 	}
 	wantsHost := slices.ContainsFunc(edges, func(e api.EdgeLinks) bool { return e.HostGuessed })
-	edges = slices.DeleteFunc(edges, func(e api.EdgeLinks) bool { return len(allLinks(e.Links)) == 0 })
+	edges = slices.DeleteFunc(edges, func(e api.EdgeLinks) bool { return len(describe.Links(e.Links)) == 0 })
 	switch {
 	case len(edges) > 0:
 		return edges, nil
@@ -81,7 +80,7 @@ func (o linkOptions) choose(edges []api.EdgeLinks) ([]api.EdgeLinks, error) {
 }
 
 func (o linkOptions) links(edge api.EdgeLinks) []string {
-	links := allLinks(edge.Links)
+	links := describe.Links(edge.Links)
 	for i, link := range links {
 		if o.web {
 			links[i] = strings.Replace(link, "tg://", "https://t.me/", 1)

@@ -13,8 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/cmd/mmgate/internal/units"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe"
+	"mmgate/gateway/describe/units"
 )
 
 const statusOK = "ok"
@@ -98,7 +99,7 @@ func printUserTable(cmd *cobra.Command, c *api.Client, query url.Values) error {
 		return err
 	}
 	if page.Total != nil && len(rows) < *page.Total {
-		report(cmd.ErrOrStderr(), "note: ", fmt.Sprintf("these are %d of %s", len(rows), counted(*page.Total, "user")))
+		report(cmd.ErrOrStderr(), "note: ", fmt.Sprintf("these are %d of %s", len(rows), units.Count(*page.Total, "user")))
 	}
 	return nil
 }
@@ -115,14 +116,7 @@ func userRow(u api.UserRow) []string {
 	if utf8.RuneCountInString(note) > noteLength {
 		note = string([]rune(note)[:noteLength-1]) + "…"
 	}
-	return []string{u.Name, u.Status, outOf(u.Conns, u.MaxConns, "/"), outOf(u.AddrCount, u.MaxAddrs, "/"), units.Size(u.Used), quota, expires, note}
-}
-
-func outOf(n int, limit *int64, between string) string {
-	if limit == nil {
-		return strconv.Itoa(n)
-	}
-	return fmt.Sprint(n, between, *limit)
+	return []string{u.Name, u.Status, describe.OutOf(u.Conns, u.MaxConns, "/"), describe.OutOf(u.AddrCount, u.MaxAddrs, "/"), units.Size(u.Used), quota, expires, note}
 }
 
 // describeStatus says why a user cannot connect, and how to fix it.
@@ -133,51 +127,19 @@ func describeStatus(u api.User) string {
 		}
 		return "use mmgate user set " + flag
 	}
+	state := describe.State(u.Status)
 	switch u.Status {
 	case "disabled":
-		return "disabled; " + fix("--enable")
+		return state + "; " + fix("--enable")
 	case "expired":
-		return "expired; " + fix("--renew 30d")
+		return state + "; " + fix("--renew 30d")
 	case "quota":
-		return "the quota is spent; raise it, or use mmgate user set --reset-quota"
+		return state + "; raise it, or use mmgate user set --reset-quota"
 	}
-	return u.Status
+	return state
 }
 
 // userDetails returns a user as rows of a name and a value.
 func userDetails(u api.User) [][]string {
-	expires, used := "never", units.Size(u.Used)+", no quota"
-	if u.Expires != nil {
-		expires = units.Moment(*u.Expires) + u.Expires.Local().Format(" MST")
-	}
-	if u.Quota != nil {
-		used = units.Size(u.Used) + " of " + units.Size(*u.Quota)
-	}
-	if u.QuotaPeriod != "never" {
-		used += ", reset " + u.QuotaPeriod
-	}
-	addrs := outOf(u.AddrCount, u.MaxAddrs, " of ")
-	if len(u.Addrs) > 0 {
-		addrs += " " + fmt.Sprint(u.Addrs)
-	}
-	rows := [][]string{
-		{"user", u.Name}, {"status", describeStatus(u)}, {"source", u.Source}, {"expires", expires}, {"used", used},
-		{"connections", outOf(u.Conns, u.MaxConns, " of ")}, {"addresses", addrs},
-	}
-	if u.RateUp != nil {
-		rows = append(rows, []string{"rate up", units.Rate(float64(*u.RateUp))})
-	}
-	if u.RateDown != nil {
-		rows = append(rows, []string{"rate down", units.Rate(float64(*u.RateDown))})
-	}
-	if u.AdTag != nil {
-		rows = append(rows, []string{"ad tag", *u.AdTag})
-	}
-	if u.Domain != nil {
-		rows = append(rows, []string{"domain", *u.Domain})
-	}
-	if u.Note != "" {
-		rows = append(rows, []string{"note", u.Note})
-	}
-	return rows
+	return append([][]string{{"user", u.Name}, {"status", describeStatus(u)}}, describe.UserRows(u)...)
 }

@@ -10,6 +10,7 @@ import (
 
 	"mmgate/cmd/mmgate/internal/display"
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe"
 )
 
 func newUserWhyCommand() *cobra.Command {
@@ -36,7 +37,7 @@ are a sign that the link is shared.`,
 				rows = append(rows, []string{"WEB sessions", strconv.Itoa(why.WebSessions)})
 			}
 			if why.Networks != nil {
-				rows = append(rows, []string{"networks", describeNetworks(*why.Networks)})
+				rows = append(rows, []string{"networks", describe.Networks(*why.Networks)})
 			}
 			if err := display.Table(cmd.OutOrStdout(), nil, rows); err != nil {
 				return err
@@ -48,26 +49,14 @@ are a sign that the link is shared.`,
 	return cmd
 }
 
-func describeNetworks(n api.Networks) string {
-	count := func(networks int) string {
-		if networks >= n.Max {
-			return strconv.Itoa(n.Max) + " or more"
-		}
-		return strconv.Itoa(networks)
-	}
-	return fmt.Sprintf("%s in the last day, %s in the last week", count(n.Day), count(n.Week))
-}
-
 func describeRefusals(why api.Why) string {
-	switch u := why.User; {
-	case len(why.Refusals) > 0:
-	case len(why.Problems) > 0:
-		return "" // the cause is at the gateway, so the customer's link is not in doubt
-	case u.Conns == 0 && u.Status == statusOK:
-		return "\nNo connection of this user has been refused. A link with a wrong secret cannot be\n" +
-			"told from a stranger, and a blocked address leaves no trace: compare theirs with\nmmgate user link.\n"
-	default:
-		return "\nNo connection of this user has been refused.\n"
+	switch text, linkInDoubt := describe.NoRefusals(why); {
+	case linkInDoubt:
+		return "\n" + text + ": compare theirs with\nmmgate user link.\n"
+	case text != "":
+		return "\n" + text + "\n"
+	case len(why.Refusals) == 0:
+		return ""
 	}
 	var text strings.Builder
 	text.WriteString("\n")

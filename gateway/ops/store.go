@@ -14,7 +14,6 @@ import (
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/state"
 	"mmgate/gateway/internal/users"
-	"mmgate/gateway/internal/users/exchange"
 )
 
 // OpenStore answers the API's routes about users and usage straight from the
@@ -62,5 +61,3 @@ func loadingAll(directory *users.Directory, next http.Handler) http.Handler {
 	})
 }
 
-// CSVCell returns text as a CSV cell that a spreadsheet will not take for a formula, as exports write it.
-func CSVCell(text string) string { return exchange.Cell(text) }

@@ -35,6 +35,10 @@ func (s *Server) importUsers(r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	preview, err := r.flag("preview")
+	if err != nil {
+		return nil, err
+	}
 	release, err := take(r.Context(), s.importer)
 	if err != nil {
 		return nil, err
@@ -52,6 +56,10 @@ func (s *Server) importUsers(r *Request) (any, error) {
 		// The revision keeps a change made since the merge from being undone.
 		opts.IfMatch = cmp.Or(r.ifMatch(), s.revision())
 		m := s.merge(entries, opts.Overwrite)
+		var changes []api.ImportChange
+		if preview {
+			changes = s.preview(m.entries, opts.Overwrite)
+		}
 		n, err := s.opts.Users.ImportEntries(r.Context(), m.entries, opts)
 		if errors.Is(err, users.ErrRevision) && r.ifMatch() == "" && try < importTries {
 			continue
@@ -69,7 +77,7 @@ func (s *Server) importUsers(r *Request) (any, error) {
 			r.Warnf("%d users who came with a secret get a domain of their own, so send them their new links: the old ones work, but are tried last. "+
 				"With an empty column domain they would keep their links", m.newLinks)
 		}
-		return api.ImportResult{Added: n.Added, Updated: n.Updated, Unchanged: n.Unchanged, NewSecrets: n.NewSecrets, DryRun: opts.DryRun}, nil
+		return api.ImportResult{Added: n.Added, Updated: n.Updated, Unchanged: n.Unchanged, NewSecrets: n.NewSecrets, DryRun: opts.DryRun, Changes: changes}, nil
 	}
 }
 
@@ -125,11 +133,16 @@ func (s *Server) merge(entries []exchange.Entry, overwrite bool) merged {
 			continue
 		}
 		m.entries[i].User = entry.Apply(old.User)
-		reset := max(old.Since.Unix(), 0)
-		taken := overwrite && (entry.LastReset > reset || entry.Used > old.Used && (entry.LastReset == 0 || entry.LastReset == reset))
+		taken := overwrite && takesCount(m.entries[i], old)
 		if entry.Given.Has(exchange.Used) && entry.Used != old.Used && !taken {
 			m.ownCounts++
 		}
 	}
 	return m
+}
+
+// takesCount reports whether an import that overwrites gives a user the entry's count of used bytes.
+func takesCount(entry users.Entry, old users.View) bool {
+	reset, entryReset := max(old.Since.Unix(), 0), max(entry.Since.Unix(), 0)
+	return entryReset > reset || entry.Used > old.Used && (entryReset == 0 || entryReset == reset)
 }

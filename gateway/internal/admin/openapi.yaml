@@ -16,6 +16,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/Search"
         - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Names"
         - $ref: "#/components/parameters/Status"
         - $ref: "#/components/parameters/ExpiresWithin"
         - $ref: "#/components/parameters/UsedOverBytes"
@@ -222,6 +223,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/Search"
         - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Names"
         - $ref: "#/components/parameters/Status"
         - $ref: "#/components/parameters/ExpiresWithin"
         - $ref: "#/components/parameters/UsedOverBytes"
@@ -264,6 +266,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/Search"
         - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Names"
         - $ref: "#/components/parameters/Status"
         - $ref: "#/components/parameters/ExpiresWithin"
         - $ref: "#/components/parameters/UsedOverBytes"
@@ -284,6 +287,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/Search"
         - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Names"
         - $ref: "#/components/parameters/Status"
         - $ref: "#/components/parameters/ExpiresWithin"
         - $ref: "#/components/parameters/UsedOverBytes"
@@ -319,6 +323,7 @@ paths:
         - {name: dry_run, in: query, description: "Check and count, and change nothing", schema: {type: boolean}}
         - {name: column, in: query, description: "HEADING=FIELD: read a column as that field", schema: {$ref: "#/components/schemas/Strings"}}
         - {name: skip_column, in: query, description: Leave out the column with this heading, schema: {$ref: "#/components/schemas/Strings"}}
+        - {name: preview, in: query, description: List the first changes, schema: {type: boolean}}
         - name: skip_unknown
           in: query
           description: Leave out every column that is not understood, unless it holds secrets
@@ -344,6 +349,16 @@ paths:
                       unchanged: {$ref: "#/components/schemas/Count"}
                       new_secrets: {type: integer, description: Added users who got a random secret}
                       dry_run: {type: boolean, description: Only when true}
+                      changes:
+                        description: With preview, up to 100 changed users and 100 added ones, without their links
+                        type: array
+                        items:
+                          type: object
+                          required: [after, secret_changed]
+                          properties:
+                            before: {$ref: "#/components/schemas/User"}
+                            after: {$ref: "#/components/schemas/User"}
+                            secret_changed: {type: boolean}
         default: {$ref: "#/components/responses/Error"}
   /v1/usage:
     get:
@@ -548,6 +563,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/Search"
         - $ref: "#/components/parameters/Online"
+        - $ref: "#/components/parameters/Names"
         - $ref: "#/components/parameters/Status"
         - $ref: "#/components/parameters/ExpiresWithin"
         - $ref: "#/components/parameters/UsedOverBytes"
@@ -641,6 +657,7 @@ components:
     Search: {name: search, in: query, description: "Part of the name or the note, in any case", schema: {type: string, minLength: 1}}
     Online: {name: online, in: query, description: Has a connection, schema: {type: boolean, enum: [true]}}
     Status: {name: status, in: query, explode: false, description: Any of these, schema: {type: array, items: {$ref: "#/components/schemas/UserStatus"}}}
+    Names: {name: name, in: query, description: Has one of these names, schema: {type: array, items: {type: string}}}
     ExpiresWithin:
       {name: expires_within_secs, in: query, description: "Has yet to expire, and will within this time", schema: {type: integer, minimum: 1}}
     UsedOverBytes: {name: used_over_bytes, in: query, description: used_bytes is more than this, schema: {$ref: "#/components/schemas/Count"}}

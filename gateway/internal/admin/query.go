@@ -13,13 +13,13 @@ import (
 	"mmgate/gateway/internal/reason"
 )
 
-// The query parameters that choose users. Each route also takes status, which may be repeated.
+// The query parameters that choose users. Each route also takes status and name, which may be repeated.
 var (
 	filterParams    = []string{"search", "online", "expires_within_secs", "used_over_bytes", "used_over_percent"}
 	pageParams      = slices.Concat(filterParams, []string{"sort", "reverse", "offset", "limit"})
 	listParams      = slices.Concat(pageParams, []string{"envelope"})
 	selectionParams = slices.Concat(filterParams, []string{"all", "dry_run"})
-	statusParam     = []string{"status"}
+	filterLists     = []string{"status", "name"}
 )
 
 // params reads query parameters, and keeps the first error. An empty value is an
@@ -98,9 +98,20 @@ func (p *params) statuses() (all []reason.Reason) {
 	return all
 }
 
+func (p *params) names() map[string]bool {
+	names := map[string]bool{}
+	for _, name := range p.values["name"] {
+		if name == "" {
+			p.fail("name", "is empty")
+		}
+		names[name] = true
+	}
+	return names
+}
+
 func (p *params) filter() manage.Filter {
 	f := manage.Filter{
-		Text: p.text("search"), Online: p.flag("online", false), Statuses: p.statuses(),
+		Names: p.names(), Text: p.text("search"), Online: p.flag("online", false), Statuses: p.statuses(),
 		ExpiresWithin:   time.Duration(orZero(p.number("expires_within_secs", 1, int64(maxExtend/time.Second)))) * time.Second,
 		UsedOverBytes:   p.number("used_over_bytes", 0, math.MaxInt64),
 		UsedOverPercent: p.percent("used_over_percent"),

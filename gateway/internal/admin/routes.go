@@ -41,7 +41,7 @@ func (s *Server) Add(routes ...Route) {
 
 var (
 	exportParams = []string{"format"}
-	importParams = []string{"overwrite", "dates", "encoding", "dry_run", "skip_unknown"}
+	importParams = []string{"overwrite", "dates", "encoding", "dry_run", "preview", "skip_unknown"}
 	importLists  = []string{"column", "skip_column"}
 	usageParams  = []string{"from", "to", "user", "limit", "fleet", "idle"}
 )
@@ -50,7 +50,7 @@ var (
 func (s *Server) publicRoutes() []Route {
 	const get, post = http.MethodGet, http.MethodPost
 	return []Route{
-		{Method: get, Path: "/v1/users", Handle: s.listUsers, query: listParams, lists: statusParam},
+		{Method: get, Path: "/v1/users", Handle: s.listUsers, query: listParams, lists: filterLists},
 		{Method: post, Path: "/v1/users", Handle: s.createUser, body: true},
 		{Method: get, Path: "/v1/users/{name}", Handle: s.getUser},
 		{Method: http.MethodPatch, Path: "/v1/users/{name}", Handle: s.patchUser, body: true},
@@ -63,9 +63,9 @@ func (s *Server) publicRoutes() []Route {
 		{Method: get, Path: "/v1/users/{name}/links", Handle: s.userLinks},
 		{Method: get, Path: "/v1/users/{name}/refusals", Handle: s.refusals, live: true},
 		{Method: get, Path: "/v1/users/{name}/why", Handle: s.why},
-		{Method: get, Path: "/v1/selection", Handle: s.listSelection, query: pageParams, lists: statusParam},
-		{Method: http.MethodPatch, Path: "/v1/selection", Handle: s.patchSelection, query: selectionParams, lists: statusParam, body: true},
-		{Method: http.MethodDelete, Path: "/v1/selection", Handle: s.deleteSelection, query: selectionParams, lists: statusParam},
+		{Method: get, Path: "/v1/selection", Handle: s.listSelection, query: pageParams, lists: filterLists},
+		{Method: http.MethodPatch, Path: "/v1/selection", Handle: s.patchSelection, query: selectionParams, lists: filterLists, body: true},
+		{Method: http.MethodDelete, Path: "/v1/selection", Handle: s.deleteSelection, query: selectionParams, lists: filterLists},
 		{Method: get, Path: "/v1/export", Handle: s.exportUsers, query: exportParams},
 		{Method: post, Path: "/v1/import", Handle: s.importUsers, query: importParams, lists: importLists, body: true},
 		{Method: get, Path: "/v1/usage", Handle: s.usage, query: usageParams, lists: []string{"by"}},
@@ -82,7 +82,7 @@ func (s *Server) publicRoutes() []Route {
 		{Method: get, Path: "/v1/health/ready", Handle: s.ready, live: true},
 		{Method: get, Path: "/v1/system/info", Handle: s.systemInfo, live: true},
 		{Method: get, Path: "/v1/stats/summary", Handle: s.summary, live: true},
-		{Method: get, Path: "/v1/stats/users", Handle: s.listUsers, query: listParams, lists: statusParam},
+		{Method: get, Path: "/v1/stats/users", Handle: s.listUsers, query: listParams, lists: filterLists},
 		{Method: get, Path: "/v1/stats/users/active-ips", Handle: s.activeAddrs},
 		{Method: get, Path: "/v1/stats/users/quota", Handle: s.quotas},
 

@@ -14,6 +14,7 @@ import (
 
 // Filter matches the users who meet all of its conditions. The zero Filter matches everyone.
 type Filter struct {
+	Names    map[string]bool // any of these
 	Text     string          // part of the name or the note, in any case
 	Online   bool            // has a connection
 	Statuses []reason.Reason // any of these
@@ -31,7 +32,7 @@ var Statuses = []reason.Reason{reason.None, reason.Disabled, reason.Expired, rea
 
 // IsZero reports whether the filter has no condition.
 func (f Filter) IsZero() bool {
-	return f.Text == "" && !f.Online && len(f.Statuses) == 0 && f.ExpiresWithin == 0 && f.UsedOverBytes == nil && f.UsedOverPercent == nil
+	return len(f.Names) == 0 && f.Text == "" && !f.Online && len(f.Statuses) == 0 && f.ExpiresWithin == 0 && f.UsedOverBytes == nil && f.UsedOverPercent == nil
 }
 
 // Apply yields those of all who match at the time now.
@@ -49,6 +50,8 @@ func (f Filter) Apply(all iter.Seq[users.View], now time.Time) iter.Seq[users.Vi
 func (f *Filter) matches(v *users.View, now time.Time) bool {
 	quota, hasQuota := v.Quota.Get()
 	switch {
+	case len(f.Names) > 0 && !f.Names[v.Name]:
+		return false
 	case f.Online && v.Conns == 0:
 		return false
 	case len(f.Statuses) > 0 && !slices.Contains(f.Statuses, Shown(*v).Status):
@@ -103,7 +106,7 @@ type Query struct {
 // List returns a page of users, and how many match in all. Each user is read as
 // the page is walked, so that a list of a million is never in memory.
 func (m Users) List(q Query) (page iter.Seq[users.View], total int) {
-	names, total := q.page(m.Directory.All(), time.Now())
+	names, total := q.page(m.Directory.Unsorted(), time.Now())
 	return func(yield func(users.View) bool) {
 		for _, name := range names {
 			v, err := m.Directory.View(name)
@@ -119,14 +122,32 @@ func (q Query) page(all iter.Seq[users.View], now time.Time) (names []string, to
 		rank int64
 		name string
 	}
+	compare := func(a, b ranked) int {
+		if q.Reverse {
+			a, b = b, a
+		}
+		if a.rank != b.rank {
+			return cmp.Compare(a.rank, b.rank)
+		}
+		return strings.Compare(a.name, b.name)
+	}
+	// Only those up to the page's end need sorting, so the rest are dropped as they come.
 	var found []ranked
+	var last *ranked // nobody after this one can be on the page
+	end := q.Offset + q.Limit
 	for v := range q.Apply(all, now) {
-		found = append(found, ranked{q.Order.rank(&v), v.Name})
+		total++
+		u := ranked{q.Order.rank(&v), v.Name}
+		if last != nil && compare(u, *last) > 0 {
+			continue
+		}
+		found = append(found, u)
+		if q.Limit > 0 && len(found) == 2*end {
+			slices.SortFunc(found, compare)
+			found, last = found[:end], new(found[end-1])
+		}
 	}
-	slices.SortFunc(found, func(a, b ranked) int { return cmp.Or(cmp.Compare(a.rank, b.rank), strings.Compare(a.name, b.name)) })
-	if q.Reverse {
-		slices.Reverse(found)
-	}
+	slices.SortFunc(found, compare)
 	page := found[min(q.Offset, len(found)):]
 	if q.Limit > 0 {
 		page = page[:min(q.Limit, len(page))]
@@ -134,5 +155,5 @@ func (q Query) page(all iter.Seq[users.View], now time.Time) (names []string, to
 	for _, u := range page {
 		names = append(names, u.name)
 	}
-	return names, len(found)
+	return names, total
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"mmgate/cmd/mmgate/internal/display"
-	"mmgate/cmd/mmgate/internal/units"
+	"mmgate/gateway/describe/heatmap"
+	"mmgate/gateway/describe/units"
 )
 
 // Widths, in cells.
@@ -39,41 +40,7 @@ var (
 	}()
 )
 
-// A column's heat is its value's share of full, or of the highest on the screen if that is more.
-type column struct {
-	title string
-	width int
-	full  float64
-	value func(Row) float64
-	text  func(float64) string
-}
-
-var columns = []column{
-	{"CONNS", 6, 10, func(r Row) float64 { return float64(r.Conns) }, count},
-	{"USERS", 6, 10, func(r Row) float64 { return float64(r.Online) }, count},
-	{"DOWN", 6, 1e5, func(r Row) float64 { return r.Down }, compact},
-	{"UP", 6, 1e5, func(r Row) float64 { return r.Up }, compact},
-	{"Mbit/s", 7, 1, func(r Row) float64 { return r.Mbit }, units.Figure},
-	{"CPU", 4, 100, func(r Row) float64 { return r.CPU }, count},
-	{"Mb/1%", 6, 1, func(r Row) float64 { return r.PerCPU }, units.Figure},
-}
-
-func count(n float64) string {
-	if n < 99999.5 {
-		return fmt.Sprintf("%.0f", n)
-	}
-	return compact(n)
-}
-
-// compact writes a number in five cells, as in "12.5M".
-func compact(n float64) string {
-	return strings.NewReplacer(" ", "", "B", "").Replace(units.Size(int64(n)))
-}
-
-// step returns which of n steps a share of 0 to 1 falls in.
-func step(share float64, n int) int { return min(max(int(share*float64(n)), 0), n-1) }
-
-func heat(share float64, text string) string { return heats[step(share, len(heats))].Render(text) }
+func heat(share float64, text string) string { return heats[heatmap.Heat(share)].Render(text) }
 
 // fit cuts or pads text to a width.
 func fit(text string, width int) string {
@@ -86,7 +53,7 @@ func (s screen) draw() string {
 	if s.frozen != nil {
 		rows = s.frozen
 	}
-	var latest Row
+	var latest heatmap.Row
 	if len(rows) > 0 {
 		latest = rows[0]
 	}
@@ -116,8 +83,8 @@ func lineAt(lines []string, i int) string {
 // layout gives the cores numbers if there is room beside the lists, and bars if not. A narrow screen has no lists.
 func layout(width, cores int) (mapWidth, coresWidth, sideWidth int) {
 	mapWidth = timeWidth
-	for _, c := range columns {
-		mapWidth += c.width
+	for _, c := range heatmap.Columns {
+		mapWidth += c.Width
 	}
 	room := width - mapWidth
 	if room >= leastCores+leastSide {
@@ -148,19 +115,16 @@ func (s screen) title() string {
 	return title + faint.Render(fmt.Sprint("a row every ", s.watch.opts.Interval, ", the newest first"))
 }
 
-func (s screen) heatMap(rows []Row, coresWidth int) []string {
+func (s screen) heatMap(rows []heatmap.Row, coresWidth int) []string {
 	header := fit("TIME", timeWidth)
 	lines := make([]string, len(rows))
 	for i, row := range rows {
 		lines[i] = row.Time.Format(time.TimeOnly)
 	}
-	for _, c := range columns {
-		header += fmt.Sprintf("%*s", c.width, c.title)
-		for _, row := range rows {
-			c.full = max(c.full, c.value(row))
-		}
-		for i, row := range rows {
-			lines[i] += heat(c.value(row)/c.full, fmt.Sprintf("%*s", c.width, c.text(c.value(row))))
+	for _, c := range heatmap.Columns {
+		header += fmt.Sprintf("%*s", c.Width, c.Title)
+		for i, cell := range c.Cells(rows) {
+			lines[i] += heats[cell.Heat].Render(fmt.Sprintf("%*s", c.Width, cell.Text))
 		}
 	}
 	for i, row := range rows {
@@ -179,13 +143,13 @@ func drawCores(cores []float64, width int) (text string) {
 	}
 	for group := range slices.Chunk(cores, int(math.Ceil(float64(len(cores))/float64(width-1)))) {
 		share := slices.Max(group) / 100
-		text += heat(share, string(levels[step(share, len(levels))]))
+		text += heat(share, string(levels[heatmap.Heat(share)]))
 	}
 	return " " + text
 }
 
 // side lists the workers, in at most half the height, and then the users.
-func (s screen) side(latest Row, width, height int) []string {
+func (s screen) side(latest heatmap.Row, width, height int) []string {
 	if width == 0 {
 		return nil
 	}
@@ -196,7 +160,7 @@ func (s screen) side(latest Row, width, height int) []string {
 	var lines []string
 	if most := max(height/2-1, 1); len(places) > most {
 		places = slices.Clone(places) // those with a fault must not be the ones left out
-		slices.SortStableFunc(places, func(a, b Share) int { return strings.Compare(b.State, a.State) })
+		slices.SortStableFunc(places, func(a, b heatmap.Share) int { return strings.Compare(b.State, a.State) })
 		lines = append(drawShares(title, places[:most-1], width), faint.Render(fmt.Sprintf(" and %d more", len(places)-most+1)), "")
 	} else if len(places) > 0 {
 		lines = append(drawShares(title, places, width), "")
@@ -207,21 +171,21 @@ func (s screen) side(latest Row, width, height int) []string {
 // shortStates fit in the place of a rate.
 var shortStates = map[string]string{"draining": "drain", "drained": "off", "unresolved": "noDNS"}
 
-func drawShares(title string, shares []Share, width int) []string {
+func drawShares(title string, shares []heatmap.Share, width int) []string {
 	const rateWidth, roomy = 6, 30
 	connsWidth, connsTitle := 4, "N"
 	if width >= roomy {
 		connsWidth, connsTitle = 6, "CONNS"
 	}
 	for _, share := range shares {
-		connsWidth = max(connsWidth, len(count(float64(share.Conns)))+1)
+		connsWidth = max(connsWidth, len(heatmap.Count(float64(share.Conns)))+1)
 	}
 	line := func(name, conns, rate string) string {
 		return fmt.Sprintf(" %s%*s%*s", fit(display.Safe(name), width-1-connsWidth-rateWidth), connsWidth, conns, rateWidth, rate)
 	}
 	lines := []string{bold.Render(line(title, connsTitle, "Mb/s"))}
 	for _, share := range shares {
-		conns := count(float64(share.Conns))
+		conns := heatmap.Count(float64(share.Conns))
 		if share.State == "" {
 			lines = append(lines, line(share.Name, conns, units.Figure(share.Mbit)))
 		} else {

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	tea "charm.land/bubbletea/v2"
+
+	"mmgate/gateway/describe/heatmap"
 )
 
 // keptRows is more than any terminal shows.
@@ -29,7 +31,7 @@ func (w *Watch) Screen(ctx context.Context, out io.Writer) error {
 
 // tick is the end of an interval.
 type tick struct {
-	row  Row
+	row  heatmap.Row
 	err  error
 	last bool
 }
@@ -40,8 +42,8 @@ type screen struct {
 	next  tea.Cmd
 
 	width, height int
-	rows          []Row // the newest first
-	frozen        []Row // what is shown while paused
+	rows          []heatmap.Row // the newest first
+	frozen        []heatmap.Row // what is shown while paused
 	fault         error
 }
 
@@ -55,7 +57,7 @@ func (s screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		return s.press(msg.String())
 	case tick:
 		if s.fault = msg.err; s.fault == nil {
-			s.rows = slices.Concat([]Row{msg.row}, s.rows[:min(len(s.rows), keptRows)])
+			s.rows = slices.Concat([]heatmap.Row{msg.row}, s.rows[:min(len(s.rows), keptRows)])
 		}
 		if msg.last {
 			return s, tea.Quit

@@ -1,3 +1,4 @@
+// Package top shows a gateway's load as it changes: a heat map on a terminal, and plain lines elsewhere.
 package top
 
 import (
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/describe/heatmap"
 )
 
 // readTimeout is how long one reading may take before it is shown as a fault.
@@ -25,30 +27,30 @@ type Options struct {
 // Watch is a series of rows.
 type Watch struct {
 	opts  Options
-	meter meter
+	meter heatmap.Meter
 	ticks int
 	due   time.Time
 }
 
 // Start takes the first reading, so that a gateway which cannot be reached is an error.
 func Start(ctx context.Context, opts Options) (*Watch, error) {
-	w := &Watch{opts: opts, meter: meter{fleet: opts.Fleet}, due: time.Now()}
+	w := &Watch{opts: opts, meter: heatmap.Meter{Fleet: opts.Fleet}, due: time.Now()}
 	_, err := w.read(ctx)
 	return w, err
 }
 
-func (w *Watch) read(ctx context.Context) (Row, error) {
+func (w *Watch) read(ctx context.Context) (heatmap.Row, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	edges, err := w.opts.Read(ctx)
 	if err != nil {
-		return Row{}, err
+		return heatmap.Row{}, err
 	}
-	return w.meter.add(time.Now(), edges), nil
+	return w.meter.Add(time.Now(), edges), nil
 }
 
 // next waits for the interval's end. After an error the watch goes on, since the gateway may be restarting.
-func (w *Watch) next(ctx context.Context) (Row, error) {
+func (w *Watch) next(ctx context.Context) (heatmap.Row, error) {
 	w.ticks++
 	if w.due = w.due.Add(w.opts.Interval); time.Until(w.due) < w.opts.Interval/2 {
 		w.due = time.Now().Add(w.opts.Interval) // we were held up, and a short interval would be noise
@@ -57,14 +59,14 @@ func (w *Watch) next(ctx context.Context) (Row, error) {
 	case <-time.After(time.Until(w.due)):
 		return w.read(ctx)
 	case <-ctx.Done():
-		return Row{}, ctx.Err()
+		return heatmap.Row{}, ctx.Err()
 	}
 }
 
 func (w *Watch) over() bool { return w.opts.Count > 0 && w.ticks >= w.opts.Count }
 
 // Each calls show for every row, and fault for a reading that failed. It fails if the last one did.
-func (w *Watch) Each(ctx context.Context, show func(Row) error, fault func(error)) error {
+func (w *Watch) Each(ctx context.Context, show func(heatmap.Row) error, fault func(error)) error {
 	for !w.over() {
 		row, err := w.next(ctx)
 		switch {
@@ -84,7 +86,7 @@ func (w *Watch) Each(ctx context.Context, show func(Row) error, fault func(error
 // Lines prints a header and then a line of plain numbers for each row.
 func (w *Watch) Lines(ctx context.Context, out io.Writer, fault func(error)) error {
 	fmt.Fprintf(out, "%-8s %6s %6s %11s %11s %8s %5s %8s %s\n", "time", "conns", "users", "down_B/s", "up_B/s", "Mbit/s", "cpu%", "Mbit/1%", strings.ToLower(w.coresTitle())+"%")
-	return w.Each(ctx, func(r Row) error {
+	return w.Each(ctx, func(r heatmap.Row) error {
 		cores := make([]string, len(r.Cores))
 		for i, core := range r.Cores {
 			cores[i] = fmt.Sprintf("%.0f", core)
