@@ -52,6 +52,7 @@ type Owner interface {
 type Conn struct {
 	net.Conn
 	Client
+	socket   corkable // which Conn is
 	opened   time.Time
 	active   atomic.Int64 // when a byte last moved, since opened
 	up, down atomic.Uint64
@@ -77,7 +78,8 @@ func NewConn(fd int, client Client) (*Conn, error) {
 	if tcp, ok := conn.(*net.TCPConn); ok { // package net has replaced the listener's setting with its own
 		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: client.KeepAlive > 0, Idle: client.KeepAlive, Count: -1})
 	}
-	c := &Conn{Conn: conn, Client: client, opened: time.Now()}
+	c := &Conn{socket: corkable{Conn: conn}, Client: client, opened: time.Now()}
+	c.Conn = &c.socket
 	c.closed, c.markClosed = context.WithCancel(context.Background())
 	c.mu.Lock()
 	defer c.mu.Unlock()
