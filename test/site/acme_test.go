@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -25,7 +26,7 @@ const (
 // serial returns the number of the certificate on a port, or "" if the handshake fails.
 func (w *rig) serial(port int) string {
 	conn, err := w.handshake(port, mt.Domain)
-	defer conn.Close()
+	conn.Close()
 	if err != nil {
 		return ""
 	}
@@ -145,16 +146,21 @@ func TestAnOrderSurvivesAnUpgrade(t *testing.T) {
 	// The gateway reaches the authority through a relay, which holds its first connection until the upgrade is over.
 	relay, upgraded := w.Client.Listen(":14001"), make(chan struct{})
 	began := make(chan struct{}, 100)
-	go func() {
+	var dials sync.WaitGroup // they must end before the host does
+	defer dials.Wait()
+	defer relay.Close()
+	dials.Go(func() {
 		for {
 			conn, err := relay.Accept()
 			if err != nil {
 				return
 			}
 			began <- struct{}{}
-			go w.passOn(conn, upgraded, "127.0.0.1:14000")
+			if server, err := w.Client.TryDial("tcp", "", "127.0.0.1:14000"); err == nil {
+				go passOn(conn, server, upgraded)
+			}
 		}
-	}()
+	})
 	p.directory = strings.Replace(p.directory, "14000", "14001", 1)
 	w.Run(config("", folder+p.table()))
 	lab.Eventually(t, "the order to begin", func() bool { return len(began) > 0 })
@@ -167,14 +173,12 @@ func TestAnOrderSurvivesAnUpgrade(t *testing.T) {
 	}
 }
 
-func (w *rig) passOn(conn net.Conn, when <-chan struct{}, to string) {
+func passOn(conn, server net.Conn, when <-chan struct{}) {
 	defer conn.Close()
+	defer server.Close()
 	<-when
-	if server, err := w.Client.TryDial("tcp", "", to); err == nil {
-		defer server.Close()
-		go io.Copy(server, conn)
-		io.Copy(conn, server)
-	}
+	go func() { _, _ = io.Copy(server, conn) }()
+	_, _ = io.Copy(conn, server)
 }
 
 func TestAnyEdgeOfAFleetAnswersAChallenge(t *testing.T) {
@@ -210,7 +214,7 @@ func TestATCPListenerUsesACertificateFromACME(t *testing.T) {
 	backend := w.Edge.Listen("127.0.0.1:3000")
 	go func() {
 		if conn, err := backend.Accept(); err == nil {
-			io.WriteString(conn, "hello")
+			_, _ = io.WriteString(conn, "hello")
 			conn.Close()
 		}
 	}()

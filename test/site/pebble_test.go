@@ -50,7 +50,7 @@ func runPebble(text string) error {
 	if err != nil {
 		return err
 	}
-	go dns.ActivateAndServe(resolver, nil, dns.HandlerFunc(o.resolve))
+	go func() { _ = dns.ActivateAndServe(resolver, nil, dns.HandlerFunc(o.resolve)) }()
 	logger, store := log.Default(), db.NewMemoryStore()
 	authority := ca.New(logger, store, "", "ecdsa", 0, 1, map[string]ca.Profile{"default": {ValidityPeriod: o.Lifetime}})
 	if err := os.WriteFile(filepath.Join(o.Dir, "root.pem"), authority.GetRootCert(0).PEM(), 0o644); err != nil {
@@ -68,7 +68,7 @@ func (o pebbleOptions) resolve(w dns.ResponseWriter, query *dns.Msg) {
 	if ip := net.ParseIP(string(address)); ip != nil && question.Qtype == dns.TypeA {
 		reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: ip}}
 	}
-	w.WriteMsg(reply)
+	_ = w.WriteMsg(reply)
 }
 
 type pebble struct {

@@ -69,7 +69,7 @@ func TestOnePortServesUsersAndAFolder(t *testing.T) {
 	if got := w.get(browser, home, "Cookie", strings.Repeat("a", 40<<10)); got.StatusCode != http.StatusRequestHeaderFieldsTooLarge {
 		t.Errorf("large headers got %s", got.Status)
 	}
-	if got := w.get(browser, "http://"+mt.Domain+"/a%2Fb?c=d", "X-Forwarded-For", "192.0.2.1"); got.StatusCode != 301 || got.Header.Get("Location") != home+"a%2Fb?c=d" {
+	if got := w.get(browser, "http://"+mt.Domain+"/a%2Fb?c=d", "X-Forwarded-For", "192.0.2.1"); got.StatusCode != http.StatusMovedPermanently || got.Header.Get("Location") != home+"a%2Fb?c=d" {
 		t.Errorf("port 80 answers %s %v", got.Status, got.Header)
 	}
 	w.wantPage(browser, "http://"+mt.Domain+":443/", 400, "Client sent an HTTP request to an HTTPS server.\n")
@@ -93,7 +93,7 @@ func TestHTTP2HasGosSettingsUntilThereIsACrowd(t *testing.T) {
 	w.Run(config("", folder+w.certFiles()))
 	plain := &http.Server{TLSConfig: &tls.Config{Certificates: []tls.Certificate{w.ca.For(mt.Domain).TLS}}}
 	listener := w.Edge.Listen(":8443")
-	go plain.ServeTLS(listener, "", "")
+	go func() { _ = plain.ServeTLS(listener, "", "") }()
 	defer plain.Close()
 	settings := func(port int) string {
 		conn, err := w.handshake(port, mt.Domain, "h2")
@@ -117,10 +117,10 @@ func (w *rig) serveUpstream() (table string) {
 		case r.Header.Get("Upgrade") == "websocket":
 			conn, stream, _ := http.NewResponseController(out).Hijack()
 			defer conn.Close()
-			io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
-			io.Copy(conn, stream)
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+			_, _ = io.Copy(conn, stream)
 		case r.URL.Path == "/slow":
-			http.NewResponseController(out).Flush()
+			_ = http.NewResponseController(out).Flush()
 			<-r.Context().Done()
 		default:
 			r.Header.Del("User-Agent")
@@ -128,7 +128,8 @@ func (w *rig) serveUpstream() (table string) {
 			fmt.Fprint(out, r.Host, r.RequestURI, " ", r.Header)
 		}
 	})}
-	go server.Serve(w.Edge.Listen("127.0.0.1:3000"))
+	listener := w.Edge.Listen("127.0.0.1:3000")
+	go func() { _ = server.Serve(listener) }()
 	w.T.Cleanup(func() { server.Close() })
 	return "[site]\nupstream = \"http://127.0.0.1:3000\"\n"
 }
@@ -150,12 +151,12 @@ func TestAnUpstreamLearnsTheVisitorsAddress(t *testing.T) {
 
 	conn, err := w.handshake(443, mt.Domain)
 	lab.Check(t, err)
-	io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+	_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
 	stream := bufio.NewReader(conn)
 	response, err := http.ReadResponse(stream, nil)
 	lab.Check(t, err)
-	io.WriteString(conn, "ping\n")
-	if echo, err := stream.ReadString('\n'); response.StatusCode != 101 || echo != "ping\n" {
+	_, _ = io.WriteString(conn, "ping\n")
+	if echo, err := stream.ReadString('\n'); response.StatusCode != http.StatusSwitchingProtocols || echo != "ping\n" {
 		t.Errorf("after %s came %q, %v", response.Status, echo, err)
 	}
 
@@ -166,7 +167,7 @@ func TestAnUpstreamLearnsTheVisitorsAddress(t *testing.T) {
 	if strings.Contains(w.Log(), "private") {
 		t.Error("the log has a visitor's query")
 	}
-	io.WriteString(conn, "again\n")
+	_, _ = io.WriteString(conn, "again\n")
 	if echo, err := stream.ReadString('\n'); echo != "again\n" {
 		t.Errorf("after a reload came %q, %v", echo, err)
 	}
@@ -187,7 +188,7 @@ func TestForwardedAddressesAreBelievedFromListedProxies(t *testing.T) {
 				t.Errorf("%s with %q: %s", url, forwarded, got.text)
 			}
 		}
-		if got := w.get(w.browser("", true), url, "X-Forwarded-For", "192.0.2.66"); got.StatusCode != 403 {
+		if got := w.get(w.browser("", true), url, "X-Forwarded-For", "192.0.2.66"); got.StatusCode != http.StatusForbidden {
 			t.Errorf("a denied visitor got %s", got.Status)
 		}
 	}
