@@ -70,7 +70,7 @@ func (c *corkable) flush() {
 	}
 	c.timer.Stop()
 	if _, err := c.Conn.Write(*c.pending); err != nil {
-		c.Conn.Close()
+		c.Close()
 	}
 	*c.pending = (*c.pending)[:0]
 	corkBuffers.Put(c.pending)
