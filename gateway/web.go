@@ -15,7 +15,7 @@ func (g *Gateway) newWebProxy(cfg *Config) *webproxy.Server {
 		Follow: func(feed webproxy.SecretFeed) { g.state.Users.SetSecondFeed(feed) },
 		Visitor: func(r *http.Request) (webproxy.Visitor, func()) {
 			v := site.VisitorOf(r)
-			return webproxy.Visitor{Addr: v.Addr, Local: v.Local, Listener: v.Listener}, v.Keep()
+			return webproxy.Visitor{Addr: v.Addr, Local: v.Local, Listener: v.Listener, Cork: v.Cork}, v.Keep()
 		},
 	})
 }

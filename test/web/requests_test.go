@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"sync"
 	"testing"
+	"time"
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
@@ -217,7 +218,7 @@ func TestUploadsToAStalledServerStayWithinTheUsersMemory(t *testing.T) {
 			case err := <-ended:
 				lab.Check(t, err)
 				running--
-			default: // a request's body is in memory twice while it is queued
+			case <-time.After(10 * time.Millisecond): // a request's body is in memory twice while it is queued
 				if held := r.Metric("mmgate_web_held_bytes"); held > 2*share+streams*(64<<10) {
 					t.Fatalf("%v bytes are held", held)
 				}

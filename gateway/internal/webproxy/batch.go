@@ -112,13 +112,21 @@ func (b *batch) shrink() {
 	}
 }
 
-// writeTo passes each chunk to write, and releases the batch.
-func (b *batch) writeTo(write func([]byte) error) error {
+// send passes each chunk of b to write, and releases b. Progress within a large batch is a sign of
+// life, since the page's requests may wait behind it.
+func (n *session) send(b *batch, to Visitor, write func([]byte) error) error {
 	defer b.release()
-	for _, chunk := range b.chunks {
+	if b.size > smallBuffer {
+		uncork := to.Cork()
+		defer uncork()
+	}
+	for i, chunk := range b.chunks {
 		if err := write(chunk.b); err != nil {
 			b.abandoned.Store(true)
 			return err
+		}
+		if i > 0 {
+			n.hear()
 		}
 	}
 	return nil

@@ -31,18 +31,28 @@ func sizeLog(size int) int { return max(bits.Len(uint(max(size, 1)-1)), minBuffe
 
 // tryAlloc returns an empty buffer for size bytes, or nil if memory is short.
 func (u *user) tryAlloc(size int) *buffer {
-	b := u.alloc(size)
-	if u.shortOfMemory() {
-		u.free(b)
-		return nil
+	log, limit := sizeLog(size), u.server.state.Load().Memory
+	for {
+		held := u.held.Load()
+		if held+1<<log > limit/userShare || u.server.held.Load()+1<<log > limit {
+			return nil
+		}
+		reserved := u.held.CompareAndSwap(held, held+1<<log)
+		if reserved {
+			u.server.held.Add(1 << log)
+			return pooled(log)
+		}
 	}
-	return b
 }
 
 // alloc is tryAlloc for bytes that have a bound of their own.
 func (u *user) alloc(size int) *buffer {
 	log := sizeLog(size)
 	u.charge(1 << log)
+	return pooled(log)
+}
+
+func pooled(log int) *buffer {
 	if b, ok := bufferPools[log].Get().(*buffer); ok {
 		return b
 	}

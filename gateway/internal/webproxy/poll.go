@@ -11,9 +11,11 @@ const (
 	pollTime = 25 * time.Second
 
 	// Each batch costs the page a round trip, and the socket holds only a part of one. So a batch
-	// that has reached gatherFrom waits a moment for more.
-	gatherFrom = 32 << 10
-	gatherTime = 3 * time.Millisecond
+	// that has reached gatherFrom waits for more, until there is a pause or gatherTime has passed.
+	// The pause is longer than the data path's own gathering.
+	gatherFrom  = 16 << 10
+	gatherPause = 6 * time.Millisecond
+	gatherTime  = 30 * time.Millisecond
 )
 
 var (
@@ -67,7 +69,8 @@ func (s *stream) await(ctx context.Context) (*batch, error) {
 	timer := time.NewTimer(pollTime)
 	defer timer.Stop()
 
-	for gathering, expired := false, false; ; {
+	var gatherUntil time.Time
+	for expired := false; ; {
 		switch {
 		case s.session.closed():
 			return nil, errSessionClosed
@@ -80,10 +83,10 @@ func (s *stream) await(ctx context.Context) (*batch, error) {
 		size, probed := s.filling.size, s.probed.Swap(false)
 		switch {
 		case size >= gatherFrom && !full && !expired && !s.ended():
-			if !gathering {
-				gathering = true
-				timer.Reset(gatherTime)
+			if gatherUntil.IsZero() {
+				gatherUntil = time.Now().Add(gatherTime)
 			}
+			timer.Reset(min(gatherPause, time.Until(gatherUntil)))
 		case size > 0 || s.owed >= grantAt || s.ended():
 			return s.seal().hold(), nil
 		case expired || probed:

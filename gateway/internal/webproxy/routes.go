@@ -197,21 +197,9 @@ func serveDown(w http.ResponseWriter, r *http.Request, n *session, from Visitor)
 	h.Set("Content-Type", "application/octet-stream")
 	h.Set("Content-Length", strconv.Itoa(b.size))
 	http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTime))
-	_ = b.writeTo(n.writer(func(chunk []byte) error { // the page asks for the batch again
+	_ = n.send(b, from, func(chunk []byte) error { // the page asks for the batch again
 		_, err := w.Write(chunk)
 		return err
-	}))
+	})
 	return nil
-}
-
-// writer takes progress within a large batch as a sign of life, since the page's requests may wait behind it.
-func (n *session) writer(write func([]byte) error) func([]byte) error {
-	written := 0
-	return func(chunk []byte) error {
-		err := write(chunk)
-		if written += len(chunk); err == nil && written > chunkSize {
-			n.hear()
-		}
-		return err
-	}
 }

@@ -17,6 +17,9 @@ import (
 type Visitor struct {
 	Addr, Local netip.AddrPort
 	Listener    string // its name
+
+	// Cork gathers the writes to the visitor's connection until uncork.
+	Cork func() (uncork func())
 }
 
 // DataPath takes the streams. Its methods do not wait.
@@ -82,6 +85,7 @@ type user struct {
 	server   *Server
 	secret   mtproto.Secret
 	sessions map[*session]bool // guarded by server.mu
+	vacant   atomic.Bool       // there is no session
 	held     atomic.Int64      // bytes in buffers
 	requests atomic.Int64      // that are open, and the streams of WebSockets
 }
@@ -178,6 +182,7 @@ func (s *Server) open(st *state, token credential, secret mtproto.Secret, from V
 	}
 	n := newSession(u, token, st.Carrier, from)
 	s.sessions[token], u.sessions[n] = n, true
+	u.vacant.Store(false)
 	s.sessionsTotal.Add(1)
 	return n
 }
@@ -188,7 +193,7 @@ func (s *Server) silentSession(st *state, secret mtproto.Secret) *session {
 	defer s.mu.RUnlock()
 	if u := s.users[secret]; u != nil && len(u.sessions) >= st.UserSessions {
 		for n := range u.sessions {
-			if time.Since(n.heardAt()) > pollTime+checkEvery {
+			if time.Since(n.heardAt()) > pollTime+2*checkEvery {
 				return n
 			}
 		}
@@ -204,8 +209,14 @@ func (s *Server) forget(n *session) {
 	}
 	delete(s.sessions, n.token)
 	delete(n.user.sessions, n)
-	if len(n.user.sessions) == 0 {
-		delete(s.users, n.user.secret)
+	n.user.vacant.Store(len(n.user.sessions) == 0)
+	s.forgetIfUnused(n.user)
+}
+
+// forgetIfUnused keeps a user who still has requests, or closing a session would reset their bounds. The caller holds mu.
+func (s *Server) forgetIfUnused(u *user) {
+	if u.vacant.Load() && u.requests.Load() == 0 && s.users[u.secret] == u {
+		delete(s.users, u.secret)
 	}
 }
 
@@ -220,4 +231,11 @@ func (u *user) enter() bool {
 	return true
 }
 
-func (u *user) leave() { u.requests.Add(-1) }
+func (u *user) leave() {
+	open := u.requests.Add(-1)
+	if open == 0 && u.vacant.Load() {
+		u.server.mu.Lock()
+		defer u.server.mu.Unlock()
+		u.server.forgetIfUnused(u)
+	}
+}

@@ -105,8 +105,7 @@ func TestASilentSessionMakesRoom(t *testing.T) {
 }
 
 func TestAUsersRequestsHaveABound(t *testing.T) {
-	_, n := newTestSession()
-	defer n.close()
+	s, n := newTestSession()
 	entered := 0
 	for range 10_000 {
 		if n.user.enter() {
@@ -116,5 +115,17 @@ func TestAUsersRequestsHaveABound(t *testing.T) {
 	n.user.leave()
 	if entered != 4*maxStreams || !n.user.enter() {
 		t.Errorf("%d entered", entered)
+	}
+	n.close()
+	n = s.open(s.state.Load(), credential{2}, mtproto.Secret{}, Visitor{})
+	if n.user.enter() {
+		t.Error("a new session has reset the bound")
+	}
+	n.close()
+	for range entered {
+		n.user.leave()
+	}
+	if len(s.users) > 0 {
+		t.Error("the user is kept")
 	}
 }

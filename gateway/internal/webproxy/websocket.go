@@ -114,7 +114,7 @@ func (ws *webSocket) send(id uint32) {
 		b, err := n.poll(n.ctx, id, cursor, ws.from)
 		if err == nil && b != nil {
 			cursor++
-			err = b.writeTo(n.writer(func(chunk []byte) error { return ws.conn.Write(n.ctx, websocket.MessageBinary, chunk) }))
+			err = n.send(b, ws.from, func(chunk []byte) error { return ws.conn.Write(n.ctx, websocket.MessageBinary, chunk) })
 		}
 		if err != nil { // after a failed write, receive fails too
 			return
