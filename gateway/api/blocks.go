@@ -13,8 +13,11 @@ const (
 	StageAbsent = "absent" // the network's customers have stopped arriving; only a hint
 )
 
-// AllNetworks is the Network of a Block that spares none.
-const AllNetworks = "all"
+// The values of Block.Network that stand for several networks.
+const (
+	AllNetworks   = "all"   // the block spares none
+	SmallNetworks = "small" // those with too few active customers to judge one by one
+)
 
 // Blocks is what the gateway knows of blocks between its customers and itself.
 type Blocks struct {
@@ -27,7 +30,7 @@ type Blocks struct {
 
 // Block is a client network whose connections stall. Network, Mode, Stage and Since identify it.
 type Block struct {
-	Network string `json:"network"`        // a prefix, an AS such as "AS64500", or AllNetworks
+	Network string `json:"network"`        // a prefix, an AS such as "AS64500", AllNetworks or SmallNetworks
 	Name    string `json:"name,omitempty"` // of the AS; text from the operator's database
 	Mode    string `json:"mode,omitempty"` // as in mtproto.modes; empty for StageAbsent
 	Stage   string `json:"stage"`
@@ -54,6 +57,8 @@ func (b *Block) Place() string {
 	switch {
 	case b.Network == AllNetworks:
 		return "all networks"
+	case b.Network == SmallNetworks:
+		return "small networks"
 	case b.Name != "":
 		return fmt.Sprintf("%s (%s)", b.Network, b.Name)
 	}

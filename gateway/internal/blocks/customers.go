@@ -1,0 +1,227 @@
+package blocks
+
+import (
+	"container/list"
+	"hash/fnv"
+	"net/netip"
+	"time"
+
+	"mmgate/gateway/internal/mtproto"
+)
+
+const (
+	maxCustomers = 20000
+	// customerLife is how long after its last use an address still counts as a customer's.
+	customerLife = day
+
+	// A customer's connections are followed up to this many in each followPeriod.
+	followsPerPeriod        = 4
+	followPeriod     second = 10
+
+	// Apps open spare connections and leave them silent, so a hello is not missed this soon after another.
+	spareGrace second = 10
+	// retryGap is how long after a stall a connection must open to count as a retry.
+	retryGap second = 2
+)
+
+// customerKey has the address, because many people may share one secret.
+type customerKey struct {
+	addr netip.Addr // see addressOf
+	user uint64     // see userID
+	mode mode
+}
+
+// customer is one user at one address.
+type customer struct {
+	customerKey
+	network *network
+	use     *list.Element
+
+	admitted second // their last connection that got in
+	active   second // that, or their last stall
+	streaks  [stages]streak
+
+	followedSince second
+	followed      int32
+}
+
+// streak is a customer's stalls at one stage since they last passed it.
+type streak struct {
+	first, last second // zero without a stall
+	passed      second
+
+	// retried says that a connection was opened after the first stall, and stalled too. That shows
+	// that the path still carries packets, as it would not for a phone that has lost its signal.
+	retried bool
+}
+
+func (s *streak) pass(now second) { *s = streak{passed: now} }
+
+func (s *streak) current(now second) bool { return now-s.last <= window }
+
+// addressOf returns an IPv6 address's /64, within which a phone moves.
+func addressOf(addr netip.Addr) netip.Addr {
+	if addr = addr.Unmap(); addr.Is4() {
+		return addr
+	}
+	prefix, _ := addr.Prefix(64) // fails only for a wrong length
+	return prefix.Addr()
+}
+
+// userID keeps names out of the saved file.
+func userID(name string) uint64 {
+	h := fnv.New64a()
+	h.Write([]byte(name))
+	return h.Sum64()
+}
+
+// Customer names whose connection a verdict is about.
+type Customer struct{ key customerKey }
+
+// Follow says whether to follow a new connection with a Trace.
+type Follow uint8
+
+// The answers.
+const (
+	Skip     Follow = iota // enough of this customer's connections are followed
+	Sample                 // if there is room
+	Priority               // the customer has just stalled, and this may be the retry
+)
+
+// Admitted notes a user's connection that has got in.
+func (d *Detector) Admitted(addr netip.Addr, user string, m mtproto.Mode) (Customer, Follow) {
+	key, now := customerKey{addressOf(addr), userID(user), modeOf(m)}, d.now()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := d.customers[key]
+	if c == nil {
+		c = d.add(key, now)
+	}
+	if previous := d.latest[key.addr]; previous != c {
+		if previous != nil { // hellos from this address do arrive
+			previous.streaks[Hello] = streak{}
+		}
+		d.latest[key.addr] = c
+	}
+	if c.admitted < d.period.began {
+		c.network.arrived++
+	}
+	c.admitted = now
+	c.streaks[Hello].pass(now)
+	d.touch(c, now)
+	if m == mtproto.Web { // a stream has no TCP connection of its own; see Visitor
+		return Customer{key}, Skip
+	}
+	return Customer{key}, c.follow(now)
+}
+
+// Visitor says whether a visitor of the site comes from the address of a WEB customer.
+func (d *Detector) Visitor(addr netip.Addr) (who Customer, follow Follow, known bool) {
+	now := d.now()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := d.latest[addressOf(addr)]
+	if c == nil || c.mode != modeOf(mtproto.Web) {
+		return CustomerAt(addr), Skip, false
+	}
+	return CustomerAt(addr), c.follow(now), true
+}
+
+// CustomerAt stands for whichever customer last came from an address, if any did. So all that is
+// not known to be a user's counts as one customer for each address, however many share that.
+func CustomerAt(addr netip.Addr) Customer { return Customer{customerKey{addr: addressOf(addr)}} }
+
+func (d *Detector) find(who Customer) *customer {
+	if who.key.user == 0 {
+		return d.latest[who.key.addr]
+	}
+	return d.customers[who.key]
+}
+
+func (c *customer) follow(now second) Follow {
+	if now-c.followedSince >= followPeriod {
+		c.followedSince, c.followed = now, 0
+	}
+	if c.followed >= followsPerPeriod {
+		return Skip
+	}
+	c.followed++
+	if c.streaks[Reply].current(now) || c.streaks[Freeze].current(now) {
+		return Priority
+	}
+	return Sample
+}
+
+// Stall is a connection that got no further than a stage.
+type Stall struct {
+	Stage Stage
+	Age   time.Duration // since the connection opened
+	Since time.Duration // since it was first seen to stall
+}
+
+// Stalled notes a stall, unless it is a stranger's.
+func (d *Detector) Stalled(who Customer, stall Stall) {
+	now := d.now()
+	opened, seen := now-seconds(stall.Age), now-seconds(stall.Since)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := d.find(who)
+	if c == nil || stall.Stage == Hello && opened-c.admitted < spareGrace {
+		return
+	}
+	d.stalls[c.mode][stall.Stage]++
+	s := &c.streaks[stall.Stage]
+	switch {
+	case seen < s.passed: // a later connection has done better
+		return
+	case !s.current(now):
+		*s = streak{first: seen}
+	case opened-s.first >= retryGap:
+		s.retried = true
+	}
+	s.last = now
+	// A stranger who has come by a customer's old address must not keep it on the list.
+	if now-c.admitted < customerLife || d.lasting[blockKey{c.network.Name, c.mode, stall.Stage}] != nil {
+		d.touch(c, now)
+	}
+}
+
+// Passed notes a connection that got past a stage.
+func (d *Detector) Passed(who Customer, stage Stage) {
+	now := d.now()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if c := d.find(who); c != nil {
+		c.streaks[stage].pass(now)
+	}
+}
+
+func (d *Detector) touch(c *customer, now second) {
+	c.active, c.network.used = now, now
+	d.byUse.MoveToFront(c.use)
+}
+
+func (d *Detector) add(key customerKey, now second) *customer {
+	if len(d.customers) >= maxCustomers {
+		d.remove(d.byUse.Back().Value.(*customer))
+	}
+	c := &customer{customerKey: key, network: d.joinNetwork(key.addr, now)}
+	c.use = d.byUse.PushFront(c)
+	d.customers[key] = c
+	return c
+}
+
+func (d *Detector) remove(c *customer) {
+	d.byUse.Remove(c.use)
+	delete(d.customers, c.customerKey)
+	if d.latest[c.addr] == c {
+		delete(d.latest, c.addr)
+	}
+	c.network.customers--
+}
+
+func (d *Detector) expireCustomers(now second) {
+	for e := d.byUse.Back(); e != nil && now-e.Value.(*customer).active > customerLife; e = d.byUse.Back() {
+		d.remove(e.Value.(*customer))
+	}
+}
