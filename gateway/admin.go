@@ -25,12 +25,13 @@ func (g *Gateway) newAdmin() *admin.Server {
 			FleetStatus:  func() *api.FleetStatus { return admin.FleetStatus(s.Fleet.Current()) },
 			ClockAhead:   func() time.Duration { return admin.ClockAhead(&g.clientClock) },
 			Certificates: g.certs.Status,
+			Blocks:       g.blocks,
 			WebSessions:  g.web.Sessions,
 			Collectors: []prometheus.Collector{
 				tagged.Collector{Pool: g.telegram.Links, Carrier: g.telegram.Carrier}, g.telegram.Egress,
 				s.Fleet, g.routing.Collector(), g.front.Collector(), &g.clientClock,
 				logs.Collector{Log: g.log, Access: g.access},
-				g.certs, g.web,
+				g.certs, g.web, g.blocks,
 			},
 		},
 	})

@@ -16,6 +16,7 @@ import (
 	"mmgate/balancer"
 	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/admin"
+	"mmgate/gateway/internal/blocks"
 	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/front"
@@ -79,6 +80,7 @@ type Gateway struct {
 
 	// These are nil in go-mmproxy mode, which has no state_dir.
 	state    *state.State
+	blocks   *blocks.Detector
 	admin    *admin.Server
 	services *admin.Services
 
@@ -173,6 +175,7 @@ func (g *Gateway) openState(cfg *Config) (err error) {
 		return err
 	}
 	g.onClose(g.state.Close)
+	g.openBlocks(cfg)
 	if g.predecessor != nil {
 		g.state.ReceiveCaches(g.predecessor.Streams)
 	} else {
@@ -192,7 +195,7 @@ func (g *Gateway) probeSecret(_ string, worker balancer.Target) (mtproto.Secret,
 func (g *Gateway) newFront() *front.Server {
 	opts := front.Options{
 		Loops: g.loops, Log: g.log.Logger, Metrics: g.metrics, Sockets: g.sockets, Masks: g.masks, Clock: &g.clientClock,
-		Site: g.site, ACME: g.acme,
+		Site: g.site, ACME: g.acme, Blocks: g.blocks,
 		Egress: g.telegram.Egress, Carrier: g.telegram.Carrier, OtherDescriptors: admin.MaxDescriptors(),
 	}
 	if s := g.state; s != nil {

@@ -35,7 +35,7 @@ var layers = []string{
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/telegram/egress",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
-	"/sniproxy /tlsconfig /site /acme",
+	"/blocks /sniproxy /tlsconfig /site /acme",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.

@@ -106,6 +106,9 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 	if err := c.addFinal(g.web.Prepare(cfg.Web)); err != nil {
 		return err
 	}
+	if err := g.prepareBlocks(c, cfg); err != nil {
+		return err
+	}
 	if err := g.prepareSite(c, cfg); err != nil {
 		return err
 	}

@@ -30,6 +30,8 @@ func (g *Gateway) Run(ctx context.Context) error {
 		}
 		stopSaving := g.state.KeepSaving(g.replaced)
 		defer stopSaving()
+		stopJudging := g.blocks.Start(blocksFile(g.config()), g.replaced)
+		defer stopJudging()
 	}
 	serving := func() {
 		g.systemd.Ready()

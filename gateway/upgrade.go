@@ -101,6 +101,7 @@ func (g *Gateway) startSuccessor() (*handover.Successor, error) {
 		if err := g.state.Users.FlushForHandover(); err != nil {
 			return nil, fmt.Errorf("the latest usage cannot be saved, and would end with the old process: %w", err)
 		}
+		g.blocks.SaveFile(blocksFile(g.config()))
 		plan.Streams = append(plan.Streams, state.Streams()...)
 	}
 	successor, err := handover.Start(plan)

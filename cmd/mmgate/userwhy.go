@@ -42,7 +42,7 @@ are a sign that the link is shared.`,
 			if err := display.Table(cmd.OutOrStdout(), nil, rows); err != nil {
 				return err
 			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), describeProblems(why.Problems), describeRefusals(why))
+			_, err = fmt.Fprint(cmd.OutOrStdout(), describeProblems(why.Problems), describeHints(why.Blocks), describeRefusals(why))
 			return err
 		})
 	}

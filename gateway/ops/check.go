@@ -24,6 +24,7 @@ func Check(ctx context.Context, cfg *config.Config) (users int, warnings []strin
 	errs := []error{err, fleet.Check(cfg.Fleet), cfg.CheckSiteFolder(), tlsErr, plan.Certs.DatesErr()}
 	if !handover.InCheck() { // what does not stop a start or a reload does not stop an upgrade either
 		errs = append(errs, cfg.Faults...)
+		errs = append(errs, cfg.CheckASNDatabase())
 	}
 	if _, err := resolver.ChooseKernel(cfg.Scan.Kernel); err != nil {
 		errs = append(errs, fmt.Errorf("%s: mtproto.kernel: %w", cfg.Path, err))

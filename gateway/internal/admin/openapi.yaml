@@ -1022,7 +1022,7 @@ components:
       type: object
       required: [network, stage, alarm, since, ended, customers, active_customers, usual_percent, others_percent, message, fix]
       properties:
-        network: {type: string, description: "A prefix, an AS such as AS64500, or all"}
+        network: {type: string, description: "A prefix, an AS such as AS64500, all, or small for those with under 5 active customers"}
         name: {type: string, description: "Of the AS"}
         mode: {type: string, enum: [tls, secure, classic, web]}
         stage: {type: string, enum: [hello, reply, freeze, absent]}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/acme"
+	"mmgate/gateway/internal/blocks"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/resolver"
@@ -50,6 +51,7 @@ type Config struct {
 	Admin     Admin
 	Metrics   Metrics
 	Verify    Verify
+	Blocks    blocks.Settings
 	Fleet     fleet.Options
 	Limits    Limits
 	Scan      resolver.Options // from mtproto.kernel, limits.hints, limits.scan_queue and loops
@@ -117,6 +119,7 @@ func readConfig(t *table) *Config {
 	c.Admin.read(t.get("admin").table())
 	c.Metrics.read(t.get("metrics").table())
 	c.Verify.read(t.get("verify").table())
+	c.Blocks = readBlocks(t.get("blocks").table())
 	c.Fleet = readFleet(t.get("fleet").table())
 	c.Limits.read(t.get("limits").table(), &c.Scan)
 	c.Scan.Workers = c.Loops

@@ -21,6 +21,7 @@ func (c *conn) close(why reason.Reason) stage {
 	case c.setup == nil: // a panic in startRelay
 		c.release()
 	default:
+		c.noteEarlyClose(why)
 		c.billSetup()
 		if why == reason.NoBackend || why == reason.Shutdown || why == reason.Panic || c.setup.tls.client != nil {
 			c.loop.Reset(c.setup.reader.fd) // a clean close would pass for the backend's empty answer
@@ -126,6 +127,7 @@ func (c *conn) freeSetup() {
 		u.failover.Close()
 	}
 	c.loop.Cancel(&u.reader.timer)
+	c.loop.Cancel(&u.stall.helloTimer)
 	u.reader.input.Free()
 	if u.scan != nil {
 		u.scan.Cancel()

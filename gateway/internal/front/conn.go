@@ -60,7 +60,8 @@ type setup struct {
 	account   *presence.Account
 	notUser   reason.Reason // why the client is treated as a stranger
 
-	tls tlsSetup // see tls.go
+	tls   tlsSetup   // see tls.go
+	stall stallSetup // see stalls.go
 
 	serverName string // of the hello, once the rules have read it
 

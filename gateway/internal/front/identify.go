@@ -172,6 +172,7 @@ func (c *conn) admitUser() stage {
 	case why != reason.None:
 		return c.close(why)
 	default:
+		c.noteAdmitted()
 		return c.routeTo(c.listener.to)
 	}
 }

@@ -23,6 +23,7 @@ func (c *conn) firstStage() stage {
 		next = stageName
 	}
 	c.joinWaiting()
+	c.timeHello()
 	c.setup.reader.start()
 	return next
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"mmgate/gateway/internal/acme"
+	"mmgate/gateway/internal/blocks"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/limit"
@@ -42,10 +43,11 @@ type Options struct {
 	ACME    *acme.Manager
 	Clock   *skew.Tracker
 
-	// These three are nil in a gateway that has no users.
+	// These four are nil in a gateway that has no users.
 	Users    *users.Directory
 	Resolver *resolver.Resolver
 	Replay   *replay.Cache
+	Blocks   *blocks.Detector
 
 	Fleet   func() *fleet.Fleet // returns nil while the gateway runs alone
 	Egress  *egress.Set

@@ -34,6 +34,8 @@ type shard struct {
 	challengers evictionList         // see challenge.go
 	visitors    map[*conn]*site.Conn // those that goroutines serve; see site.go
 
+	followed int // see stalls.go
+
 	spareSetups []*setup
 	targetNames map[balancer.Target]string
 	webStreams  map[*conn]webproxy.Stream

@@ -22,6 +22,7 @@ func (c *conn) serveSite() stage {
 	}
 	if visitor := c.leaveLoop(idle); visitor != nil {
 		visitor.Plain = l.Protocol == config.ProtocolHTTP
+		c.followVisitor(false)
 		c.srv.Site.Serve(visitor)
 	}
 	return stop
@@ -72,6 +73,8 @@ func (c visitorConn) Kept(kept bool) {
 		c.masked.remove(c.conn)
 		if !kept {
 			c.masked.add(c.conn, c.listener.snapshot.Config.Limits.Masked, reason.TooManyMasked)
+		} else {
+			c.followVisitor(true)
 		}
 		return stop
 	})

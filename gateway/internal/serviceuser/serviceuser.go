@@ -27,7 +27,7 @@ func Unreadable(cfg *config.Config) (warnings []string) {
 	if known == (Service{}) {
 		service = ownerOf(cfg.StateDir)
 	}
-	paths := append([]string{cfg.Path, cfg.Fleet.CAFile, cfg.Users.Python}, cfg.Users.Files...)
+	paths := append([]string{cfg.Path, cfg.Fleet.CAFile, cfg.Users.Python, cfg.Blocks.ASNDatabase}, cfg.Users.Files...)
 	for _, l := range cfg.Listeners {
 		paths = append(paths, l.AllowFile)
 	}
