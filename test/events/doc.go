@@ -1,0 +1,2 @@
+// Package events tests webhooks and the audit trail.
+package events
