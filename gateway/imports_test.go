@@ -31,7 +31,7 @@ var layers = []string{
 	"gateway/describe/units",
 	"/fleet /manage /handshake /telegram/transport",
 	"/users /telegram/failover /telegram/tagged",
-	"/users/presence /users/files /users/compact",
+	"/users/presence /users/files /users/compact /users/audit",
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/telegram/egress",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",

@@ -24,10 +24,12 @@ func connect(cmd *cobra.Command) (*api.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return printingWarnings(cmd, adminClient(cfg)), nil
+	return asCommand(cmd, adminClient(cfg)), nil
 }
 
-func printingWarnings(cmd *cobra.Command, c *api.Client) *api.Client {
+// asCommand makes c print its warnings, and name the command line in the audit trail.
+func asCommand(cmd *cobra.Command, c *api.Client) *api.Client {
+	c.Via = api.ViaCommand
 	c.Warn = func(warnings []string) { warn(cmd, warnings) }
 	return c
 }
@@ -55,7 +57,7 @@ func withUsers(cmd *cobra.Command, use func(*api.Client) error) error {
 		return err
 	}
 	conn.Close()
-	return use(printingWarnings(cmd, adminClient(cfg)))
+	return use(asCommand(cmd, adminClient(cfg)))
 }
 
 func withStore(cmd *cobra.Command, cfg *gateway.Config, use func(*api.Client) error) error {
@@ -63,7 +65,7 @@ func withStore(cmd *cobra.Command, cfg *gateway.Config, use func(*api.Client) er
 	if err != nil {
 		return err
 	}
-	err = use(printingWarnings(cmd, api.NewHandlerClient(handler)))
+	err = use(asCommand(cmd, api.NewHandlerClient(handler)))
 	if err == nil {
 		report(cmd.ErrOrStderr(), "note: ", "the gateway is not running, so this used its store")
 	}

@@ -24,7 +24,8 @@ func newUserCommand() *cobra.Command {
 commands work on its store.`,
 	}
 	cmd.AddCommand(newUserAddCommand(), newUserSetCommand(), newUserRemoveCommand(), newUserListCommand(),
-		newUserLinkCommand(), newUserWhyCommand(), newUserKickCommand(), newUserImportCommand(), newUserExportCommand(), newUserAdoptCommand())
+		newUserLinkCommand(), newUserWhyCommand(), newUserKickCommand(), newUserImportCommand(), newUserExportCommand(), newUserAdoptCommand(),
+		newUserLogCommand())
 	return cmd
 }
 

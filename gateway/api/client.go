@@ -32,6 +32,9 @@ type Client struct {
 
 	// Warn, if set, gets the warnings of each answer.
 	Warn func([]string)
+
+	// Via, if set, is sent as ViaHeader.
+	Via string
 }
 
 // NewClient returns a client that calls dial to reach the admin socket. Each request has a
@@ -119,6 +122,9 @@ func (c *Client) Send(ctx context.Context, method, path string, body any) (*http
 	request, err := http.NewRequestWithContext(ctx, method, "http://mmgate"+path, reader)
 	if err != nil {
 		return nil, err
+	}
+	if c.Via != "" {
+		request.Header.Set(ViaHeader, c.Via)
 	}
 	response, err := c.Transport.RoundTrip(request)
 	if errors.Is(err, context.DeadlineExceeded) {

@@ -49,7 +49,7 @@ func loadingAll(directory *users.Directory, next http.Handler) http.Handler {
 		rest, isUsers := strings.CutPrefix(r.URL.EscapedPath(), "/v1/users")
 		oneUser := isUsers && (len(rest) > 1 || r.Method == http.MethodPost) && r.Header.Get("If-Match") == ""
 		var err error
-		if !oneUser {
+		if !oneUser && r.URL.Path != api.AuditPath {
 			err = directory.LoadAll()
 		}
 		if err == nil {
@@ -60,4 +60,3 @@ func loadingAll(directory *users.Directory, next http.Handler) http.Handler {
 		_ = json.NewEncoder(w).Encode(api.Envelope[any]{Error: &api.Error{Code: "store_failing", Message: err.Error()}}) // to memory
 	})
 }
-

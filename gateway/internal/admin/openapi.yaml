@@ -429,6 +429,29 @@ paths:
                 properties:
                   data: {$ref: "#/components/schemas/Live"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/audit:
+    get:
+      summary: Read the audit trail of changes to users, newest first
+      parameters:
+        - {name: user, in: query, schema: {type: string}, description: "Only this user's entries, and the summaries that include them"}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 50}}
+        - {name: before, in: query, schema: {type: integer, minimum: 1}, description: The value of next in the page before}
+      responses:
+        "200":
+          description: One page
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Success"}]
+                properties:
+                  data:
+                    type: object
+                    required: [entries]
+                    properties:
+                      entries: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}}
+                      next: {type: integer, description: Left out on the last page}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/blocks:
     get:
       summary: List the client networks whose connections stall
@@ -1018,6 +1041,27 @@ components:
               username: {type: string}
               connections: {$ref: "#/components/schemas/Count"}
               bytes_per_second: {type: number}
+    AuditEntry:
+      type: object
+      required: [id, time, via, action, count, changes]
+      properties:
+        id: {type: integer}
+        time: {type: string, format: date-time}
+        via: {type: string, enum: [api, command, panel, import, file, adoption, fleet]}
+        action: {type: string, enum: [added, changed, removed, adopted]}
+        username: {type: string, description: Left out in the summary of a change to more than 100 users}
+        count: {type: integer, description: Of users}
+        file: {type: string, description: The file that the users come or came from}
+        changes:
+          type: array
+          items:
+            type: object
+            description: "A value is left out if it is a secret, or differs among a summary's users"
+            required: [field]
+            properties:
+              field: {type: string, description: "A field of User, or secret"}
+              from: {nullable: true}
+              to: {nullable: true}
     Block:
       type: object
       required: [network, stage, alarm, since, ended, customers, active_customers, usual_percent, others_percent, message, fix]

@@ -69,6 +69,7 @@ func (s *Server) publicRoutes() []Route {
 		{Method: get, Path: "/v1/export", Handle: s.exportUsers, query: exportParams},
 		{Method: post, Path: "/v1/import", Handle: s.importUsers, query: importParams, lists: importLists, body: true},
 		{Method: get, Path: "/v1/usage", Handle: s.usage, query: usageParams, lists: []string{"by"}},
+		{Method: get, Path: api.AuditPath, Handle: s.getAudit, query: auditParams},
 
 		{Method: get, Path: "/v1/backends", Handle: s.listBackends, live: true},
 		{Method: post, Path: "/v1/backends/{backend}/drain", Handle: s.setDrained(true), query: []string{"pool"}, live: true},
@@ -97,6 +98,7 @@ func describe(*Request) (any, error) { return rawBytes("application/yaml", openA
 func (s *Server) LocalHandler() http.Handler {
 	return s.handler(func(r *Request) (any, error) {
 		r.local = true
+		r.readVia()
 		return s.dispatch(r)
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"mmgate/gateway/api"
+	"mmgate/gateway/internal/users/audit"
 	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
@@ -52,7 +54,7 @@ func (d *Directory) FileSources() []string {
 // Adopt moves file users into the store, or in a fleet into the fleet, and
 // returns how many. They keep their secrets, limits, usage and connections.
 func (d *Directory) Adopt(ctx context.Context, which Adoption) (int, error) {
-	counts, err := d.editor.change(ctx, which.IfMatch, func(p *plan) error {
+	counts, err := d.editor.change(audit.WithVia(ctx, api.ViaAdoption), which.IfMatch, func(p *plan) error {
 		var chosen []*account
 		for a := range d.table.accounts.peekAll(func(r compact.Record) bool { return r.HasUser(store.FromFile) }) {
 			if u := a.record(store.FromFile); u != nil && (len(which.Files) == 0 || slices.Contains(which.Files, u.Source)) {
@@ -109,7 +111,7 @@ func (d *Directory) passOnEdits(ctx context.Context) error {
 	if !due {
 		return nil
 	}
-	counts, err := d.editor.change(ctx, "", func(p *plan) error {
+	counts, err := d.editor.change(audit.WithVia(ctx, api.ViaFile), "", func(p *plan) error {
 		// Those that the last call passed on are dropped here, where they are seen to be done.
 		d.fileLayer.edits = slices.DeleteFunc(d.fileLayer.edits, func(entry record.User) bool {
 			was := d.table.account(entry.Name).adopted()

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/audit"
 	"mmgate/gateway/internal/users/store"
 )
 
@@ -22,6 +23,8 @@ type editor struct {
 	changing sync.Mutex
 	fleet    Fleet // guarded by changing
 	wildcard atomic.Pointer[string]
+
+	proposing *planTrail // guarded by db.mu
 }
 
 // Fleet is the authority on shared users.
@@ -54,7 +57,11 @@ func (e *editor) change(ctx context.Context, ifMatch string, fill func(*plan) er
 		if e.fleet != nil {
 			p.layer = store.Shared
 		}
-		return p, p.draft(ctx, ifMatch, fill)
+		if err := p.draft(ctx, ifMatch, fill); err != nil {
+			return p, err
+		}
+		p.trail = p.newTrail(audit.Via(ctx))
+		return p, nil
 	}
 	err := ErrStale
 	for errors.Is(err, ErrStale) || errors.Is(err, errPartial) {
@@ -98,6 +105,7 @@ func (e *editor) commit(draft func() (*plan, error)) error {
 			tx.PutTotals(&totals[i])
 		}
 		p.keepReceipt(tx)
+		p.record(tx)
 		return nil
 	})
 	if err != nil {
@@ -127,6 +135,8 @@ func (e *editor) changeFleet(ctx context.Context, draft func() (*plan, error)) e
 	if err != nil {
 		return err
 	}
+	e.setProposing(p.trail)
+	defer e.setProposing(nil)
 	shared := slices.DeleteFunc(slices.Clone(p.rows), func(u store.User) bool { return u.Layer != store.Shared })
 	if err := e.propose(ctx, mark, shared); err != nil {
 		return err

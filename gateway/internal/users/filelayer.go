@@ -114,6 +114,7 @@ func (l *fileLayer) saveBatch() error {
 			return nil
 		}
 		batch, yielded, resets = l.unsaved.next(), nil, nil
+		l.record(tx, batch, now)
 		for _, a := range batch {
 			row := a.fileRow()
 			tx.PutUser(&row)

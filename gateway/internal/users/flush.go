@@ -69,7 +69,8 @@ func (f *flusher) flushQueue(which presence.Queue) error {
 	})
 }
 
-// runNetworks saves sightings until ctx ends, and forgets the secrets that nobody has used for a week.
+// runNetworks saves sightings until ctx ends, and forgets the secrets that nobody has used for a week
+// and the audit trail's oldest entries.
 func (f *flusher) runNetworks(ctx context.Context) {
 	ticker := time.NewTicker(presence.FlushEvery)
 	defer ticker.Stop()
@@ -85,6 +86,7 @@ func (f *flusher) runNetworks(ctx context.Context) {
 			pruned = now
 			_ = f.db.lockAndWrite(func(tx *store.Tx) error { // a failure has been reported
 				tx.KeepNetworks(int64(now-presence.Week), int64(now+presence.Day))
+				tx.ExpireAudit(f.now())
 				return nil
 			})
 		}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"time"
 
+	"mmgate/gateway/api"
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/users/audit"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
@@ -40,7 +42,7 @@ type Imported struct {
 // With Overwrite, the used quota of a user who exists is raised to the entry's,
 // unless it has been reset since; it is lowered only by a later reset.
 func (d *Directory) ImportEntries(ctx context.Context, entries []Entry, opts ImportOptions) (Imported, error) {
-	return d.editor.change(ctx, opts.IfMatch, func(p *plan) error {
+	return d.editor.change(audit.WithVia(ctx, api.ViaImport), opts.IfMatch, func(p *plan) error {
 		p.dryRun, p.freed = opts.DryRun, map[mtproto.Secret]bool{}
 		seen := make(map[string]bool, len(entries))
 		for i := range entries {

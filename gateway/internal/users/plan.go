@@ -23,6 +23,7 @@ type plan struct {
 	domains domainPicker
 	joined  []*account // whose usage becomes the fleet's
 
+	trail   *planTrail
 	receipt *Receipt // may be nil
 	dryRun  bool
 	counts  Imported // what a change of many users did, which a receipt keeps

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"mmgate/gateway/api"
+	"mmgate/gateway/internal/users/audit"
 	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/store"
@@ -37,7 +39,7 @@ func (r *Replica) Join(ctx context.Context) error {
 	for r.table.unjoined.Load() {
 		r.table.unjoined.Store(false)
 		var joined int
-		_, err := r.editor.change(ctx, "", func(p *plan) error {
+		_, err := r.editor.change(audit.WithVia(ctx, api.ViaFleet), "", func(p *plan) error {
 			if p.layer != store.Shared {
 				return nil
 			}
@@ -101,6 +103,7 @@ func (r *Replica) Merge(users []store.User, totals []store.Totals, again bool) e
 	}
 	err := r.db.write(func(tx *store.Tx) error {
 		dropKnown() // another process of this host may have been first
+		r.record(tx, users, totals)
 		for i := range users {
 			tx.PutUser(&users[i])
 		}

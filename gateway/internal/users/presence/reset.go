@@ -89,6 +89,9 @@ func (a *Account) nextReset(u *store.User, since int64, now time.Time) int64 {
 	return since
 }
 
+// ResetByCommand reports whether the row's quota last started afresh by command, and not with a period.
+func ResetByCommand(row *store.Totals) bool { return row.Since%microsPerSecond != 0 }
+
 const microsPerSecond = int64(time.Second / time.Microsecond)
 
 // periodStart returns the Unix microsecond at which the user's present quota period began.

@@ -24,3 +24,23 @@ CREATE TABLE IF NOT EXISTS packed_days (
 CREATE TRIGGER IF NOT EXISTS usage_inserted AFTER INSERT ON usage BEGIN DELETE FROM packed_days WHERE day = new.day; END;
 CREATE TRIGGER IF NOT EXISTS usage_updated AFTER UPDATE ON usage BEGIN DELETE FROM packed_days WHERE day IN (old.day, new.day); END;
 CREATE TRIGGER IF NOT EXISTS usage_deleted AFTER DELETE ON usage BEGIN DELETE FROM packed_days WHERE day = old.day; END;
+
+-- The audit trail of changes to users.
+CREATE TABLE IF NOT EXISTS audit (
+    id      INTEGER PRIMARY KEY,
+    time    INTEGER NOT NULL, -- Unix seconds
+    via     TEXT NOT NULL,
+    action  TEXT NOT NULL,
+    name    TEXT NOT NULL, -- empty in the summary of a change to many users
+    count   INTEGER NOT NULL,
+    file    TEXT NOT NULL,
+    changes TEXT NOT NULL -- JSON
+);
+CREATE INDEX IF NOT EXISTS audit_by_name ON audit (name);
+
+-- Hashes of the names in a summary, so that a search for one user finds it.
+CREATE TABLE IF NOT EXISTS audit_names (
+    serial INTEGER PRIMARY KEY, -- that of the row before, plus this row's number of names
+    entry  INTEGER NOT NULL,
+    hashes BLOB NOT NULL
+);
