@@ -3,6 +3,7 @@ package site
 import (
 	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -82,3 +83,6 @@ func (c *corkable) CloseWrite() error {
 	c.expire()
 	return c.Conn.(interface{ CloseWrite() error }).CloseWrite()
 }
+
+// SyscallConn lets the data path read the socket's state.
+func (c *corkable) SyscallConn() (syscall.RawConn, error) { return c.Conn.(syscall.Conn).SyscallConn() }
