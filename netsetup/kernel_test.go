@@ -16,7 +16,10 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // everyRecipe has each kind of entry, in both families.
-var everyRecipe = planFor(append(sampleBackends, udpAt("[::1]:53"), Backend{Prefix: netip.MustParsePrefix("127.0.0.0/24"), Port: 20, LastPort: 22})...)
+var everyRecipe = planFor(append(sampleBackends, udpAt("[::1]:53"), Backend{Prefix: netip.MustParsePrefix("127.0.0.0/24"), Port: 20, LastPort: 22})...).
+	WithClamps(
+		MSSClamp{Port: 443, MSS: 256}, MSSClamp{Addr: netip.IPv4Unspecified(), Port: 8000, LastPort: 8010, MSS: 256},
+		MSSClamp{Addr: netip.MustParseAddr("192.0.2.1"), Port: 444, MSS: 92}, MSSClamp{Addr: netip.MustParseAddr("2001:db8::1"), Port: 444, MSS: 92})
 
 func sh(t *testing.T, script string) string {
 	t.Helper()

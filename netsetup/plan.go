@@ -1,5 +1,5 @@
 // Package netsetup routes a backend's replies back to a gateway that dialled it
-// from a client's address.
+// from a client's address. It can also lower the MSS that a listener offers.
 //
 // A Plan lists the rules, routes and nftables tables that some backends need.
 // It can be printed, installed for good with Up, or held by a Keeper for as long

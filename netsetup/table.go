@@ -3,6 +3,7 @@ package netsetup
 import (
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -14,13 +15,15 @@ const (
 	rewriteTablePrefix = "mmgate_udp_"
 	natTablePrefix     = "mmgate_udpnat_"
 	timeoutTablePrefix = "mmgate_timeout_"
+	mssTablePrefix     = "mmgate_mss_"
 
 	// keptChain is empty and has no hook. It says that its table is kept.
 	keptChain = "kept"
 )
 
 var (
-	ownTableName = regexp.MustCompile("^(" + markTablePrefix + "|" + rewriteTablePrefix + "|" + natTablePrefix + "|" + timeoutTablePrefix + ")[0-9a-f_]+$")
+	tablePrefixes = []string{markTablePrefix, rewriteTablePrefix, natTablePrefix, timeoutTablePrefix, mssTablePrefix}
+	ownTableName  = regexp.MustCompile("^(" + strings.Join(tablePrefixes, "|") + ")[0-9a-f_]+$")
 
 	familyNames = map[nftables.TableFamily]string{
 		nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6",
