@@ -36,6 +36,7 @@ var layers = []string{
 	"/telegram/egress",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
 	"/blocks /sniproxy /tlsconfig /site /acme",
+	"/split",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 
 	// These import nothing of ours.

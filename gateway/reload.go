@@ -141,6 +141,9 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 		return err
 	}
 	c.undos = append(c.undos, hold.Release)
+	if err := c.add(g.routing.PrepareClamps(cfg)); err != nil {
+		return err
+	}
 	c.commits = append(c.commits, func() {
 		g.telegram.Configure(cfg.Telegram.DCs, cfg.Telegram.Middle, cfg.Limits.TaggedMemory)
 		pools.Commit()

@@ -68,6 +68,7 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 	}
 	g.systemd.HandOver(successor.Pid())
 	g.front.Close()
+	g.routing.ReleaseClamps()
 	g.log.Info("upgraded", "successor", successor.Pid(), "moved", moved.Moved, "closed", moved.Closed, "kept", moved.Kept,
 		"longest_pause", moved.LongestPause.Round(time.Millisecond/10))
 	close(g.replaced)

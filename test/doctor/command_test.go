@@ -12,6 +12,7 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/fakemiddle"
 	"mmgate/test/internal/lab"
+	"mmgate/test/internal/mt"
 )
 
 const showRouting = "ip rule; ip -6 rule; ip route show table all | sed -n /28013/p; nft list ruleset"
@@ -35,10 +36,11 @@ redis = "redis://:%s@127.0.0.1:6379"
 	w.serve(w.Client.Listen(dcAddr), &proxy{})
 	w.serveMiddle(fakemiddle.Options{})
 	w.serveSite(0, tls.VersionTLS13)
+	w.serveDNS().point(mt.Domain, lab.Edge4)
 	w.Edge.Redis(6379, "--requirepass", password)
 	wantWell := func() report {
 		r := w.doctor()
-		for _, check := range strings.Fields("config capabilities descriptors kernel store users fleet ports firewall routing backend worker bypass dc middle nat mask clock") {
+		for _, check := range strings.Fields("config capabilities descriptors kernel store users fleet ports firewall routing backend worker bypass dc middle nat mask disguise clock") {
 			r.wantOnly("ok " + check)
 		}
 		return r.want("ok backend", "[::1]:8080", "from a client's address").want("ok worker", "Telegram answers", "classic and secure")

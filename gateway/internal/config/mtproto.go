@@ -13,6 +13,7 @@ import (
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/split"
 )
 
 // MTProto is the [mtproto] table.
@@ -28,6 +29,9 @@ type MTProto struct {
 	PublicHost string        // empty: the gateway has to guess
 	PublicPort uint16        // the first MTProto listener's port unless set
 
+	SplitReply int    // the size of the segments of a TLS handshake's reply; 0: full ones
+	HelloMSS   uint16 // the MSS that SYN-ACKs offer; 0: the kernel's
+
 	Clock          mtproto.Window
 	IgnoreTimeSkew bool // accept a hello whatever its time
 }
@@ -35,6 +39,9 @@ type MTProto struct {
 const (
 	httpsPort      = 443
 	wildcardPrefix = "*."
+
+	minHelloMSS = 88 // the least that Linux lets a program ask for
+	maxHelloMSS = 1400
 )
 
 func (m *MTProto) read(t *table, scan *resolver.Options) {
@@ -68,10 +75,26 @@ func (m *MTProto) read(t *table, scan *resolver.Options) {
 	m.MaskGroup = map[string]mtproto.Group{"x25519": mtproto.X25519, "mlkem": mtproto.MLKEM}[group]
 	read(t.get("public_host"), &m.PublicHost, optional(ParseHost))
 	read(t.get("public_port"), &m.PublicPort, integer[uint16](1, math.MaxUint16))
+	read(t.get("split_reply"), &m.SplitReply, segmentSize(split.MinSize, split.MaxSize))
+	read(t.get("hello_mss"), &m.HelloMSS, segmentSize[uint16](minHelloMSS, maxHelloMSS))
 	m.Clock.Ahead = readOr(t.get("clock_ahead"), 20*time.Minute, period)
 	m.Clock.Behind = readOr(t.get("clock_behind"), 10*time.Minute, period)
 	read(t.get("ignore_time_skew"), &m.IgnoreTimeSkew, boolean)
 	scan.Kernel = readOr(t.get("kernel"), "auto", text(word[string]))
+}
+
+// segmentSize reads a number of bytes, or 0 for off.
+func segmentSize[T int | uint16](lowest, highest T) parser[T] {
+	return func(raw any) (T, error) {
+		if raw == int64(0) {
+			return 0, nil
+		}
+		n, err := integer(lowest, highest)(raw)
+		if err != nil {
+			return 0, fmt.Errorf("%w; it is a segment's size in bytes, and 0 turns it off", err)
+		}
+		return n, nil
+	}
 }
 
 // parseDomain reads a host name, which may begin with "*.".

@@ -150,6 +150,7 @@ func (e *exam) run(ctx context.Context) []Finding {
 		check{"nat", e.checkLinks},
 		check{"site", e.checkSite},
 		check{"mask", e.checkMasks},
+		check{disguiseCheck, e.checkDisguise},
 	)
 	// The clock is judged by the times that the other checks were told.
 	return append(found, runChecks(ctx, check{"clock", e.checkClock})...)

@@ -37,9 +37,11 @@ func (e *exam) checkMasks(ctx context.Context) (found []Finding) {
 	}
 	m := mask.New(slog.New(slog.DiscardHandler))
 	defer m.Close()
+	o.Group = 0 // to learn the site's own choice
 	m.Configure(o)
 	m.Wait(ctx)
-	for i, s := range m.Status() {
+	sites := m.Status()
+	for i, s := range sites {
 		switch {
 		case s.IsLocal: // see checkSite
 			continue
@@ -62,6 +64,9 @@ func (e *exam) checkMasks(ctx context.Context) (found []Finding) {
 		if b := e.transparentDial(e.Config.MTProto.MaskSource); b != nil {
 			found = append(found, about(s.Domain, e.tryTransparent(ctx, *b, s.Addrs[0]))...)
 		}
+	}
+	if len(sites) > 0 {
+		found = append(found, e.checkKeyExchange(sites[0])...)
 	}
 	return found
 }

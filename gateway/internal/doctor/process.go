@@ -17,6 +17,7 @@ import (
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/front"
+	"mmgate/gateway/internal/routing"
 	"mmgate/transparent"
 )
 
@@ -48,7 +49,12 @@ func (e *exam) checkProcess(context.Context) []Finding {
 // routing, where the config needs that.
 func (e *exam) checkCapabilities(context.Context) []Finding {
 	diverted := slices.ContainsFunc(e.Config.Listeners, func(l config.Listener) bool { return l.Transparent })
-	if !e.routing.needed && !diverted {
+	clamps := len(routing.Clamps(e.Config)) > 0 && e.Config.Routing == config.RoutingAuto
+	if clamps && !hasNetAdmin() {
+		return []Finding{Failure.say("mtproto.hello_mss needs CAP_NET_ADMIN to install its nftables rule").
+			withFix("grant that capability, remove hello_mss, or set routing = \"off\" and run `sudo mmgate net up`")}
+	}
+	if !e.routing.needed && !diverted && !clamps {
 		return []Finding{OK.say("no backend is dialled from a client's address, so CAP_NET_ADMIN is not needed")}
 	}
 	if err := transparent.Check(); err != nil {

@@ -29,8 +29,8 @@ type routingState struct {
 // until release, so that the backends can be tried.
 func (e *exam) checkRouting() (s routingState, release func()) {
 	release = func() {}
-	backends := routing.Backends(e.Config)
-	if s.needed = len(backends) > 0; !s.needed {
+	backends, clamps := routing.Backends(e.Config), routing.Clamps(e.Config)
+	if s.needed = len(backends) > 0; !s.needed && len(clamps) == 0 {
 		s.found = []Finding{OK.say("this config needs none")}
 		return s, release
 	}
@@ -39,6 +39,7 @@ func (e *exam) checkRouting() (s routingState, release func()) {
 		s.found = Failure.explain(err.Error(), "correct the config")
 		return s, release
 	}
+	plan = plan.WithClamps(clamps...)
 	s.ready = transparent.Check() == nil
 	managed := e.Config.Routing == config.RoutingAuto
 	if managed && !e.portsHeld {

@@ -116,7 +116,7 @@ func (c *conn) answerHello() stage {
 	u, r := c.setup, &c.setup.reader
 	hello, n := handshake.Hello(r.input.Bytes(), c.loop.Scratch())
 	reply := c.replier.Append(c.loop.Scratch()[:0], c.maskSite(), hello, u.handshake.Secret)
-	rest := sendReplyHead(r.fd, reply)
+	rest := c.startReply(r.fd, reply)
 	sent, _ := relay.Send(r.fd, rest)
 	if sent < len(rest) { // a new socket's buffer holds the largest reply, so the client is dead
 		return c.close(reason.None)

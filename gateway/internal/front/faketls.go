@@ -5,10 +5,29 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
+	"mmgate/gateway/internal/split"
 )
+
+// startReply sends what must leave in segments of its own of our FakeTLS reply. It returns the rest,
+// which the caller sends in one write.
+func (c *conn) startReply(fd int, reply []byte) (rest []byte) {
+	if small := split.NewWriter(c.listener.splitReply()); small != nil {
+		return small.Write(fd, reply)
+	}
+	return sendReplyHead(fd, reply)
+}
+
+// splitReply is the size of the segments in which TLS handshakes are answered, or 0 for full ones.
+func (l *Listener) splitReply() int {
+	if l.Protocol != config.ProtocolMTProto {
+		return 0
+	}
+	return l.snapshot.Config.MTProto.SplitReply
+}
 
 // sendReplyHead sends the part of a FakeTLS reply, if any, that must end a TCP segment for the
 // client's MSS. It returns the rest, which the caller sends in one write.
@@ -26,24 +45,38 @@ func sendReplyHead(fd int, reply []byte) (rest []byte) {
 	return reply[sent:]
 }
 
-// workerReply is a relay.Codec for a worker that answers the hello itself. It gathers the start of
-// the reply, however that arrives, to pass it on as sendReplyHead does ours. Then it removes itself.
-type workerReply struct {
+// serverReply is a relay.Codec for a server that answers the hello itself: a worker, or with split_reply
+// a stranger's site. It passes the reply on as startReply does ours. Then it removes itself.
+type serverReply struct {
 	pipe   *relay.Pipe
 	client int
+	gather bool // the start of a worker's reply, however that arrives. A real server may stop there and wait.
 	held   []byte
+	small  *split.Writer // nil without split_reply
 }
 
-func (w *workerReply) Recode(b []byte) ([]byte, bool) {
+func (c *conn) newServerReply(client int) *serverReply {
+	return &serverReply{pipe: &c.pipe, client: client, gather: c.lease.Account() != nil, small: split.NewWriter(c.listener.splitReply())}
+}
+
+func (w *serverReply) Recode(b []byte) ([]byte, bool) {
 	if w.held != nil {
 		b = append(w.held, b...)
 	}
-	if mtproto.ReplyNeedsMore(b) {
+	if w.gather && mtproto.ReplyNeedsMore(b) {
 		w.held = append(w.held, b[len(w.held):]...)
 		return nil, true
 	}
-	w.pipe.DropServerCodec()
-	return sendReplyHead(w.client, b), true
+	w.gather, w.held = false, nil
+	if w.small == nil {
+		w.pipe.DropServerCodec()
+		return sendReplyHead(w.client, b), true
+	}
+	rest := w.small.Write(w.client, b)
+	if w.small.Done() {
+		w.pipe.DropServerCodec()
+	}
+	return rest, true
 }
 
 // openingWatcher is a relay.Codec that changes nothing. When a worker terminates FakeTLS, it finds the

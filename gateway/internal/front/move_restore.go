@@ -68,7 +68,9 @@ func (c *conn) restoreCodec(saved savedCodec, clientFD int) relay.Codec {
 	case saved.Recrypt != nil:
 		return saved.Recrypt
 	case saved.Reply != nil:
-		return &workerReply{pipe: &c.pipe, client: clientFD, held: saved.Reply.Held}
+		reply := c.newServerReply(clientFD)
+		reply.held = saved.Reply.Held
+		return reply
 	case saved.Watcher != nil:
 		w := &openingWatcher{conn: c, secret: saved.Watcher.Secret, records: saved.Watcher.Records}
 		w.have = copy(w.opening[:], saved.Watcher.Opening)

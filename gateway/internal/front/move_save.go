@@ -46,6 +46,10 @@ func (c *conn) detach(files *transfer.Files) savedConn {
 
 func (c *conn) detachRelay(files *transfer.Files) *savedRelay {
 	pipe, plan := c.pipe.Detach()
+	if reply, ok := plan.Server.Codec.(*serverReply); ok && reply.small != nil && reply.small.Started() {
+		// The rest of a reply that has begun, if there is any, leaves in full segments.
+		pipe.Down.Held, plan.Server.Codec = append(pipe.Down.Held, reply.small.Held()...), nil
+	}
 	saved := &savedRelay{
 		Client: files.Add(plan.Client.FD), Server: files.Add(plan.Server.FD), Pipe: pipe,
 		Up: saveCodec(plan.Client.Codec), Down: saveCodec(plan.Server.Codec), Masked: c.masked.has(c),
@@ -61,7 +65,7 @@ func saveCodec(codec relay.Codec) (saved savedCodec) {
 	case nil:
 	case *recrypt.Codec:
 		saved.Recrypt = codec
-	case *workerReply:
+	case *serverReply:
 		saved.Reply = &savedReply{Held: codec.held}
 	case *openingWatcher:
 		saved.Watcher = &savedWatcher{Secret: codec.secret, Records: codec.records, Opening: codec.opening[:codec.have]}

@@ -63,12 +63,15 @@ func (c *conn) planUntouched(plan *relay.Plan) {
 	if u.handshake.FakeTLS && c.lease.Account() != nil {
 		hello, n := handshake.Hello(rest, c.loop.Scratch())
 		backlog, rest = backlog.Append(hello), rest[n:]
-		plan.Server.Codec = &workerReply{pipe: &c.pipe, client: u.reader.fd}
+		plan.Server.Codec = c.newServerReply(u.reader.fd)
 		if c.listener.snapshot.verifier.Modes != mtproto.TLS {
 			watcher := &openingWatcher{conn: c, secret: u.handshake.Secret}
 			plan.Client.Codec = watcher
 			watcher.Recode(rest)
 		}
+	}
+	if c.listener.splitReply() > 0 && c.lease.Account() == nil && u.tls.client == nil && u.tls.server == nil {
+		plan.Server.Codec = c.newServerReply(u.reader.fd) // so that a prober gets the segments that users get
 	}
 	plan.Client.Backlog = backlog.Append(rest)
 }

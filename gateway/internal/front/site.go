@@ -35,6 +35,7 @@ func (c *conn) leaveLoop(idle time.Duration) *site.Conn {
 	fd, client := r.fd, site.Client{
 		Remote: c.client, Local: c.localAddr(), Listener: l.Name, Input: slices.Clone(r.input.Bytes()),
 		KeepAlive: l.Keepalive, Denies: l.denies, Idle: idle, Throttle: c.throttle, Owner: visitorConn{c},
+		SplitReply: l.splitReply(),
 	}
 	c.billSetup()
 	c.loop.Unwatch(fd)

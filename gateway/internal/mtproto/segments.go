@@ -25,6 +25,15 @@ func ReplyNeedsMore(start []byte) bool {
 	return len(start) < RecordHeaderLen || ok && len(start) <= end+unsafeLen
 }
 
+// SafeCut returns where a segment should end in place of the offset cut, in a reply whose ServerHello
+// record ends at helloEnd. That is cut itself, or up to 12 bytes sooner.
+func SafeCut(cut, helloEnd int) int {
+	if cut >= helloEnd && cut <= helloEnd+unsafeLen {
+		return helloEnd - 1
+	}
+	return cut
+}
+
 // ReplyHead returns how many bytes of a reply must be sent apart from the rest, so that no segment of
 // mss bytes ends where Android fails. For nearly every MSS that is 0, and the reply leaves in full
 // segments, as a web server's does.

@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -130,6 +131,22 @@ func (c *checker) checkRouting() {
 		c.fail(key, c.need("dialling from a client's address", netAdmin, netRaw))
 	} else {
 		c.fail(key, c.need("installing its routing", netAdmin))
+	}
+}
+
+func (c *checker) checkClamps() {
+	const key = "mtproto.hello_mss"
+	clamps := routing.Clamps(c.cfg)
+	if len(clamps) == 0 {
+		return
+	}
+	if c.cfg.Routing != config.RoutingOff {
+		c.fail(key, c.need("installing its nftables rule", netAdmin))
+		return
+	}
+	states, err := netsetup.Plan{}.WithClamps(clamps...).Status()
+	if err != nil || slices.ContainsFunc(states, func(s netsetup.State) bool { return s.Needed && !s.Installed }) {
+		c.warn(key, errors.New(`with routing = "off" it has no effect until `+"`sudo mmgate net up` has installed its rule"))
 	}
 }
 

@@ -34,6 +34,7 @@ func Check(cfg *config.Config, running bool) (warnings []string, err error) {
 	c.checkPools()
 	c.checkAddresses(running)
 	c.checkRouting()
+	c.checkClamps()
 	c.checkDescriptors()
 	return c.warnings, errors.Join(c.errs...)
 }

@@ -25,10 +25,11 @@ import (
 // lookupTimeout bounds the wait for all of a config's host names.
 const lookupTimeout = 3 * time.Second
 
-// Plan returns the rules, routes and marks that cfg's backends need,
+// Plan returns the rules, routes and marks that cfg's backends need, and its MSS clamps,
 // whether or not cfg leaves them to the operator. It resolves host names.
 func Plan(cfg *config.Config) (netsetup.Plan, error) {
-	return netsetup.NewPlan(Backends(cfg), cfg.Mark)
+	plan, err := netsetup.NewPlan(Backends(cfg), cfg.Mark)
+	return plan.WithClamps(Clamps(cfg)...), err
 }
 
 // Manager keeps in place what each config needs, for as long as it has connections.
@@ -36,8 +37,9 @@ type Manager struct {
 	keeper *netsetup.Keeper
 	log    *slog.Logger
 
-	mu    sync.Mutex
-	holds map[*Hold]bool
+	mu            sync.Mutex
+	holds         map[*Hold]bool
+	releaseClamps func() // those of the config in force; may be nil
 }
 
 // Hold is the routing that one config needs. Nil holds nothing.

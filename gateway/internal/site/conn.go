@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mmgate/gateway/internal/limit"
+	"mmgate/gateway/internal/split"
 )
 
 const (
@@ -29,6 +30,7 @@ type Client struct {
 	Plain         bool   // HTTP without TLS
 	ChallengeOnly bool   // the client is refused, unless it asks for an ACME challenge
 	KeepAlive     time.Duration
+	SplitReply    int                   // the size of the segments that answer a TLS hello; 0 for full ones
 	Denies        func(netip.Addr) bool // the listener's access lists; may be nil
 
 	// These two apply unless the connection is kept; see Visitor.Keep.
@@ -77,6 +79,9 @@ func NewConn(fd int, client Client) (*Conn, error) {
 	}
 	if tcp, ok := conn.(*net.TCPConn); ok { // package net has replaced the listener's setting with its own
 		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: client.KeepAlive > 0, Idle: client.KeepAlive, Count: -1})
+		if client.SplitReply > 0 {
+			conn = split.NewConn(tcp, client.SplitReply)
+		}
 	}
 	c := &Conn{socket: corkable{Conn: conn}, Client: client, opened: time.Now()}
 	c.Conn = &c.socket
