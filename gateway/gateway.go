@@ -19,6 +19,7 @@ import (
 	"mmgate/gateway/internal/blocks"
 	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/customer"
 	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/handover"
 	"mmgate/gateway/internal/logs"
@@ -74,6 +75,7 @@ type Gateway struct {
 	acme        *acme.Manager
 	site        *site.Server
 	web         *webproxy.Server
+	pages       *customer.Server
 	clientClock skew.Tracker
 	telegram    *transport.Transport
 	front       *front.Server
@@ -160,6 +162,7 @@ func (g *Gateway) open(cfg *Config) error {
 	g.openSite()
 	g.front = g.newFront()
 	g.web = g.newWebProxy(cfg)
+	g.pages = g.newCustomerPages()
 	if g.state != nil {
 		g.admin = g.newAdmin()
 		g.services = admin.NewServices(g.admin, g.sockets)

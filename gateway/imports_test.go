@@ -27,6 +27,7 @@ var layers = []string{
 	"/config",
 
 	// The parts whose option types the config holds, and their helpers.
+	"/customer",
 	"gateway/describe gateway/describe/heatmap",
 	"gateway/describe/units",
 	"/fleet /manage /handshake /telegram/transport",
@@ -35,7 +36,7 @@ var layers = []string{
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/telegram/egress",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
-	"/blocks /sniproxy /tlsconfig /site /acme",
+	"/blocks /capability /sniproxy /tlsconfig /site /acme",
 	"/split",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",
 

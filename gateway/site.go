@@ -13,7 +13,7 @@ func (g *Gateway) openSite() {
 	g.certs.SetSource(g.acme)
 	g.certs.OnChange(g.masks.RemeasureLocal)
 	g.site = site.New(site.Options{
-		Log: g.log.Logger, Certificate: g.certs.GetCertificate, OnPanic: g.panicked, Challenge: g.acme.AnswerHTTP, Wrap: g.withWebProxy,
+		Log: g.log.Logger, Certificate: g.certs.GetCertificate, OnPanic: g.panicked, Challenge: g.acme.AnswerHTTP, Wrap: g.wrapSite,
 	})
 	g.onClose(g.site.Close)
 	g.masks.DialLocal = g.site.Dial
@@ -37,6 +37,7 @@ func (g *Gateway) prepareSite(c *change, cfg *Config) error {
 	}
 	c.commits = append(c.commits, func() {
 		g.acme.Configure(cfg.ACMEOptions())
+		g.pages.Configure(cfg.CustomerPage)
 		g.site.Configure(cfg.Site, cfg.Limits.Masked)
 		g.masks.RemeasureLocal() // the files of [tls] may be others now
 	})

@@ -12,7 +12,7 @@ import (
 func (g *Gateway) newWebProxy(cfg *Config) *webproxy.Server {
 	return webproxy.New(webproxy.Options{
 		Path: g.front.WebPath(), KeyFile: filepath.Join(cfg.StateDir, "web.key"), Draining: g.draining.Load,
-		Follow: func(feed webproxy.SecretFeed) { g.state.Users.SetSecondFeed(feed) },
+		Follow: func(feed webproxy.SecretFeed) { g.state.Users.SetExtraFeed("web", feed) },
 		Visitor: func(r *http.Request) (webproxy.Visitor, func()) {
 			v := site.VisitorOf(r)
 			return webproxy.Visitor{Addr: v.Addr, Local: v.Local, Listener: v.Listener, Cork: v.Cork}, v.Keep()
@@ -20,7 +20,8 @@ func (g *Gateway) newWebProxy(cfg *Config) *webproxy.Server {
 	})
 }
 
-// withWebProxy is the site's Wrap. The site is built first, and calls it only for requests.
-func (g *Gateway) withWebProxy(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.web.Serve(w, r, next) })
+// wrapSite puts the WEB proxy and the customers' pages before the site. The site is built first, and calls them only for requests.
+func (g *Gateway) wrapSite(content http.Handler) http.Handler {
+	pages := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.pages.Serve(w, r, content) })
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.web.Serve(w, r, pages) })
 }

@@ -119,6 +119,9 @@ func printChanged(cmd *cobra.Command, u api.User, asJSON bool, answer any, withL
 		for _, link := range describe.Links(u.Links) {
 			rows = append(rows, []string{"link", link})
 		}
+		if u.Page != "" {
+			rows = append(rows, []string{"page", u.Page})
+		}
 	}
 	return display.Table(cmd.OutOrStdout(), nil, rows)
 }

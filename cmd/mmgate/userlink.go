@@ -28,7 +28,8 @@ func newUserLinkCommand() *cobra.Command {
 		Use:   "link NAME",
 		Short: "Print a user's links, with a QR code",
 		Long: `Print a user's link in each mode that is served, the best disguise first, and in
-a fleet for each edge. On a terminal, each edge's first link is drawn as a QR code too.`,
+a fleet for each edge. On a terminal, each edge's first link is drawn as a QR code too.
+With [customer_page], the address of the user's page comes last.`,
 		Args: cobra.ExactArgs(1),
 	}
 	var o linkOptions
@@ -104,6 +105,10 @@ func (o linkOptions) print(cmd *cobra.Command, edges []api.EdgeLinks) error {
 			}
 		}
 		report(&text, "", strings.Join(links, "\n"))
+	}
+	if page := edges[0].Page; page != "" {
+		report(&text, "# ", "the customer's page")
+		report(&text, "", page)
 	}
 	switch {
 	case slices.ContainsFunc(edges, func(e api.EdgeLinks) bool { return e.HostLearnt }):

@@ -37,7 +37,8 @@ type User struct {
 	Used      int64 `json:"used_bytes"` // what counts against the quota
 	LastReset int64 `json:"last_reset_epoch_secs"`
 
-	Links Links `json:"links"`
+	Links Links  `json:"links"`
+	Page  string `json:"page_url,omitempty"` // the customer's page, if that is on; as good as the secret
 }
 
 // UserRow is the part of a User that a table shows.
@@ -109,6 +110,7 @@ type EdgeLinks struct {
 	HostGuessed bool   `json:"host_guessed"` // the edge has no mtproto.public_host
 	HostLearnt  bool   `json:"host_learnt"`  // by STUN
 	Links       Links  `json:"links"`
+	Page        string `json:"page_url,omitempty"` // as in User, and the same for each edge
 }
 
 // Credentials answer a request that sets a secret.

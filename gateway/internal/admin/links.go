@@ -108,6 +108,8 @@ func (s *Server) userLinks(r *Request) (any, error) {
 		r.Warnf("%s", NoLinks(entry))
 	}
 	all := []api.EdgeLinks{edgeLinks(own.Edge, s.opts.Gateway != nil, entry, &v.User)}
+	page := own.CustomerPage.Address(v.Secret)
+	all[0].Page = page
 	if own.Edge == "" {
 		return all, nil
 	}
@@ -126,7 +128,9 @@ func (s *Server) userLinks(r *Request) (any, error) {
 		if !reachable(*edge.Entry) {
 			r.Warnf("there is no link to edge %q, since its public address is unknown; set its mtproto.public_host", edge.Name)
 		}
-		all = append(all, edgeLinks(edge.Name, edge.Alive, *edge.Entry, &v.User))
+		other := edgeLinks(edge.Name, edge.Alive, *edge.Entry, &v.User)
+		other.Page = page
+		all = append(all, other)
 	}
 	return all, nil
 }

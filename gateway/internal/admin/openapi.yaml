@@ -152,6 +152,7 @@ paths:
                         host_guessed: {type: boolean, description: The edge has no mtproto.public_host}
                         host_learnt: {type: boolean, description: The host was learnt by STUN}
                         links: {$ref: "#/components/schemas/Links"}
+                        page_url: {type: string, description: "As in a user, and the same for each edge"}
         default: {$ref: "#/components/responses/Error"}
   /v1/users/{name}/refusals:
     parameters: [{$ref: "#/components/parameters/Name"}]
@@ -973,6 +974,7 @@ components:
         used_bytes: {type: integer, format: int64, description: What counts against the quota}
         last_reset_epoch_secs: {type: integer, format: int64, description: 0 if the quota has never started afresh}
         links: {$ref: "#/components/schemas/Links"}
+        page_url: {type: string, description: "The customer's page; left out unless that is on. It is as good as the secret."}
     Links:
       type: object
       required: [classic, secure, tls, tls_domains]

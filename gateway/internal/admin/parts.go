@@ -20,6 +20,7 @@ func SettingsOf(cfg *config.Config) Settings {
 	s := Settings{
 		Admin: cfg.Admin, Metrics: cfg.Metrics, Verify: cfg.Verify,
 		Entry: proxylink.Cached(cfg), Direct: cfg.LeadsToTelegram(), Pools: poolPlaces(cfg), Unkeyed: unkeyedPool(cfg),
+		CustomerPage: cfg.CustomerPage,
 	}
 	if cfg.MTProto.Wildcard {
 		s.Wildcard = cfg.MTProto.Domain

@@ -14,6 +14,7 @@ import (
 	"mmgate/gateway/api"
 	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
+	"mmgate/gateway/internal/customer"
 	"mmgate/gateway/internal/health"
 	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/metrics"
@@ -85,6 +86,8 @@ type Settings struct {
 	Pools    []health.Pool
 	Unkeyed  string // a pool whose workers get the client's own handshake, and so must know its secret
 	Edge     string // this gateway's name in a fleet; "" outside one
+
+	CustomerPage customer.Settings
 }
 
 // Server answers requests about one gateway.
@@ -99,6 +102,8 @@ type Server struct {
 	scrapes  map[bool]chan struct{} // a place for each scrape under way, by Request.local
 	importer chan struct{}          // a place for the import under way
 	services sync.WaitGroup
+
+	edgesCache edgesCache
 }
 
 // New returns a Server that serves nothing yet.

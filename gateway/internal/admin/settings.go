@@ -140,7 +140,7 @@ var (
 		"in_runtime", "current_connections", "active_unique_ips", "active_unique_ips_list",
 		"recent_unique_ips", "recent_unique_ips_list", "total_octets", "links",
 	}
-	ownReadOnly = []string{"status", "source", "octets_up", "octets_down", "total_connections", "used_bytes", "last_reset_epoch_secs"}
+	ownReadOnly = []string{"page_url", "status", "source", "octets_up", "octets_down", "total_connections", "used_bytes", "last_reset_epoch_secs"}
 )
 
 // fieldAdvice is for the fields that people try in place of the right one.

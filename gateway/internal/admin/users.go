@@ -172,7 +172,7 @@ func (s *Server) show(v users.View) api.User {
 		Conns: v.Conns, AddrCount: len(addrs), Addrs: addrs, RecentCount: len(addrs), Recent: addrs,
 		Total: v.Total.Bytes(), Up: v.Total.Up, Down: v.Total.Down, Connects: v.Total.Connects,
 		Used: v.Used, LastReset: lastReset(v),
-		Links: s.ownLinks(&v.User),
+		Links: s.ownLinks(&v.User), Page: s.settings.Load().CustomerPage.Address(v.Secret),
 	}
 	if v.Shared {
 		u.Source = "fleet"

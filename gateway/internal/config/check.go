@@ -44,6 +44,7 @@ func crossCheck(cfg *Config, root *table) {
 	c.checkSite()
 	c.checkACME()
 	c.checkWeb()
+	c.checkCustomerPage()
 }
 
 // key finds a key again, for its line.

@@ -16,6 +16,7 @@ import (
 
 	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/blocks"
+	"mmgate/gateway/internal/customer"
 	"mmgate/gateway/internal/fleet"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/resolver"
@@ -55,6 +56,8 @@ type Config struct {
 	Fleet     fleet.Options
 	Limits    Limits
 	Scan      resolver.Options // from mtproto.kernel, limits.hints, limits.scan_queue and loops
+
+	CustomerPage customer.Settings
 
 	// MMProxy is set when go-mmproxy's flags built this Config.
 	MMProxy *MMProxy
@@ -114,6 +117,7 @@ func readConfig(t *table) *Config {
 	c.Site = readSite(t.get("site").table())
 	c.MTProto.read(t.get("mtproto").table(), &c.Scan)
 	c.readWeb(t.get("web").table())
+	c.CustomerPage = readCustomerPage(t.get("customer_page").table())
 	c.Users.read(t.get("users").table())
 	c.Telegram.read(t.get("telegram").table(), c)
 	c.Admin.read(t.get("admin").table())

@@ -6,34 +6,41 @@ import (
 	"mmgate/gateway/internal/mtproto"
 )
 
-// SetSecondFeed loads feed, and from then on tells it all that Options.Secrets is told. It takes the
-// place of an earlier second feed, and may be nil.
-func (d *Directory) SetSecondFeed(feed SecretFeed) {
+// SetExtraFeed loads feed, and from then on tells it all that Options.Secrets is told. It takes the
+// place of an earlier feed of that name, and may be nil.
+func (d *Directory) SetExtraFeed(name string, feed SecretFeed) {
 	d.db.mu.Lock()
 	defer d.db.mu.Unlock()
 	x := &d.table.secrets
-	if both, ok := x.feed.(feedPair); ok {
-		x.feed = both[0]
+	all, ok := x.feed.(feeds)
+	if !ok {
+		all = feeds{"": x.feed}
+		x.feed = all
 	}
+	delete(all, name)
 	if feed != nil {
 		feed.Load(x.all)
-		x.feed = feedPair{x.feed, feed}
+		all[name] = feed
 	}
 }
 
-type feedPair [2]SecretFeed
+// feeds holds Options.Secrets under the empty name.
+type feeds map[string]SecretFeed
 
-func (p feedPair) Load(all iter.Seq2[mtproto.Secret, string]) {
-	p[0].Load(all)
-	p[1].Load(all)
+func (f feeds) Load(all iter.Seq2[mtproto.Secret, string]) {
+	for _, feed := range f {
+		feed.Load(all)
+	}
 }
 
-func (p feedPair) Set(secret mtproto.Secret, domain string) {
-	p[0].Set(secret, domain)
-	p[1].Set(secret, domain)
+func (f feeds) Set(secret mtproto.Secret, domain string) {
+	for _, feed := range f {
+		feed.Set(secret, domain)
+	}
 }
 
-func (p feedPair) Remove(secret mtproto.Secret) {
-	p[0].Remove(secret)
-	p[1].Remove(secret)
+func (f feeds) Remove(secret mtproto.Secret) {
+	for _, feed := range f {
+		feed.Remove(secret)
+	}
 }

@@ -36,6 +36,16 @@ func (d *Directory) View(name string) (View, error) {
 	return View{}, notFound(name)
 }
 
+// ViewBySecret returns the user who has the secret.
+func (d *Directory) ViewBySecret(secret mtproto.Secret) (View, bool) {
+	a := d.BySecret(secret)
+	if a == nil {
+		return View{}, false
+	}
+	v, ok := viewOf(a, d.now())
+	return v, ok && v.Secret == secret
+}
+
 // All yields every user, by name.
 func (d *Directory) All() iter.Seq[View] {
 	return func(yield func(View) bool) {
