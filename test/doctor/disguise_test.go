@@ -50,6 +50,7 @@ func (z *zone) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 
 func TestWhereTheDomainResolves(t *testing.T) {
 	w := newWorkerWorld(t, "", &proxy{secrets: []string{alice}})
+	w.doctor().wantOnly("skip disguise", "could not be looked up", "resolver")
 	names := w.serveDNS()
 	w.doctor().wantOnly("warn disguise", "does not resolve", "add a DNS record")
 	names.point(mt.Domain, "203.0.113.7")

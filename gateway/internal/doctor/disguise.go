@@ -3,6 +3,8 @@ package doctor
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -78,9 +80,12 @@ func (e *exam) checkKeyExchange(site mask.Status) []Finding {
 // checkDomainAddress compares the domain's addresses with the one that clients connect to.
 func (e *exam) checkDomainAddress(ctx context.Context, domain string) Finding {
 	addrs, err := e.lookUpUnmapped(ctx, domain)
-	if err != nil {
-		return Warning.say("it does not resolve, so a censor can tell that the name is made up: %s", oneLine(err)).
+	if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {
+		return Warning.say("it does not resolve, so a censor can tell that the name is made up").
 			withFix("if the domain is yours, add a DNS record with this edge's public address; if not, " + useOwnDomain)
+	}
+	if err != nil {
+		return Skipped.say("it could not be looked up: %s", oneLine(err)).withFix("check this host's resolver, in /etc/resolv.conf")
 	}
 	addrs = slices.DeleteFunc(addrs, netip.Addr.IsLoopback)
 	if len(addrs) == 0 {
