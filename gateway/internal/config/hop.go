@@ -2,6 +2,7 @@ package config
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -26,10 +27,19 @@ func (Hop) MarshalText() ([]byte, error) { return []byte(redacted), nil }
 
 func (h *Hop) read(t *table) {
 	for _, item := range t.get("secrets").atMost(mostHopSecrets) {
-		if s := readOr(item, nil, text(secret)); s != nil {
+		if s := readOr(item, nil, text(hopSecret)); s != nil {
 			h.Secrets = append(h.Secrets, hop.Secret(*s))
 		}
 	}
+}
+
+// hopSecret refuses the placeholder that anyone would try first.
+func hopSecret(digits string) (*Secret, error) {
+	s, err := secret(digits)
+	if err == nil && *s == (Secret{}) {
+		return nil, errors.New("is all zeros; make one with `openssl rand -hex 16`")
+	}
+	return s, err
 }
 
 // TerminatesFakeTLS reports whether the gateway answers the hellos of this pool's clients itself.
