@@ -74,8 +74,9 @@ func TestTheMiddleProxyGetsTheCustomerAndTheRightTag(t *testing.T) {
 	}
 }
 
-func TestTheFarEndUsesItsOwnWaysOut(t *testing.T) {
+func TestTheFarEndUsesItsOwnWaysOutAndShaping(t *testing.T) {
 	r := newRig(t)
+	r.farConfig.MTProto += "\nsplit_reply = 92"
 	r.farConfig.Telegram += "\negress = [{ socks5 = \"socks5://127.0.0.1:1\" }, { from = \"127.0.0.7\" }]"
 	r.start()
 	lab.Check(t, r.connect("alice", mt.TLS).Download(300_000))

@@ -3,7 +3,6 @@ package front
 import (
 	"crypto/tls"
 	"errors"
-	"net"
 	"net/http"
 	"time"
 
@@ -91,7 +90,7 @@ func (c *conn) startTunnel(secure *tls.Conn, answer []byte) {
 	c.slot.Release()
 	c.hop, c.why, c.slot, c.throttle = hopTunnel, reason.None, limit.Slot{}, nil
 
-	fd, err := telegram.Detach(socket.(*net.TCPConn))
+	fd, err := telegram.Detach(socket.(telegram.Socket))
 	if err != nil {
 		c.failTunnel()
 		return
