@@ -36,6 +36,7 @@ var layers = []string{
 	"/users/store /users/exchange /users/pyconfig /telegram/middle /resolver",
 	"/telegram/egress",
 	"/users/record /telegram /telegram/rpc /resolver/internal/kernel /upstream /mask /recrypt /skew /webproxy",
+	"/hop",
 	"/blocks /capability /sniproxy /tlsconfig /site /acme",
 	"/split",
 	"/mtproto /rules /relay/datagram /metrics /health /publicip",

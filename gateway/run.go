@@ -137,6 +137,9 @@ func (g *Gateway) Summary() (lines []string) {
 	}
 	lines = append(lines, fmt.Sprintf("users: %d, modes: %s, scan kernel: %s",
 		g.state.Users.Len(), strings.Join(cfg.MTProto.Modes.Names(), " "), g.state.Resolver.Stats().Kernel))
+	if g.state.Users.Len() == 0 && len(cfg.Hop.Secrets) > 0 {
+		return append(lines, "print an inner edge's config: mmgate hop -c "+cfg.Path)
+	}
 	if g.state.Users.Len() == 0 {
 		return append(lines, "add a user and get their link: mmgate user add NAME -c "+cfg.Path)
 	}

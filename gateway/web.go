@@ -20,8 +20,13 @@ func (g *Gateway) newWebProxy(cfg *Config) *webproxy.Server {
 	})
 }
 
-// wrapSite puts the WEB proxy and the customers' pages before the site. The site is built first, and calls them only for requests.
+// wrapSite puts inner edges, the WEB proxy and the customers' pages before the site. The site is built first, and calls them only for requests.
 func (g *Gateway) wrapSite(content http.Handler) http.Handler {
 	pages := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.pages.Serve(w, r, content) })
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.web.Serve(w, r, pages) })
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		taken := g.front.TakeHop(w, r)
+		if !taken {
+			g.web.Serve(w, r, pages)
+		}
+	})
 }

@@ -26,7 +26,7 @@ const (
 // commands lists every top-level command.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
-		newInitCommand(), newImportCommand(), newCheckCommand(), // the config
+		newInitCommand(), newImportCommand(), newHopCommand(), newCheckCommand(), // the config
 		newRunCommand(), newReloadCommand(), newUpgradeCommand(), // the process
 		newUserCommand(), newStatsCommand(), newBackupCommand(), newRestoreCommand(), // users and their usage
 		newStatusCommand(), newTopCommand(), newDoctorCommand(), newBlocksCommand(), newFleetCommand(), // monitoring

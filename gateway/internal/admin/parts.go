@@ -35,7 +35,7 @@ func SettingsOf(cfg *config.Config) Settings {
 func unkeyedPool(cfg *config.Config) string {
 	for i := range cfg.Listeners {
 		l := &cfg.Listeners[i]
-		if pool := cfg.Pools[l.To]; l.Protocol == config.ProtocolMTProto && pool != nil && pool.Rekey == nil {
+		if pool := cfg.Pools[l.To]; l.Protocol == config.ProtocolMTProto && pool != nil && !pool.TerminatesFakeTLS() {
 			return l.To
 		}
 	}
@@ -45,7 +45,7 @@ func unkeyedPool(cfg *config.Config) string {
 // poolPlaces says where each pool stands in the config, by name.
 func poolPlaces(cfg *config.Config) (pools []health.Pool) {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Pools)) {
-		pool := health.Pool{Name: name}
+		pool := health.Pool{Name: name, Hop: cfg.Pools[name].HopSecret != nil}
 		pool.HasUsers = slices.ContainsFunc(cfg.Listeners, func(l config.Listener) bool {
 			return l.Protocol == config.ProtocolMTProto && l.To == name
 		})

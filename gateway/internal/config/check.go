@@ -45,6 +45,7 @@ func crossCheck(cfg *Config, root *table) {
 	c.checkACME()
 	c.checkWeb()
 	c.checkCustomerPage()
+	c.checkHop()
 }
 
 // key finds a key again, for its line.

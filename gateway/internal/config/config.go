@@ -46,6 +46,7 @@ type Config struct {
 	MTProto   MTProto
 	Web       webproxy.Settings
 	Site      site.Settings
+	Hop       Hop
 	ACME      acme.Settings // from [tls]
 	Users     Users
 	Telegram  Telegram
@@ -118,6 +119,7 @@ func readConfig(t *table) *Config {
 	c.MTProto.read(t.get("mtproto").table(), &c.Scan)
 	c.readWeb(t.get("web").table())
 	c.CustomerPage = readCustomerPage(t.get("customer_page").table())
+	c.Hop.read(t.get("hop").table())
 	c.Users.read(t.get("users").table())
 	c.Telegram.read(t.get("telegram").table(), c)
 	c.Admin.read(t.get("admin").table())

@@ -107,10 +107,10 @@ func syntaxError(path string, data []byte, err error) error {
 
 func (c *Config) holdsSecrets() bool {
 	for _, p := range c.Pools {
-		if p.Rekey != nil {
+		if p.Rekey != nil || p.HopSecret != nil {
 			return true
 		}
 	}
 	login := slices.ContainsFunc(c.Telegram.Middle.Ways, func(w egress.Way) bool { return w.SOCKS5.HasLogin() })
-	return len(c.Users.Secrets) > 0 || c.Admin.Token != "" || strings.Contains(c.Fleet.URL, "@") || login
+	return len(c.Users.Secrets)+len(c.Hop.Secrets) > 0 || c.Admin.Token != "" || strings.Contains(c.Fleet.URL, "@") || login
 }

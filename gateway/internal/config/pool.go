@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"mmgate/balancer"
+	"mmgate/gateway/internal/hop"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/sniproxy"
@@ -22,6 +23,7 @@ type Pool struct {
 
 	Source         Source
 	Rekey          *Secret // nil: the worker gets the client's own bytes
+	HopSecret      *Secret // not nil: the backends are the far ends of a hop
 	Fallback       string  // "", a pool, or ToTelegram
 	ConnectTimeout time.Duration
 	KeepPort       bool          // dial the port that the client connected to, in place of the backend's
@@ -84,6 +86,7 @@ func readPool(name string, v value) *Pool {
 	t := v.table()
 	p.Policy = readOr(t.get("balance"), balancer.LeastConn, oneOf(balancer.LeastConn, balancer.RoundRobin, balancer.HashIP, balancer.HashUser))
 	read(t.get("rekey"), &p.Rekey, text(secret))
+	read(t.get("hop_secret"), &p.HopSecret, text(hopSecret))
 	read(t.get("fallback"), &p.Fallback, optional(word[string]))
 	read(t.get("keep_port"), &p.KeepPort, boolean)
 	p.ConnectTimeout = readOr(t.get("connect_timeout"), 3*time.Second, period)
@@ -98,6 +101,7 @@ func readPool(name string, v value) *Pool {
 		p.Source = SourceGateway
 	}
 	p.readHealth(t)
+	p.applyHop(t)
 	if p.Source == SourceTransparent && slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Unix != "" }) {
 		t.peek("backends").fail(`a unix socket cannot be dialled from the client's address; set source = "proxy-v2", "proxy-v1" or "gateway"`)
 	}
@@ -164,8 +168,11 @@ func (c *Config) PoolSpecs() (specs []upstream.Spec) {
 		p := c.Pools[name]
 		spec := p.Spec
 		spec.Check.Header, spec.Check.Domain, spec.Check.Rekey = p.Source.HeaderForm(), c.MTProto.Domain, (*mtproto.Secret)(p.Rekey)
+		if p.HopSecret != nil {
+			spec.Check.Hop = hop.Secret(*p.HopSecret)
+		}
 		switch {
-		case p.Health == HealthTCP:
+		case p.Health == HealthTCP, p.Health == HealthAuto && p.HopSecret != nil:
 			spec.Check.Kind = upstream.TCP
 		case p.Health == HealthUDP:
 			spec.Check.Kind = upstream.UDP
@@ -177,13 +184,15 @@ func (c *Config) PoolSpecs() (specs []upstream.Spec) {
 	return specs
 }
 
-// WorkerPools names the pools that get Telegram clients.
+// WorkerPools names the pools of MTProto proxies that get Telegram clients.
 func (c *Config) WorkerPools() map[string]bool {
 	workers := map[string]bool{}
 	for i := range c.Listeners {
 		if l := &c.Listeners[i]; l.Protocol == ProtocolMTProto {
 			for _, p := range c.Chain(l.To) {
-				workers[p.Name] = true
+				if p.HopSecret == nil {
+					workers[p.Name] = true
+				}
 			}
 		}
 	}

@@ -90,5 +90,5 @@ func (c *Config) LeadsToTelegram() bool {
 			return true
 		}
 	}
-	return false
+	return len(c.Hop.Secrets) > 0
 }

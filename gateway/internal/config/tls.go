@@ -73,7 +73,7 @@ func readListenerTLS(t *table, addr string) *tlsconfig.Server {
 
 // readPoolTLS returns nil for a pool whose backends do not speak TLS.
 func readPoolTLS(t *table) *tlsconfig.Client {
-	on := readOr(t.get("tls"), false, boolean)
+	on := readOr(t.get("tls"), false, boolean) || t.has("hop_secret")
 	c := &tlsconfig.Client{
 		Protocol: readTLSProtocol(t),
 		Backends: readTrust(t.get("tls_ca"), t.get("tls_crl")),

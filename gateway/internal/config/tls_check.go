@@ -72,7 +72,9 @@ func checkRouteTLS(l *Listener, v value, p *Pool, users bool) {
 	case p.TLS == nil:
 	case l.Protocol == ProtocolUDP:
 		v.fail("pool %q has tls, which cannot carry UDP; use a pool without it", p.Name)
-	case users:
+	case p.HopSecret != nil && !users:
+		v.fail("pool %q has hop_secret, which works only for the users of an MTProto listener; use a pool without it", p.Name)
+	case users && p.HopSecret == nil:
 		v.fail("pool %q has tls, which workers do not speak; use a pool without it", p.Name)
 	}
 }

@@ -175,6 +175,9 @@ func (e *exam) tryTarget(ctx context.Context, b poolEntry, target balancer.Targe
 	if live.Drained {
 		return []Finding{Skipped.say("it is drained").withFix("`mmgate backend resume %s` sends it clients again", target)}
 	}
+	if e.Config.Pools[b.Pool].HopSecret != nil {
+		return e.tryHop(ctx, b, target)
+	}
 	if b.UDP {
 		return []Finding{e.tryDatagram(b, target.Addr)}
 	}

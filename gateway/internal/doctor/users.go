@@ -161,6 +161,8 @@ func (e *exam) checkUsers(context.Context) (found []Finding) {
 	}
 	switch {
 	case !e.Config.ServesMTProto() || r.fileErr != nil:
+	case r.count == 0 && len(e.Config.Hop.Secrets) > 0:
+		found = append(found, OK.say("a far end needs no users; its inner edges admit them"))
 	case r.count == 0:
 		found = append(found, Warning.say("there is no user, so every client is a stranger").withFix("run `mmgate user add NAME`, or list a config.py in users.files"))
 	default:

@@ -36,8 +36,9 @@ type conn struct {
 	why    reason.Reason // the first cause for which it was refused, masked or cut
 	closed bool
 
-	web       bool // it is a stream of the WEB proxy; see web.go
-	appClosed bool // and the app has ended it
+	web       bool    // it is a stream of the WEB proxy; see web.go
+	appClosed bool    // and the app has ended it
+	hop       hopRole // see hop.go
 }
 
 // setup is what a conn needs only until its bytes flow. It is then reused, so that an idle
@@ -63,6 +64,8 @@ type setup struct {
 	tls   tlsSetup   // see tls.go
 	stall stallSetup // see stalls.go
 
+	adTag [16]byte // the one that an inner edge has sent
+
 	serverName string // of the hello, once the rules have read it
 
 	// Set in connect.go.
@@ -86,6 +89,7 @@ const (
 	stageChallenge
 	stageHandshake
 	stageWebOpening
+	stageHopOpening
 	stageVerify
 	stageAdmit
 	stageName
@@ -120,6 +124,8 @@ func (c *conn) step() stage {
 		return c.readHandshake() // MTProto: whose secret fits?
 	case stageWebOpening:
 		return c.readWebOpening() // a WEB stream's user is known already
+	case stageHopOpening:
+		return c.readHopOpening() // an inner edge says who its customer is; see hop.go
 	case stageVerify:
 		return c.verifyUser() // mode, clock and replay
 	case stageAdmit:
@@ -190,6 +196,7 @@ func (c *conn) Ready(fd int, ev relay.Events) {
 		u.dialer.seen |= ev
 		if ev.Readable() {
 			u.dialer.close()
+			u.tls.server = nil
 			c.releaseBackend()
 		}
 	default:

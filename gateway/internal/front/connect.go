@@ -41,6 +41,9 @@ func (c *conn) dialHeaderDestination() stage {
 
 // dialMask connects a stranger to the mask site.
 func (c *conn) dialMask() stage {
+	if c.hop == hopExpected {
+		return c.serveInnerEdge()
+	}
 	u, cfg := c.setup, c.listener.snapshot.Config
 	u.reader.finish()
 	c.countReason(u.notUser)
@@ -158,13 +161,9 @@ func (c *conn) readOpening() stage {
 // carryTagged hands the client to the middle proxy links, if it has an ad tag and they are up.
 func (c *conn) carryTagged() stage {
 	u, l := c.setup, c.listener
-	tag := c.lease.Account().AdTag()
-	if tag.IsZero() {
-		common := l.snapshot.Config.Telegram.AdTag
-		if common == nil {
-			return stageDC
-		}
-		tag = [16]byte(*common)
+	tag, ok := c.adTag()
+	if !ok {
+		return stageDC
 	}
 	plan := tagged.Plan{
 		FD: u.reader.fd, Seen: u.reader.seen, Session: u.handshake.Session, TLS: u.handshake.FakeTLS, Records: u.handshake.Records,
@@ -180,6 +179,21 @@ func (c *conn) carryTagged() stage {
 		return stageDC
 	}
 	return stop // taggedConn hears what becomes of it
+}
+
+// adTag returns the user's own tag, or else the config's.
+func (c *conn) adTag() (tag [16]byte, ok bool) {
+	tag = c.setup.adTag
+	if account := c.lease.Account(); account != nil {
+		tag = account.AdTag()
+	}
+	if tag != [16]byte{} {
+		return tag, true
+	}
+	if common := c.listener.snapshot.Config.Telegram.AdTag; common != nil {
+		return *common, true
+	}
+	return tag, false
 }
 
 // awaitDial acts on the dialer's result, once it has one.

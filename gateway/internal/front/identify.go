@@ -64,6 +64,10 @@ func (c *conn) admitAddress() stage {
 	if c.refused() {
 		return c.refuse(c.why)
 	}
+	if c.comesFromInnerEdge() {
+		c.hop = hopExpected
+		return c.afterAdmission()
+	}
 	slot, why := l.admit(c.client.Addr())
 	if why != reason.None {
 		return c.refuse(why)

@@ -220,7 +220,7 @@ func (s *Sender) send(b *batch, files *transfer.Files) (a ack, err error) {
 // then, since one of those may turn out to be a user.
 func (s *Sender) CloseUsers() (users, others int) {
 	s.eachConn(func(c *conn) {
-		if c.lease.Account() == nil && (c.setup == nil || c.setup.account == nil || c.setup.notUser != reason.None) {
+		if c.lease.Account() == nil && c.hop != hopTunnel && (c.setup == nil || c.setup.account == nil || c.setup.notUser != reason.None) {
 			others++
 			return
 		}

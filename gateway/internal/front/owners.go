@@ -68,8 +68,9 @@ func (c taggedConn) Direct() {
 
 // Done says that the client's socket is closed.
 func (c taggedConn) Done(why reason.Reason) {
-	if why != reason.None && c.why == reason.None { // otherwise whoever cut the client has told the account
-		c.lease.Account().Refuse(why, c.client.Addr(), "")
+	// If c.why is set, whoever cut the client has told the account. An inner edge's customer has none.
+	if account := c.lease.Account(); account != nil && why != reason.None && c.why == reason.None {
+		account.Refuse(why, c.client.Addr(), "")
 	}
 	c.countReason(why)
 	c.release()

@@ -34,6 +34,8 @@ func (c *conn) startRelay() stage {
 	switch session, secret := &u.handshake.Session, c.rekeySecret(); {
 	case u.failover != nil:
 		u.planFailover(&plan)
+	case c.hopSecret() != nil:
+		c.planHop(&plan)
 	case secret != nil: // a new connection under the pool's secret, with the client's framing and DC
 		worker := mtproto.Dial(&opening, session.Framing, session.DC, secret)
 		plan.Server.Codec = &recrypt.Codec{From: worker.Down, To: session.Down}

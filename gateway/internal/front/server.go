@@ -14,6 +14,7 @@ import (
 	"mmgate/gateway/internal/blocks"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/fleet"
+	"mmgate/gateway/internal/hop"
 	"mmgate/gateway/internal/limit"
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
@@ -72,6 +73,7 @@ type Server struct {
 	Options
 	shards     []*shard
 	maskBudget limit.Budget
+	innerEdges hop.Edges
 	webTurn    atomic.Uint32 // spreads WEB streams over the loops
 	udp        *udpServer
 	snapshot   atomic.Pointer[Snapshot]

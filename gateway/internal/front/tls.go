@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"mmgate/gateway/internal/hop"
 	"mmgate/gateway/internal/reason"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/rules"
@@ -84,6 +85,9 @@ func (c *conn) startBackendTLS(config *tls.Config) stage {
 	h := c.newTLSHandshake(d.fd, &d.seen)
 	h.unsent = h.unsent.Append(c.proxyHeader())
 	h.engine = c.handshakes.Client(config, h.report)
+	if secret := c.hopSecret(); secret != nil {
+		h.engine.Then = secret.Prove
+	}
 	h.step(nil)
 	d.restartTimeout(c.pool.Settings.ConnectTimeout)
 	return stageBackendTLS
@@ -103,10 +107,17 @@ func (c *conn) awaitBackendTLS() stage {
 	c.endTLSHandshake()
 	if err != nil {
 		d.close()
-		return c.dialFailed(&tlsconfig.HandshakeError{Err: err})
+		if !errors.Is(err, hop.ErrSite) && !errors.Is(err, hop.ErrProof) {
+			err = &tlsconfig.HandshakeError{Err: err}
+		}
+		return c.dialFailed(err)
 	}
 	u.tls.server = session
 	c.pool.Pool.Succeeded(c.backend)
+	if c.hopSecret() != nil && !u.handshake.Opened {
+		c.loop.Cancel(&d.timer)
+		return stageReply
+	}
 	return stageRelay
 }
 

@@ -39,6 +39,7 @@ type Pool struct {
 	Name      string
 	Fallbacks []string // the pools that its clients try next, in order
 	Telegram  bool     // after those they go straight to Telegram
+	Hop       bool     // its backends are far ends, whose errors say what to do
 	HasUsers  bool     // a listener sends it MTProto clients
 }
 
@@ -91,7 +92,10 @@ func (f *Facts) Problems() []api.Problem {
 
 func (f *Facts) poolProblems(pool Pool) []api.Problem {
 	count := f.PoolStatus(pool.Name)
-	const restart = "start or restart them; mmgate backend ls shows each one's error, and mmgate doctor tries the whole path"
+	restart := "start or restart them; mmgate backend ls shows each one's error, and mmgate doctor tries the whole path"
+	if pool.Hop {
+		restart = "do as the error says; mmgate backend ls shows each far end's, and mmgate doctor tries the whole path"
+	}
 	switch {
 	case count.Up > 0 && count.Down == 0:
 		return nil

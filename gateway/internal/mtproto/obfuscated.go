@@ -36,8 +36,13 @@ func Nonce(h *Header) []byte { return h[keyAt:tagAt] }
 
 // Open reads a client's opening, and reports whether it was made with this secret.
 // The proof is a 32-bit tag, so about one wrong secret in 1.4 billion also fits.
-func Open(h *Header, secret Secret) (Session, bool) {
-	s := Session{Up: streamFrom(Nonce(h), &secret)}
+func Open(h *Header, secret Secret) (Session, bool) { return open(h, &secret) }
+
+// OpenDirect is Open for an opening that was made for a DC, with no secret.
+func OpenDirect(h *Header) (Session, bool) { return open(h, nil) }
+
+func open(h *Header, secret *Secret) (Session, bool) {
+	s := Session{Up: streamFrom(Nonce(h), secret)}
 	var tail [HeaderLen - tagAt]byte
 	s.Up.Skip(tagAt)
 	s.Up.XOR(tail[:], h[tagAt:])
@@ -47,7 +52,7 @@ func Open(h *Header, secret Secret) (Session, bool) {
 		return Session{}, false
 	}
 	s.DC = int16(binary.LittleEndian.Uint16(tail[dcAt-tagAt:]))
-	s.Down = downStream(h, &secret)
+	s.Down = downStream(h, secret)
 	return s, true
 }
 

@@ -28,7 +28,6 @@ const (
 	ipv6BlockLen = 2*16 + portsLen
 	unixBlockLen = 2 * 108
 
-	tlvUser      = 0xE0
 	tlvHeaderLen = 3
 	maxUserLen   = 255
 
@@ -151,7 +150,7 @@ func appendV2(b []byte, source, dest netip.AddrPort, transport byte, user string
 		for 0 < n && n < len(user) && !utf8.RuneStart(user[n]) {
 			n--
 		}
-		b = append(append(b, tlvUser, 0, byte(n)), user[:n]...)
+		b = append(append(b, TLVUser, 0, byte(n)), user[:n]...)
 	}
 	binary.BigEndian.PutUint16(b[start+v2LengthAt:], uint16(len(b)-start-v2FixedLen))
 	return b

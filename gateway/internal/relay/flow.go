@@ -119,7 +119,9 @@ func (p *Pipe) pump(f, to *flow) bool {
 			break
 		}
 		if p.Encrypted() {
-			p.copyEncrypted(f, to, want)
+			if !p.copyEncrypted(f, to, want) {
+				return false
+			}
 			continue
 		}
 		if p.maySplice(f, want) {

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,6 +44,15 @@ func (l *Loop) readFramed(fd int, fr *Framing, want int) (b []byte, n int, errno
 		end += frameHeaderLen + body
 	}
 	return l.scratch[:end], n, errno
+}
+
+// appendFrames is for bytes that have been read already.
+func (fr *Framing) appendFrames(dst, b []byte) []byte {
+	for body := range slices.Chunk(b, frameBodyMax) {
+		header := fr.header(len(body))
+		dst = append(append(dst, header[:]...), body...)
+	}
+	return dst
 }
 
 // recode applies c to each body of what readFramed returned.

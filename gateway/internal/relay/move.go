@@ -172,6 +172,9 @@ func (p *Pipe) restore(f *flow, s *SavedFlow, from *Side, to int) {
 // it is sent first. The pipe ends when the client closes in turn.
 func (p *Pipe) EndDownload() {
 	p.needExtra().endDownload = true
+	if p.Encrypted() {
+		p.endEncryptedDownload()
+	}
 	p.step()
 }
 

@@ -33,7 +33,7 @@ type Side struct {
 	Backlog *Buffer  // sent to the other side first, as it is
 	Codec   Codec    // nil: untouched
 	Framing *Framing // nil: no headers are added
-	Session Session  // nil: the socket is plain. A pipe with one has no Codec or Framing.
+	Session Session  // nil: the socket is plain. Only a plain socket's bytes can have a Codec.
 }
 
 // Plan is what a pipe does.

@@ -58,7 +58,7 @@ func (p *Pipe) startSessions(plan *Plan) {
 }
 
 // copyEncrypted is copy for a pipe with sessions.
-func (p *Pipe) copyEncrypted(f, to *flow, want int) {
+func (p *Pipe) copyEncrypted(f, to *flow, want int) bool {
 	b := p.loop.scratch[:min(want, maxSessionRead)]
 	n, errno := Recv(int(f.fd), b)
 	f.seen = f.seen.AfterRead(int(f.fd), n, len(b), errno)
@@ -67,9 +67,16 @@ func (p *Pipe) copyEncrypted(f, to *flow, want int) {
 	} else if errno != unix.EAGAIN {
 		f.failed = f.failed || errno != 0
 	}
+	received, ok := b[:n], true
+	if f.codec != nil && n > 0 {
+		if received, ok = f.codec.Recode(received); !ok {
+			p.moved(f, to, n)
+			return false
+		}
+	}
 	var out []byte
 	if errno != unix.EAGAIN {
-		out = p.convert(f, to, nil, b[:n], n == 0)
+		out = p.convert(f, to, nil, received, n == 0)
 	}
 	if f.up { // the meter counts what crosses the client's socket
 		p.moved(f, to, n)
@@ -81,6 +88,19 @@ func (p *Pipe) copyEncrypted(f, to *flow, want int) {
 		f.held = f.held.Append(out[sent:])
 		f.sent(to, sent, len(out), errno)
 	}
+	return true
+}
+
+// endEncryptedDownload is EndDownload for a pipe with sessions.
+func (p *Pipe) endEncryptedDownload() {
+	f, to := &p.down, &p.up
+	source, sink := p.extra.sessions.sides(f)
+	if !source.ending && sink.Session != nil {
+		mark, err := sink.Seal(nil, nil, true)
+		f.held, to.failed = f.held.Append(mark), to.failed || err != nil
+		p.moved(f, to, len(mark))
+	}
+	source.ending = true
 }
 
 // convert returns what to write for a backlog of plaintext and the bytes that f has received. closed
@@ -100,6 +120,10 @@ func (p *Pipe) convert(f, to *flow, backlog, received []byte, closed bool) []byt
 		plain = backlog
 	default:
 		plain, complete, source.ending = received, closed && !f.failed, closed
+	}
+	if framing := p.framing(f); framing != nil && sink.Session == nil {
+		l.sealed = framing.appendFrames(l.sealed[:0], plain)
+		return l.sealed
 	}
 	if sink.Session == nil {
 		return plain

@@ -153,7 +153,7 @@ func (w *Walk) Next() (backend *balancer.Backend, ok bool) {
 }
 
 func (w *Walk) pick() (b *balancer.Backend) {
-	if w.OnlyRekey && w.route.Settings.Rekey == nil {
+	if w.OnlyRekey && !w.route.Settings.TerminatesFakeTLS() {
 		return nil
 	}
 	allowed := w.retries.allow(w.route)

@@ -9,9 +9,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Socket is a connection that has a descriptor.
+type Socket interface {
+	net.Conn
+	syscall.Conn
+}
+
 // Detach takes a socket away from Go's poller. It closes conn, also when it
 // fails, and returns a non-blocking descriptor that the caller owns.
-func Detach(conn *net.TCPConn) (fd int, err error) {
+func Detach(conn Socket) (fd int, err error) {
 	defer conn.Close()
 	var raw syscall.RawConn
 	if raw, err = conn.SyscallConn(); err != nil {

@@ -25,6 +25,13 @@ type Conn struct {
 	buffers buffers
 }
 
+// Adopt takes over a connection whose handshake was made elsewhere, and that has no content unread.
+// The caller must put the returned wire in place of the socket below it.
+func Adopt(conn *tls.Conn) (*Conn, net.Conn) {
+	c := &Conn{tls: conn}
+	return c, &c.wire
+}
+
 // State describes the finished handshake.
 func (c *Conn) State() tls.ConnectionState { return c.tls.ConnectionState() }
 

@@ -12,6 +12,9 @@ import (
 // Handshake is a handshake in progress. crypto/tls runs it as a coroutine, which a Worker resumes for
 // each piece of input. One goroutine calls its methods.
 type Handshake struct {
+	// Then, if set before the first step, continues a handshake that has succeeded. It may read and write.
+	Then func(*tls.Conn) error
+
 	conn      *Conn
 	worker    *Worker
 	report    func(Progress)
@@ -85,6 +88,9 @@ func (h *Handshake) run(await func(struct{}) bool) {
 	c := h.conn
 	c.wire.await = await
 	h.result.Err = c.tls.Handshake()
+	if h.result.Err == nil && h.Then != nil {
+		h.result.Err = h.Then(c.tls)
+	}
 	c.wire.await = nil
 	if h.result.Err == nil {
 		h.result.Conn = c

@@ -24,6 +24,9 @@ var ErrSecret = errors.New("the worker does not have the secret that the probe w
 func Probe(ctx context.Context, target balancer.Target, check Check, secret *mtproto.Secret) error {
 	ctx, cancel := context.WithTimeout(ctx, check.timeout())
 	defer cancel()
+	if check.isHop() {
+		return probeHop(ctx, target, check)
+	}
 	network, address := "tcp", target.Addr.String()
 	if target.Path != "" {
 		network, address = "unix", target.Path
@@ -176,6 +179,6 @@ func (p *Pool) recordProbe(b *balancer.Backend, check Check, err error) {
 	case changed && healthy:
 		p.log.Info("backend is up", "backend", backend)
 	case changed:
-		p.log.Warn("backend is down", "backend", backend, "found_by", "probe", "error", err)
+		p.log.Warn("backend is down", "backend", backend, "found_by", "probe", "error", p.explain(err))
 	}
 }

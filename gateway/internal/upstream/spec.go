@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"mmgate/balancer"
+	"mmgate/gateway/internal/hop"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/proxyhdr"
 	"mmgate/gateway/internal/tlsconfig"
@@ -132,6 +133,7 @@ type Check struct {
 	Header            proxyhdr.Form // V1 or V2 if the backends want a PROXY header
 	Domain            string        // the server name in a hello; may be empty
 	Rekey             *mtproto.Secret
+	Hop               hop.Secret // not zero: the backends are far ends, and every probe is an exchange of proofs
 
 	// A Pool sets these itself.
 	Bind transparent.Bind

@@ -99,8 +99,8 @@ func (p *Pool) status(b *balancer.Backend) Status {
 	case !s.Healthy:
 		s.State = StateDown
 	}
-	if s.Error = errorText(m.probeError); now.Failing && !now.Down {
-		s.Error = errorText(m.dialError)
+	if s.Error = p.explain(m.probeError); now.Failing && !now.Down {
+		s.Error = p.explain(m.dialError)
 	}
 	return s
 }
