@@ -1,4 +1,4 @@
-# "make deb" runs nfpm in a folder that install.sh has filled.
+# package.sh runs nfpm in a folder that install.sh has filled.
 name: mmgate
 arch: ${ARCH}
 version: ${VERSION}
@@ -12,9 +12,16 @@ description: |-
   mmgate finds the user of each MTProto handshake, holds users to their limits,
   and carries them to Telegram or to workers that see the client's own address.
   It also replaces nginx's stream module and go-mmproxy.
-depends:
-  - systemd | systemd-sysusers
-  - systemd | systemd-tmpfiles
+overrides:
+  deb:
+    depends:
+      - systemd | systemd-sysusers
+      - systemd | systemd-tmpfiles
+  rpm:
+    depends:
+      - systemd
+rpm:
+  buildhost: localhost
 recommends:
   - ca-certificates
 contents:

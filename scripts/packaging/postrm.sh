@@ -1,7 +1,8 @@
 #!/bin/sh
 set -eu
 
-if [ "$1" = purge ]; then
+# dpkg passes a word, and rpm the number of versions that are left.
+if [ "$1" = purge ] || [ "$1" = 0 ]; then
 	rm -f /etc/systemd/system/*.wants/mmgate.service /etc/systemd/system/*.wants/mmgate-mmproxy@*.service
 	# Users' secrets and usage cannot be made again, so deleting them is left to the operator.
 	for folder in /etc/mmgate /var/lib/mmgate /var/log/mmgate; do
@@ -9,6 +10,6 @@ if [ "$1" = purge ]; then
 	done
 fi
 
-if [ "$1" = remove ] && [ -d /run/systemd/system ]; then
-	systemctl daemon-reload || true
-fi
+case $1 in
+remove | 0) [ ! -d /run/systemd/system ] || systemctl daemon-reload || true ;;
+esac

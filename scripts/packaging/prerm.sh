@@ -2,6 +2,7 @@
 set -eu
 
 # In an upgrade the service runs on, and postinst hands it over.
-if [ "$1" = remove ] && [ -d /run/systemd/system ]; then
-	systemctl stop mmgate.service 'mmgate-mmproxy@*.service' || true
-fi
+# dpkg passes a word, and rpm the number of versions that will be left.
+case $1 in
+remove | 0) [ ! -d /run/systemd/system ] || systemctl stop mmgate.service 'mmgate-mmproxy@*.service' || true ;;
+esac

@@ -1,2 +1,3 @@
-// Package install tests "make install" and the Debian packages, built from a fresh clone.
+// Package install tests "mmgate init --start", and "make install" and the files of "make release",
+// built from a fresh clone.
 package install

@@ -13,50 +13,66 @@ import (
 	"mmgate/test/internal/lab"
 )
 
-// The subtests share one clone, since each build links the binary again.
-func TestFromAClone(t *testing.T) {
-	t.Parallel()
+// makeInAClone runs make in a fresh clone, with a umask and a time zone, and returns the folder
+// that has its dist/. It deletes the clone, since nothing that was built may need it.
+func makeInAClone(t *testing.T, origin, umask, zone string, args ...string) (dist string) {
 	nfpm, _ := filepath.Glob(filepath.Join(lab.Root(t), ".tools/bin/nfpm-*"))
 	if len(nfpm) == 0 {
 		lab.Missing(t, "nfpm", "make tools")
 	}
-	dpkgDeb, source, prefix := lab.Need(t, "dpkg-deb"), clone(t), lab.Dir(t)
-	lab.Check(t, os.Mkdir(filepath.Join(source, ".tools"), 0o755))
-	lab.Check(t, os.Symlink(filepath.Dir(nfpm[0]), filepath.Join(source, ".tools/bin")))
-	run(t, source, lab.Need(t, "make"), "install", "deb", "PREFIX="+prefix)
+	const script = `umask "$1"; export TZ="$2"; git clone "$3" clone; mkdir clone/.tools; ln -s "$4" clone/.tools/bin; shift 4
+		"$0" -C clone "$@"; mv clone/dist .; rm -r -f clone; chmod -R a+rX dist`
+	dir := lab.Dir(t)
+	run(t, dir, "sh", append([]string{"-ec", script, lab.Need(t, "make"), umask, zone, origin, filepath.Dir(nfpm[0]), "ARCHES=" + runtime.GOARCH}, args...)...)
+	return dir + "/dist"
+}
 
-	version := "0.0.0+git20260131.120000." + run(t, source, "git", "log", "-1", "--format=%h")
-	debs := lab.Dir(t)
-	run(t, source, "sh", "-c", `mv dist/* "$0"`, debs)
-	lab.Check(t, os.RemoveAll(source)) // nothing that was installed may need the checkout
-	deb := func(arch string) string { return filepath.Join(debs, "mmgate_"+version+"_"+arch+".deb") }
+// The subtests share one clone, since each build links the binary again.
+func TestFromAClone(t *testing.T) {
+	t.Parallel()
+	origin, prefix := publish(t), lab.Dir(t)
+	dist := makeInAClone(t, origin, "022", "UTC", "install", "release", "PREFIX="+prefix)
+	version := "0.0.0+git20260131.120000." + run(t, strings.TrimPrefix(origin, "file://"), "git", "log", "-1", "--format=%h")
+	file := func(format string) string { return dist + "/mmgate_" + version + "_" + runtime.GOARCH + "." + format }
 
-	t.Run("make install", func(t *testing.T) {
-		t.Parallel()
-		runsTheMainJob(t, prefix, version)
-		checkUnits(t, prefix)
-		checkManAndCompletions(t, prefix)
-	})
-	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
-		t.Run("unpacked "+arch, func(t *testing.T) {
-			t.Parallel()
-			root := lab.Dir(t)
-			run(t, root, dpkgDeb, "--extract", deb(arch), ".")
-			lab.WantText(t, run(t, root, dpkgDeb, "--field", deb(arch), "Version", "Architecture"), "Version: "+version+"\nArchitecture: "+arch)
-			checkStatic(t, root+"/usr/bin/mmgate", machine)
+	for name, test := range map[string]func(*testing.T){
+		"make install": func(t *testing.T) {
+			checkStatic(t, prefix+"/bin/mmgate")
+			runsTheMainJob(t, prefix, version)
+			checkUnits(t, prefix)
+			checkManAndCompletions(t, prefix)
+		},
+		"unpacked deb": func(t *testing.T) {
+			dpkgDeb, root := lab.Need(t, "dpkg-deb"), lab.Dir(t)
+			run(t, root, dpkgDeb, "--extract", file("deb"), ".")
+			lab.WantText(t, run(t, root, dpkgDeb, "--field", file("deb"), "Version", "Architecture"), "Version: "+version+"\nArchitecture: "+runtime.GOARCH)
+			runsTheMainJob(t, root+"/usr", version)
 			checkManAndCompletions(t, root+"/usr")
-			switch arch {
-			case runtime.GOARCH:
-				runsTheMainJob(t, root+"/usr", version)
-			case "arm64":
-				lab.WantText(t, run(t, root, lab.Need(t, "qemu-aarch64"), "usr/bin/mmgate", "version"), version)
+		},
+		"dpkg": func(t *testing.T) { livesAsAPackage(t, file("deb")) },
+		"rpm":  func(t *testing.T) { livesAsAnRPM(t, file("rpm")) },
+		"tarball": func(t *testing.T) {
+			b := newSystem(t)
+			b.sh("tar -C /usr/local --strip-components=1 -xf " + file("tar.gz"))
+			b.startInFrontOfTheWorker()
+			b.mainJob(t)
+		},
+		"image": func(t *testing.T) { livesAsAContainer(t, file("image.tar")) },
+		"a second build has the same checksums": func(t *testing.T) {
+			sums := read(t, dist, "SHA256SUMS")
+			if checked := run(t, dist, "sha256sum", "--check", "SHA256SUMS"); strings.Count(checked, ": OK") != 4 {
+				t.Errorf("the checksums cover:\n%s", checked)
 			}
+			if again := read(t, makeInAClone(t, origin, "077", "JST-9", "release"), "SHA256SUMS"); again != sums {
+				t.Errorf("the first build gave\n%sand the second\n%s", sums, again)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
 		})
 	}
-	t.Run("dpkg", func(t *testing.T) {
-		t.Parallel()
-		livesAsAPackage(t, deb(runtime.GOARCH))
-	})
 }
 
 func runsTheMainJob(t *testing.T, prefix, version string) {
@@ -70,13 +86,10 @@ func runsTheMainJob(t *testing.T, prefix, version string) {
 	e.mainJob(t)
 }
 
-func checkStatic(t *testing.T, binary string, machine elf.Machine) {
+func checkStatic(t *testing.T, binary string) {
 	f, err := elf.Open(binary)
 	lab.Check(t, err)
 	defer f.Close()
-	if f.Machine != machine {
-		t.Errorf("the binary is for %v, not %v", f.Machine, machine)
-	}
 	for _, segment := range f.Progs {
 		if segment.Type == elf.PT_INTERP || segment.Type == elf.PT_DYNAMIC {
 			t.Errorf("the binary is not static: it has %v", segment.Type)

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,16 +34,21 @@ func run(t *testing.T, dir, program string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// clone commits the working tree to a new repository, and clones that by its URL.
-func clone(t *testing.T) string {
+// publish commits the working tree to a new repository, and returns its URL.
+func publish(t *testing.T) string {
 	git, dir := lab.Need(t, "git"), lab.Dir(t)
 	origin := filepath.Join(dir, "origin.git")
 	run(t, dir, git, "init", "--bare", origin)
 	for _, args := range [][]string{{"add", "--all", "--", ".", ":!*_test.go", ":!test"}, {"commit", "--message=test"}} {
 		run(t, lab.Root(t), git, append([]string{"--git-dir=" + origin, "--work-tree=."}, args...)...)
 	}
-	run(t, dir, git, "clone", "file://"+origin, "clone")
-	return filepath.Join(dir, "clone")
+	return "file://" + origin
+}
+
+func needRoot(t *testing.T) {
+	if os.Chown(lab.Dir(t), 1, 1) != nil {
+		lab.Missing(t, "a second user id", "run the tests as root")
+	}
 }
 
 func read(t *testing.T, path ...string) string {
@@ -76,6 +82,37 @@ func (e *edgeWithWorker) mainJob(t *testing.T) *mt.Conn {
 	if got := e.worker.Visits.Last(t).Peer; got != conn.LocalAddr().String() {
 		t.Errorf("the worker saw %s, not %s", got, conn.LocalAddr())
 	}
+	return conn
+}
+
+// siteAddr is where withInternet serves the site of mt.Domain.
+const siteAddr = "203.0.113.2"
+
+// withInternet puts a fake DC at Telegram's own addresses and a site at siteAddr, since a first
+// config points nowhere else.
+func (e *edgeWithWorker) withInternet(t *testing.T) {
+	e.Client.Own("149.154.160.0/20", "91.108.0.0/16", "91.105.192.0/23", "95.161.76.0/24", "2001:67c:4e8::/48", "2001:b28:f23c::/46")
+	e.DC = fake.NewDC(t, e.Client.Listen(":443"))
+	site := lab.NewHost(t)
+	lab.Link(e.Edge, site, "203.0.113.0/24")
+	e.Site = fake.NewSite(t, site.Listen(siteAddr+":443"))
+}
+
+var linkPattern = regexp.MustCompile(`tg://proxy\S+`)
+
+// open connects by the first link in text.
+func (e *edgeWithWorker) open(t *testing.T, text string) *mt.Conn {
+	t.Helper()
+	link, err := url.Parse(linkPattern.FindString(text))
+	lab.Check(t, err)
+	query := link.Query()
+	if query.Get("server") != lab.Edge4 {
+		t.Fatalf("there is no link to the edge in:\n%s", text)
+	}
+	options, err := mt.ParseLinkSecret(query.Get("secret"))
+	lab.Check(t, err)
+	conn := mt.Connect(t, e.Client.Dial(lab.Edge4+":"+query.Get("port")), options)
+	lab.Check(t, conn.Echo(1000))
 	return conn
 }
 
