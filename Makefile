@@ -19,6 +19,7 @@ PYLINT   ?= ruff check
 TOOLS         := $(CURDIR)/.tools
 GOLANGCI_LINT := .tools/bin/golangci-lint-v2.15.0
 GOTESTSUM     := .tools/bin/gotestsum-v1.13.0
+GOVULNCHECK   := .tools/bin/govulncheck-v1.10.0
 EARLIER       := .tools/bin/mmgate-feeb4f0
 JS_TOOLS      := eslint@9.39.1 @eslint/js@9.39.1 typescript@5.9.3
 JS_MODULES    := .tools/js/node_modules
@@ -35,7 +36,7 @@ sources = $(shell find . -name '.?*' -prune -o -name testdata -prune -o -name di
 # $(call need,TOOL,FIX) stops with a clear message.
 need = @command -v $(1) >/dev/null || { echo "$(1) is missing: $(2)" >&2; exit 1; }
 
-.PHONY: build bin/mmgate run test lint tools lint-tools bench bench-commands bench-docs microbench soak fuzz generate clean
+.PHONY: build bin/mmgate run test lint govulncheck tools lint-tools bench bench-commands bench-docs microbench soak fuzz generate clean
 
 build: bin/mmgate
 
@@ -48,19 +49,23 @@ run: build
 	@exec "$(MMGATE)" run -c "$(RUN)/mmgate.toml" --local-links
 
 test: build $(GOTESTSUM) $(EARLIER) $(if $(shell command -v npm),.tools/tdlib/libtdjson.so)
-	$(call need,gcc,the race detector needs it: apt-get install gcc)
 	GO=$(GO) GOTESTSUM=$(GOTESTSUM) test/run.sh $(PACKAGES)
 
 lint: lint-tools .tools/js/installed
 	$(call need,shellcheck,apt-get install shellcheck)
 	$(call need,mypy,apt-get install mypy)
 	$(call need,$(firstword $(PYLINT)),pipx install ruff)
-	shellcheck .ci/run $(call sources,*.sh)
+	shellcheck .ci/run test/install/testdata/systemctl $(call sources,*.sh)
 	$(PYLINT) $(call sources,*.py)
 	mypy --strict $(call sources,*.py)
 	NODE_PATH=$(JS_MODULES) $(JS_MODULES)/.bin/eslint --config .eslint.cjs --max-warnings 0 $(call sources,*.js)
 	$(JS_MODULES)/.bin/tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2022 --moduleDetection force $(call sources,*.js)
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
+	cd scripts/packaging/_image && CGO_ENABLED=0 "$(CURDIR)/$(GOLANGCI_LINT)" run .
+
+# It asks the Go project's database, so it needs the network.
+govulncheck: $(GOVULNCHECK)
+	CGO_ENABLED=0 $(GOVULNCHECK) ./cmd/mmgate
 
 tools: $(GOTESTSUM) $(EARLIER) .tools/tdlib/libtdjson.so
 
@@ -107,6 +112,10 @@ clean:
 	$(GOINSTALL) gotest.tools/gotestsum@$*
 	mv .tools/bin/gotestsum $@
 
+.tools/bin/govulncheck-%:
+	$(GOINSTALL) golang.org/x/vuln/cmd/govulncheck@$*
+	mv .tools/bin/govulncheck $@
+
 # The last release, for the tests of upgrades and mixed fleets. Without the history they are skipped.
 .tools/bin/mmgate-%:
 	@if git cat-file -e '$*^{commit}' 2>/dev/null; then set -ex; \
@@ -126,5 +135,5 @@ clean:
 	npm install --prefix .tools/tdlib --ignore-scripts --no-save --no-audit --no-fund $(TDLIB)@$(TDLIB_VERSION)
 	ln -sf node_modules/$(TDLIB)/libtdjson.so $@
 
-# The deb and install targets.
+# The targets that install and package.
 include $(wildcard scripts/packaging/*.mk)

@@ -18,6 +18,9 @@ import (
 	"mmgate/gateway/ops"
 )
 
+// firstUser is the one user of a fresh config.
+const firstUser = "first"
+
 func newInitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init [CONFIG.PY...]",
@@ -26,9 +29,14 @@ func newInitCommand() *cobra.Command {
 not exist. With no arguments it has one user and goes straight to Telegram. Given
 the config.py files of mtprotoproxy workers, it stands in front of those.
 
+With --start it writes the service's config unless there is one, starts and enables
+the service, runs doctor and shows a link. On a terminal, with no other flag, it
+asks for what it needs. It is safe to run again.
+
 With --rekey or --direct it takes over from nginx and the workers, and prints the
 commands to switch and to go back. It changes none of their files, and starts nothing.`,
-		Example: `  mmgate init --domain example.org --listen :8443
+		Example: `  sudo mmgate init --start
+  mmgate init --domain example.org --listen :8443
   mmgate init --domain example.org --site /srv/www
   mmgate init -c /etc/mmgate/mmgate.toml --rekey config8080.py config8081.py`,
 	}
@@ -43,7 +51,8 @@ commands to switch and to go back. It changes none of their files, and starts no
 	flags.StringVar(&o.ACMEDirectory, "acme-directory", "", "the `URL` of the certificate authority, for --site (default: Let's Encrypt)")
 	flags.StringVar(&o.Host, "host", "", "the `HOST` that goes into links (default: the workers', or this host's public address)")
 	flags.StringSliceVar(&o.STUN, "stun", nil, "the STUN servers, as `HOST:PORT`, that tell this host its public address; \"\" asks nobody")
-	flags.StringVar(&o.User, "user", "first", "`NAME` of the one user of a fresh config")
+	flags.StringVar(&o.User, "user", firstUser, "`NAME` of the one user of a fresh config")
+	start := flags.Bool("start", false, "also start the service, run doctor and show a link")
 	rekey := flags.Bool("rekey", false, "also write workers that need not search for the user, and their systemd unit")
 	direct := flags.Bool("direct", false, "reach Telegram without workers, and keep their files as the list of users")
 	flags.StringVar(&o.Python, "python", "", "the `PATH` of the Python for files that are programs, and for --rekey (default: the workers')")
@@ -70,33 +79,54 @@ commands to switch and to go back. It changes none of their files, and starts no
 			o.Nginx = ops.SystemNginx
 		}
 		o.Path = cmp.Or(cmd.Flag("config").Value.String(), localConfig)
+		if *start {
+			return initAndStart(cmd, o, workers)
+		}
 		return initConfig(cmd, o, workers)
 	}
 	return cmd
 }
 
-func initConfig(cmd *cobra.Command, o ops.InitOptions, workers []string) (err error) {
+// writeConfig writes a first config and the files that go with it, and prints the warnings.
+func writeConfig(cmd *cobra.Command, o ops.InitOptions, workers []string) (result *ops.InitResult, err error) {
 	if o.Listen != "" && strings.Trim(o.Listen, "0123456789") == "" {
 		o.Listen = ":" + o.Listen
 	}
 	if o.Python != "" {
 		if o.Python, err = findProgram(o.Python); err != nil {
-			return fmt.Errorf("--python: %w", err)
+			return nil, fmt.Errorf("--python: %w", err)
 		}
 	}
 	o.StateDir, o.Service = cmp.Or(o.StateDir, stateDirFor(o.Path)), runByService(o.Path)
-	result, err := ops.Init(cmd.Context(), o, workers)
+	if result, err = ops.Init(cmd.Context(), o, workers); err != nil {
+		return nil, err
+	}
+	if err := createFiles(append([]ops.InitFile{{Path: o.Path, Content: result.Config}}, result.Files...)); err != nil {
+		return nil, err
+	}
+	warn(cmd, result.Warnings)
+	return result, nil
+}
+
+// writeConfigAndNotes is writeConfig for a caller that goes on to start the gateway.
+func writeConfigAndNotes(cmd *cobra.Command, o ops.InitOptions, workers []string) error {
+	result, err := writeConfig(cmd, o, workers)
 	if err != nil {
 		return err
 	}
-	if err := createFiles(append([]ops.InitFile{{Path: o.Path, Content: result.Config}}, result.Files...)); err != nil {
+	report(cmd.OutOrStdout(), "", strings.Join(append(result.Notes, "Wrote "+o.Path+"."), "\n"))
+	return nil
+}
+
+func initConfig(cmd *cobra.Command, o ops.InitOptions, workers []string) error {
+	result, err := writeConfig(cmd, o, workers)
+	if err != nil {
 		return err
 	}
 	cfg, err := gateway.Load(o.Path)
 	if err != nil {
 		return err
 	}
-	warn(cmd, result.Warnings)
 	lines := slices.Concat(result.Notes, []string{"Wrote " + o.Path + "."}, ops.Links(cfg))
 	if result.Steps == "" {
 		lines = append(lines, "To serve on "+cfg.Listeners[0].Addr.String()+": "+startCommand(o))
@@ -138,7 +168,7 @@ func runByService(config string) bool {
 // startCommand says how to serve with a config. Run by root, the gateway would make files that its service cannot open.
 func startCommand(o ops.InitOptions) string {
 	switch {
-	case o.Service:
+	case runByService(o.Path):
 		return "systemctl enable --now " + serviceName
 	case o.Path == localConfig:
 		return "mmgate run"

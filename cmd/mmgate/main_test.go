@@ -35,6 +35,7 @@ func putFile(t *testing.T, path, text string) {
 func TestBadUsageExits2(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for _, line := range []string{"", "frob", "check --frob", "check extra", "import", "init --python /bin/python3", "init --user a w.py",
+		"init --start -c other.toml", "init --start --direct w.py",
 		"init --rekey", "init --direct", "init --rekey --direct w.py", "init --direct --worker x.py w.py"} {
 		_, stderr := mmgate(t, exitUsage, line)
 		wantMatch(t, stderr, `(?m)^mmgate: .+\n(.*\n)*See 'mmgate.* --help'`)

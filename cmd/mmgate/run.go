@@ -26,8 +26,14 @@ drain_timeout at most; a second one ends the wait.`,
 	}
 	links := cmd.Flags().Bool("links", false, "print the links of the users in [users.secrets]; they hold the secrets")
 	local := cmd.Flags().Bool("local-links", false, "like --links, for a trial: ask no STUN server, and name a private address if need be")
+	first := cmd.Flags().Bool("init", false, "if there is no config, write one from MMGATE_DOMAIN, MMGATE_HOST, MMGATE_LISTEN, MMGATE_SITE and MMGATE_WORKERS")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		signals := catchSignals()
+		if *first {
+			if err := initFromEnvironment(cmd); err != nil {
+				return err
+			}
+		}
 		cfg, err := loadConfig(cmd)
 		if err != nil {
 			return err

@@ -30,6 +30,7 @@ is served: the gateway is stopped, stopping or hung, or every backend is down.`,
 		Args: cobra.NoArgs,
 	}
 	asJSON := jsonFlag(cmd)
+	health := cmd.Flags().Bool("health-check", false, "exit 0 if clients are served and 1 if not, as a container's health check must")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		status, err := readStatus(cmd)
 		if err != nil {
@@ -39,6 +40,10 @@ is served: the gateway is stopped, stopping or hung, or every backend is down.`,
 			return err
 		}
 		switch {
+		case *health && status.Serving:
+			return nil
+		case *health:
+			return errReported
 		case !status.Serving:
 			return errNotServing
 		case len(status.Problems) > 0:

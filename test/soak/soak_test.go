@@ -100,6 +100,7 @@ func (w *rig) runFaults(span time.Duration, faults []fault) {
 
 // An upgrade starts a fresh process, so growth is measured over a second part that has none.
 func TestSoak(t *testing.T) {
+	lab.Need(t, "nft")
 	span, err := time.ParseDuration(cmp.Or(os.Getenv("MMGATE_SOAK"), "0s"))
 	lab.Check(t, err)
 	w := newRig(t)

@@ -53,6 +53,9 @@ func (h *Host) RunCmd(cmd *exec.Cmd) Result {
 // Sh runs a shell script that must succeed, and returns what it printed.
 func (h *Host) Sh(script string) string {
 	h.t.Helper()
+	if strings.Contains(script, "nft ") {
+		Need(h.t, "nft")
+	}
 	result := h.Run("sh", "-ec", script)
 	if result.Code != 0 {
 		h.t.Fatalf("%s: exit %d\n%s", script, result.Code, result.Output())

@@ -3,6 +3,7 @@ package starter
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -74,6 +75,15 @@ func everything(t *testing.T, o Options, settings ...string) string {
 	return text
 }
 
+// lacksPython records a skip for one row of a table, so that the other rows still run.
+func lacksPython(t *testing.T) bool {
+	_, err := exec.LookPath("python3")
+	if err != nil {
+		t.Run("a program", func(t *testing.T) { t.Skip("python3 is missing: apt-get install python3") })
+	}
+	return err != nil
+}
+
 func wantAll(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -134,6 +144,9 @@ func TestWorkersSettingsCarryOver(t *testing.T) {
 		{Options{}, []string{"for name in USERS: pass"}, `python = "/`, ""},
 		{Options{}, []string{"", "USERS['bob'] = 'ff112233445566778899aabbccddeeff'"}, "", "w0.py lacks 1 of the 2 users"},
 	} {
+		if strings.HasPrefix(c.line, "python") && lacksPython(t) {
+			continue
+		}
 		toml, notes, err := write(t, c.options, c.settings...)
 		if err != nil || !strings.Contains(toml, c.line) || !strings.Contains(notes, c.note) || c.note == "" && notes != "" {
 			t.Errorf("%q: got %v, notes %q and\n%s\nwant %s, and the note %q", c.settings, err, notes, toml, c.line, c.note)
@@ -153,6 +166,9 @@ func TestWorkersThatCannotBeFronted(t *testing.T) {
 		"Solar Hijri":                     {"USER_EXPIRATIONS = {'alice': '11/10/1405'}"},
 		"USER_DATA_QUOTA is not a number": {"USER_DATA_QUOTA = {'alice': '10GB'}"},
 	} {
+		if want == "FileNotFoundError" && lacksPython(t) {
+			continue
+		}
 		if toml, _, err := write(t, Options{}, settings...); toml != "" || !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%q: got %v, want %q", settings, err, want)
 		}

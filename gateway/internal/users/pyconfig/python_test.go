@@ -18,7 +18,7 @@ import (
 func python(t *testing.T) string {
 	path, err := exec.LookPath("python3")
 	if err != nil {
-		t.Fatal("this test needs Python: apt-get install python3")
+		t.Skip("python3 is missing: apt-get install python3")
 	}
 	return path
 }
