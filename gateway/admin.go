@@ -42,6 +42,7 @@ func (g *Gateway) newAdmin() *admin.Server {
 		admin.Route{Method: http.MethodPost, Path: "/v1/upgrade", Handle: g.handleUpgrade},
 		admin.Route{Method: http.MethodPost, Path: "/v1/flush", Handle: g.handleFlush},
 		admin.Route{Method: http.MethodPost, Path: "/v1/doctor", Handle: g.handleDoctor},
+		admin.Route{Method: http.MethodPost, Path: "/v1/panel", Handle: g.handlePanel},
 		server.AdoptRoute(),
 	)
 	return server

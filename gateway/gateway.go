@@ -26,6 +26,7 @@ import (
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/metrics"
 	"mmgate/gateway/internal/mtproto"
+	"mmgate/gateway/internal/panel"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/routing"
 	"mmgate/gateway/internal/site"
@@ -85,6 +86,7 @@ type Gateway struct {
 	blocks   *blocks.Detector
 	admin    *admin.Server
 	services *admin.Services
+	panel    *panel.Panel
 
 	draining atomic.Bool
 	ready    chan struct{}
@@ -164,9 +166,7 @@ func (g *Gateway) open(cfg *Config) error {
 	g.web = g.newWebProxy(cfg)
 	g.pages = g.newCustomerPages()
 	if g.state != nil {
-		g.admin = g.newAdmin()
-		g.services = admin.NewServices(g.admin, g.sockets)
-		g.onClose(g.services.Close)
+		g.openAdmin()
 	}
 	g.onClose(g.closePorts)
 	return g.apply(cfg)

@@ -22,7 +22,7 @@ var layers = []string{
 	"/doctor /preflight /config/starter",
 
 	// The parts that read the config.
-	"/admin /front /state /nginx",
+	"/admin /panel /front /state /nginx",
 	"/route /routing /proxylink /serviceuser",
 	"/config",
 

@@ -157,6 +157,7 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 	if err := c.add(g.services.Prepare(cfg)); err != nil {
 		return err
 	}
+	c.commits = append(c.commits, func() { g.panel.Configure(panelSettings(cfg)) })
 	// This comes last: until the admin server has its settings, other edges would make wrong links to us.
 	c.commits = append(c.commits, func() { g.state.Fleet.SetInfo(g.admin.EdgeInfo) })
 	return nil

@@ -29,7 +29,7 @@ func commands() []*cobra.Command {
 		newInitCommand(), newImportCommand(), newHopCommand(), newCheckCommand(), // the config
 		newRunCommand(), newReloadCommand(), newUpgradeCommand(), // the process
 		newUserCommand(), newStatsCommand(), newBackupCommand(), newRestoreCommand(), // users and their usage
-		newStatusCommand(), newTopCommand(), newDoctorCommand(), newBlocksCommand(), newFleetCommand(), // monitoring
+		newStatusCommand(), newPanelCommand(), newTopCommand(), newDoctorCommand(), newBlocksCommand(), newFleetCommand(), // monitoring
 		newBackendCommand(), newNetCommand(), // backends and routing
 		newVersionCommand(), newManCommand(),
 	}

@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"fmt"
 	"math"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,11 +17,12 @@ import (
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/operator"
 	"mmgate/test/internal/testbed"
 )
 
 // timedCalls run in this order in each round, which leaves the users as it found them. A line is a
-// command, or a request to the API and its body.
+// command, a request to the API and its body, or a page of the panel.
 var timedCalls = []string{
 	"status",
 	"check",
@@ -71,6 +73,17 @@ var timedCalls = []string{
 	"GET /v1/stats/summary",
 	"GET /v1/stats/users/active-ips",
 	"GET /v1/stats/users/quota",
+	"page /panel/",
+	"page /panel/users",
+	"page /panel/users?search=customer+77",
+	"page /panel/users?filter=status%3Dok&sort=-expires",
+	"page /panel/users?sort=used&page=1000",
+	"page /panel/user?name=user50",
+	"page /panel/edit?name=user50",
+	"page /panel/change?action=renew&name=user50",
+	"page /panel/usage",
+	"page /panel/usage.csv?by=day",
+	"page /panel/changes",
 	"upgrade",
 }
 
@@ -172,7 +185,7 @@ func customersCSV(prefix string, users int) string {
 
 func bedWithCustomers(b testing.TB, users, days int) *testbed.Bed {
 	bed := testbed.New(b).WithTelegram()
-	bed.Run(testbed.Config{MTProto: `modes = ["tls"]`}.String())
+	bed.Run(testbed.Config{MTProto: `modes = ["tls"]`, Tables: operator.Table}.String())
 	bed.Cmd("user", "import", bed.Write("users.csv", customersCSV("user", users)))
 	bed.Write("more.csv", customersCSV("extra", users))
 	bed.Stop()
@@ -204,12 +217,20 @@ func addUsage(b testing.TB, db *sql.DB, days int) {
 // timeCall gives the time from start to end, and the CPU of the command and the gateway together.
 func timeCall(bed *testbed.Bed, line string) (wall, cpu time.Duration) {
 	gateway := &proxy{process: bed.Process}
+	visitor := operator.New(bed.T, bed.Edge)
+	path, isPage := strings.CutPrefix(line, "page ")
+	if isPage {
+		visitor.LogIn("/panel/add") // which starts no report
+	}
 	gateway.awaitIdle(20*time.Millisecond, time.Minute)
 	before, start := bed.CPU(), time.Now()
 	words := append(strings.Fields(line), "")
-	if strings.HasPrefix(words[1], "/") {
+	switch {
+	case isPage:
+		visitor.Get(path).Want(http.StatusOK)
+	case strings.HasPrefix(words[1], "/"):
 		bed.Call(words[0], words[1], words[2])
-	} else {
+	default:
 		cpu = runCommand(bed, strings.Fields(line))
 	}
 	wall = time.Since(start)

@@ -124,7 +124,7 @@ func (s *Server) MetricsHandler() http.Handler {
 			return nil, r.wrongMethod([]string{http.MethodGet})
 		}
 		if r.ContentLength == 0 { // a body that never comes must not hold a place
-			r.holdPlace()
+			HoldPlace(r.Context())
 		}
 		return s.metrics(r)
 	})
@@ -143,7 +143,7 @@ func tokenFits(header, token string) bool {
 // dispatch finds the route. http.ServeMux would redirect the names "." and "..",
 // miss the name "/", and refuse in plain text.
 func (s *Server) dispatch(r *Request) (any, error) {
-	r.holdPlace()
+	HoldPlace(r.Context())
 	segments := strings.Split(strings.TrimSuffix(r.URL.EscapedPath(), "/"), "/")
 	var allowed []string
 	for _, route := range s.routes {

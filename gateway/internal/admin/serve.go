@@ -2,8 +2,9 @@ package admin
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
-	"log/slog"
+	"log"
 	"net"
 	"net/http"
 	"sync"
@@ -43,10 +44,10 @@ func MaxDescriptors() int {
 // connKey finds a request's *connlimit.Conn in its context.
 type connKey struct{}
 
-// holdPlace keeps the request's connection from being closed for a newcomer,
+// HoldPlace keeps a request's connection from being closed for a newcomer,
 // until it is idle again. Only a request that has passed the token check may call it.
-func (r *Request) holdPlace() {
-	if conn, ok := r.Context().Value(connKey{}).(*connlimit.Conn); ok {
+func HoldPlace(ctx context.Context) {
+	if conn, ok := ctx.Value(connKey{}).(*connlimit.Conn); ok {
 		conn.Busy()
 	}
 }
@@ -54,20 +55,24 @@ func (r *Request) holdPlace() {
 // Serve answers HTTP on ln until stop is called. stop closes ln and returns
 // without waiting for requests, so a request may call it.
 func (s *Server) Serve(ln net.Listener, handler http.Handler) (stop func()) {
+	return s.serve(ln, handler, withoutTLS)
+}
+
+func (s *Server) serve(ln net.Listener, handler http.Handler, tlsConfig func() *tls.Config) (stop func()) {
 	var open sync.WaitGroup
 	server := &http.Server{
 		Handler:           handler,
 		MaxHeaderBytes:    maxHeader,
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
-		ErrorLog:          slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelWarn),
+		ErrorLog:          log.New(serverLog{s.opts.Log}, "", 0),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, conn)
+			return context.WithValue(ctx, connKey{}, limited(conn))
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateIdle:
-				conn.(*connlimit.Conn).Idle()
+				limited(conn).Idle()
 			case http.StateNew:
 				open.Add(1)
 			case http.StateClosed, http.StateHijacked:
@@ -75,7 +80,7 @@ func (s *Server) Serve(ln net.Listener, handler http.Handler) (stop func()) {
 			}
 		},
 	}
-	ln = connlimit.New(ln, maxConns())
+	ln = optionalTLS{connlimit.New(ln, maxConns()), tlsConfig}
 	stopped, markStopped := context.WithCancel(context.Background())
 	s.services.Go(func() {
 		if err := server.Serve(ln); stopped.Err() == nil && !errors.Is(err, net.ErrClosed) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +17,8 @@ import (
 type Services struct {
 	server  *Server
 	sockets Sockets
+	remote  http.Handler // of admin.listen
+	tls     *tls.Config
 
 	mu      sync.Mutex
 	stops   map[string]func() // of the running services, by key
@@ -28,9 +31,19 @@ type Sockets interface {
 	Listener(key string, listen func() (net.Listener, error)) (net.Listener, error)
 }
 
-// NewServices opens no socket yet.
-func NewServices(server *Server, sockets Sockets) *Services {
-	return &Services{server: server, sockets: sockets, stops: map[string]func(){}}
+// NewServices opens no socket yet. remote answers on admin.listen, with those certificates if admin.tls is set.
+func NewServices(server *Server, sockets Sockets, remote http.Handler, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *Services {
+	return &Services{
+		server: server, sockets: sockets, remote: remote, stops: map[string]func(){},
+		tls: &tls.Config{GetCertificate: certificate, NextProtos: []string{"http/1.1"}},
+	}
+}
+
+func (a *Services) adminTLS() *tls.Config {
+	if a.server.settings.Load().Admin.TLS {
+		return a.tls
+	}
+	return nil
 }
 
 // An endpoint is one listening socket and what answers on it.
@@ -93,7 +106,7 @@ func (a *Services) endpoints(cfg *config.Config) []endpoint {
 			all = append(all, endpoint{table + " " + addr.String(), listen, serve})
 		}
 	}
-	onTCP("admin", cfg.Admin.Listen, overHTTP(a.server.TokenHandler()))
+	onTCP("admin", cfg.Admin.Listen, func(ln net.Listener) func() { return a.server.serve(ln, a.remote, a.adminTLS) })
 	onTCP("metrics", cfg.Metrics.Listen, overHTTP(a.server.MetricsHandler()))
 	onTCP("verify", cfg.Verify.Listen, a.server.ServeVerify)
 	return all

@@ -229,13 +229,14 @@ func (c *checker) checkServices() {
 		}
 		listen := c.key(s.table, "listen")
 		c.bind(listen, binding{addr: s.addr})
-		if !s.addr.IP.IsLoopback() && !s.addr.IP.IsPrivate() {
+		if encrypted := s.table == "admin" && c.Admin.TLS; !encrypted && !s.addr.IP.IsLoopback() && !s.addr.IP.IsPrivate() {
 			listen.warn("may be open to the internet, and %s; bind it to 127.0.0.1 or a private address", s.exposes)
 		}
 	}
 	if !c.Admin.Listen.IsZero() && c.Admin.Token == "" {
 		c.key("admin", "listen").fail("the API needs a token on TCP; add token = \"…\", made with `openssl rand -hex 16`")
 	}
+	c.checkAdmin()
 	offLoopback := func(a ListenAddr) bool { return !a.IsZero() && !a.IP.IsLoopback() }
 	if offLoopback(c.Verify.Listen) && len(c.Verify.Allow) == 0 {
 		c.key("verify", "listen").fail(`would tell users' names to whoever reaches it; list your workers' hosts, like allow = ["10.0.0.0/24"]`)

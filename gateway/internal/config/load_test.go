@@ -153,7 +153,7 @@ func TestTelegramAndServiceKeysArriveParsed(t *testing.T) {
 	})
 	loopback := netip.MustParseAddr("127.0.0.1")
 	same(t, "services", []any{cfg.Admin, cfg.Metrics, cfg.Verify}, []any{
-		Admin{ListenAddr{IP: loopback, Port: 9091}, "swordfish-swordfish"}, Metrics{Listen: ListenAddr{IP: loopback, Port: 9090}}, Verify{Listen: ListenAddr{IP: loopback, Port: 9999}},
+		Admin{Listen: ListenAddr{IP: loopback, Port: 9091}, Token: "swordfish-swordfish"}, Metrics{Listen: ListenAddr{IP: loopback, Port: 9090}}, Verify{Listen: ListenAddr{IP: loopback, Port: 9999}},
 	})
 	same(t, "fleet", cfg.Fleet, fleet.Options{
 		URL: "rediss://:swordfish@10.0.0.2:6379/0", Name: "edge-1", Prefix: "shop", ReplayWait: 20 * time.Millisecond, CAFile: dir + "/ca.pem",

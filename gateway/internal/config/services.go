@@ -17,11 +17,13 @@ import (
 type Admin struct {
 	Listen ListenAddr // IsZero: off
 	Token  Hidden     // without "Bearer "
+	TLS    bool       // with the certificates of [tls]
 }
 
 func (a *Admin) read(t *table) {
 	read(t.get("listen"), &a.Listen, optional(ParseListenAddr))
 	read(t.get("token"), &a.Token, optional(parseToken))
+	a.TLS = readOr(t.get("tls"), false, boolean)
 }
 
 // Metrics is the [metrics] table.

@@ -106,7 +106,7 @@ type Query struct {
 // List returns a page of users, and how many match in all. Each user is read as
 // the page is walked, so that a list of a million is never in memory.
 func (m Users) List(q Query) (page iter.Seq[users.View], total int) {
-	names, total := q.page(m.Directory.Unsorted(), time.Now())
+	names, total := q.page(m.candidates(q.Filter), time.Now())
 	return func(yield func(users.View) bool) {
 		for _, name := range names {
 			v, err := m.Directory.View(name)
@@ -115,6 +115,21 @@ func (m Users) List(q Query) (page iter.Seq[users.View], total int) {
 			}
 		}
 	}, total
+}
+
+// candidates yields, in no order, all who may match the filter.
+func (m Users) candidates(f Filter) iter.Seq[users.View] {
+	if len(f.Names) == 0 {
+		return m.Directory.Unsorted()
+	}
+	return func(yield func(users.View) bool) {
+		for name := range f.Names {
+			v, err := m.Directory.View(name)
+			if err == nil && !yield(v) {
+				return
+			}
+		}
+	}
 }
 
 func (q Query) page(all iter.Seq[users.View], now time.Time) (names []string, total int) {

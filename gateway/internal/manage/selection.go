@@ -30,7 +30,7 @@ func (m Users) RemoveSelected(ctx context.Context, s Selection, ifMatch string) 
 
 func (m Users) applyTo(ctx context.Context, p *picker, event string, change func() (int, error)) (api.Selected, error) {
 	if p.DryRun {
-		_, err := p.pick(m.Directory.Unsorted())
+		_, err := p.pick(m.candidates(p.Filter))
 		p.result.DryRun = true
 		return p.result, err
 	}
