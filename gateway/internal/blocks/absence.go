@@ -17,7 +17,11 @@ const (
 type period struct {
 	number int64  // since 1970
 	began  second // zero if we did not see it begin
+
+	followsWhole bool // we saw all of the one before
 }
+
+func (p period) slot() int64 { return (p.number%periodsPerDay + periodsPerDay) % periodsPerDay }
 
 func periodAt(t time.Time) int64 { return t.Unix() / int64(periodLen/time.Second) }
 
@@ -29,9 +33,9 @@ func (d *Detector) turnPeriod(now second) {
 	if number == last.number {
 		return
 	}
-	d.period = period{number: number, began: now}
 	// A start, or a clock that was set, leaves a period of another length.
 	whole := ((now - last.began).duration() - periodLen).Abs() < time.Minute
+	d.period = period{number: number, began: now, followsWhole: whole}
 	if whole {
 		d.judgeArrivals(last, now)
 	}
@@ -43,6 +47,17 @@ func (d *Detector) turnPeriod(now second) {
 		n.arrived = 0
 	}
 	d.expireNetworks(now)
+}
+
+// asleep reports whether fewer than so many customers have come lately, and fewer usually come at this hour.
+func (d *Detector) asleep(n *network, customers int32) bool {
+	var awake float32
+	for _, member := range d.networks {
+		if member == n || n == d.all || n == d.small {
+			awake += max(float32(member.arrived+member.arrivedBefore), member.Usual[d.period.slot()])
+		}
+	}
+	return d.period.followsWhole && awake < float32(customers)
 }
 
 // expected is how many customers should arrive. On a network's first day that is as many as before.
@@ -57,7 +72,7 @@ func (d *Detector) expected(n *network, slot int64) float64 {
 }
 
 func (d *Detector) judgeArrivals(p period, now second) {
-	slot := (p.number%periodsPerDay + periodsPerDay) % periodsPerDay
+	slot := p.slot()
 	var allArrived, allExpected float64
 	for _, n := range d.networks {
 		allArrived += float64(n.arrived)

@@ -225,6 +225,9 @@ func (r *round) consider(n *network, others float64) {
 	if c.stalled < least || c.share() < bar || r.time-c.last > fresh || r.lasting[key] != nil {
 		return
 	}
+	if r.stage == Hello && r.asleep(n, least) { // more likely a stranger behind their carrier's NAT
+		return
+	}
 	r.next[key] = r.suspects[key] + 1
 	if r.next[key] >= roundsToBegin {
 		b := &block{Key: key, Owner: n.Owner, Usual: usual, Others: others}

@@ -119,7 +119,7 @@ func (k blockKey) fixForStage() string {
 	case k.Stage == absent:
 		return "ask a customer there to try; if nothing arrives, this address or port is blocked, so give them " + elsewhere
 	case k.Stage == Freeze:
-		return "such filters go by the server's address or name, so try another mtproto.domain, then " + elsewhere
+		return "try another mtproto.domain, then " + elsewhere
 	case k.Mode == modeOf(mtproto.Web):
 		return "try another domain for the site, or a CDN in front of it"
 	case k.Mode != modeOf(mtproto.TLS):

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"mmgate/gateway/internal/relay"
 )
 
 const (
@@ -34,10 +36,7 @@ type Reading struct {
 
 // Read returns zeros for a socket that is not TCP.
 func Read(fd int) Reading {
-	info, err := unix.GetsockoptTCPInfo(fd, unix.SOL_TCP, unix.TCP_INFO)
-	if err != nil {
-		return Reading{}
-	}
+	info := relay.TCPInfo(fd)
 	// x/sys names the kernel's TCP states only by their BPF aliases.
 	return Reading{
 		Sent: info.Bytes_sent - info.Bytes_retrans, Acked: info.Bytes_acked,

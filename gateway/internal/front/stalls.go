@@ -1,7 +1,6 @@
 package front
 
 import (
-	"syscall"
 	"time"
 
 	"mmgate/gateway/internal/blocks"
@@ -48,13 +47,16 @@ func (c *conn) noteMissingHello() {
 	}
 }
 
+// awaitsOpening reports whether a FakeTLS client has yet to answer our reply.
+func (u *setup) awaitsOpening() bool { return u.stage == stageReply || u.stage == stageOpening }
+
 // noteEarlyClose is for a connection that ends before it is relayed, while its socket is still open.
 func (c *conn) noteEarlyClose(why reason.Reason) {
 	u := c.setup
 	f := u.stall.follower
 	switch {
 	case why != reason.None: // we ended it
-	case f != nil && (u.stage == stageReply || u.stage == stageOpening):
+	case f != nil && u.awaitsOpening():
 		f.trace.ClosedInHandshake(blocks.Read(u.reader.fd), f.age())
 	case u.stall.helloTimer.Scheduled() && u.reader.seen.Failed():
 		c.noteMissingHello()
@@ -135,7 +137,7 @@ func (f *follower) Expire() {
 			f.observe(blocks.Read(c.pipe.ClientFD()))
 		}
 	case visitor != nil:
-		if raw, err := visitor.Conn.(syscall.Conn).SyscallConn(); err == nil {
+		if raw, err := visitor.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { f.observe(blocks.Read(int(fd))) }) //nolint:gosec // fails only once it is closed
 		}
 	case c.setup != nil:
@@ -149,7 +151,7 @@ func (f *follower) observe(r blocks.Reading) {
 	if r.Acked >= r.Sent { // until more bytes move, there is nothing that could stall
 		f.readAt = c.loop.Now()
 	}
-	f.trace.Observe(r, f.age(), c.setup != nil && c.setup.stage == stageOpening)
+	f.trace.Observe(r, f.age(), c.setup != nil && c.setup.awaitsOpening())
 }
 
 // observeLater is for a reading that arrives after Expire has returned.
