@@ -47,6 +47,9 @@ func addHopSecret(cfg *config.Config) (*config.Config, error) {
 	if err = errors.Join(err, file.Sync()); err == nil {
 		cfg, err = config.Load(cfg.Path)
 	}
+	if err == nil && len(cfg.Hop.Secrets) == 0 {
+		err = errors.New("it was read as part of a comment")
+	}
 	if err != nil { // the file is in UTF-16, or the disk is full
 		return nil, errors.Join(fmt.Errorf("a secret cannot be appended to %s; save it as UTF-8, or add [hop] by hand: %w", file.Name(), err), file.Truncate(before.Size()))
 	}
