@@ -67,8 +67,9 @@ func (p *Pipe) copyEncrypted(f, to *flow, want int) bool {
 	} else if errno != unix.EAGAIN {
 		f.failed = f.failed || errno != 0
 	}
-	received, ok := b[:n], true
+	received := b[:n]
 	if f.codec != nil && n > 0 {
+		var ok bool
 		if received, ok = f.codec.Recode(received); !ok {
 			p.moved(f, to, n)
 			return false
