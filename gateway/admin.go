@@ -27,11 +27,12 @@ func (g *Gateway) newAdmin() *admin.Server {
 			Certificates: g.certs.Status,
 			Blocks:       g.blocks,
 			WebSessions:  g.web.Sessions,
+			Webhooks:     g.events.Status,
 			Collectors: []prometheus.Collector{
 				tagged.Collector{Pool: g.telegram.Links, Carrier: g.telegram.Carrier}, g.telegram.Egress,
 				s.Fleet, g.routing.Collector(), g.front.Collector(), &g.clientClock,
 				logs.Collector{Log: g.log, Access: g.access},
-				g.certs, g.web, g.blocks,
+				g.certs, g.web, g.events, g.blocks,
 			},
 		},
 	})
@@ -43,6 +44,7 @@ func (g *Gateway) newAdmin() *admin.Server {
 		admin.Route{Method: http.MethodPost, Path: "/v1/flush", Handle: g.handleFlush},
 		admin.Route{Method: http.MethodPost, Path: "/v1/doctor", Handle: g.handleDoctor},
 		admin.Route{Method: http.MethodPost, Path: "/v1/panel", Handle: g.handlePanel},
+		admin.Route{Method: http.MethodPost, Path: api.WebhookTestPath, Handle: g.handleWebhookTest},
 		server.AdoptRoute(),
 	)
 	return server

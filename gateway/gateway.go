@@ -20,6 +20,7 @@ import (
 	"mmgate/gateway/internal/certs"
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/customer"
+	"mmgate/gateway/internal/events"
 	"mmgate/gateway/internal/front"
 	"mmgate/gateway/internal/handover"
 	"mmgate/gateway/internal/logs"
@@ -87,6 +88,7 @@ type Gateway struct {
 	admin    *admin.Server
 	services *admin.Services
 	panel    *panel.Panel
+	events   *events.Watcher
 
 	draining atomic.Bool
 	ready    chan struct{}
@@ -166,6 +168,7 @@ func (g *Gateway) open(cfg *Config) error {
 	g.web = g.newWebProxy(cfg)
 	g.pages = g.newCustomerPages()
 	if g.state != nil {
+		g.openEvents(cfg)
 		g.openAdmin()
 	}
 	g.onClose(g.closePorts)

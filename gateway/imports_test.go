@@ -22,7 +22,7 @@ var layers = []string{
 	"/doctor /preflight /config/starter",
 
 	// The parts that read the config.
-	"/admin /panel /front /state /nginx",
+	"/admin /panel /events /front /state /nginx",
 	"/route /routing /proxylink /serviceuser",
 	"/config",
 
@@ -39,7 +39,7 @@ var layers = []string{
 	"/hop",
 	"/blocks /capability /sniproxy /tlsconfig /site /acme",
 	"/split",
-	"/mtproto /rules /relay/datagram /metrics /health /publicip",
+	"/mtproto /rules /relay/datagram /metrics /health /webhook /publicip",
 
 	// These import nothing of ours.
 	"/relay /certs /tlsconn /ctr /telegram/cbc /proxyhdr /sni /subdomain /replay /reason /limit /liveness /connlimit /logs /hostaddr /localnet " +

@@ -158,6 +158,7 @@ func (g *Gateway) prepare(c *change, cfg *Config) error {
 		return err
 	}
 	c.commits = append(c.commits, func() { g.panel.Configure(panelSettings(cfg)) })
+	c.commits = append(c.commits, func() { g.configureEvents(cfg) })
 	// This comes last: until the admin server has its settings, other edges would make wrong links to us.
 	c.commits = append(c.commits, func() { g.state.Fleet.SetInfo(g.admin.EdgeInfo) })
 	return nil

@@ -45,6 +45,9 @@ func (g *Gateway) Run(ctx context.Context) error {
 
 	select {
 	case <-g.replaced:
+		if g.events != nil {
+			g.events.Close() // the successor waits for the queues
+		}
 		g.pools.Close() // the successor probes the backends
 		g.acme.Finish(g.stopping)
 		g.drain(g.config().UpgradeTimeout, g.stopping.Done())
@@ -96,6 +99,7 @@ func (g *Gateway) serve() {
 	defer g.changing.Unlock()
 	if g.state != nil {
 		g.state.Users.Start()
+		g.events.Start()
 	}
 	g.sockets.CloseUnused()
 	g.front.Start()

@@ -30,6 +30,7 @@ func commands() []*cobra.Command {
 		newRunCommand(), newReloadCommand(), newUpgradeCommand(), // the process
 		newUserCommand(), newStatsCommand(), newBackupCommand(), newRestoreCommand(), // users and their usage
 		newStatusCommand(), newPanelCommand(), newTopCommand(), newDoctorCommand(), newBlocksCommand(), newFleetCommand(), // monitoring
+		newWebhookCommand(),                  // events
 		newBackendCommand(), newNetCommand(), // backends and routing
 		newVersionCommand(), newManCommand(),
 	}

@@ -24,6 +24,7 @@ type Status struct {
 	Address   *AddressStatus   `json:"address"` // nil if no listener serves MTProto
 
 	Certificates []CertificateStatus `json:"certificates"`
+	Webhooks     []WebhookStatus     `json:"webhooks"`
 
 	// ClockAhead is how many seconds this host is ahead of the time that clients
 	// agree on. It is 0 unless several of them agree on another.

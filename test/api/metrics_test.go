@@ -66,7 +66,8 @@ var (
 
 func TestDashboardAlertsAndManualUseTheNamesThatAreExported(t *testing.T) {
 	certs := "[tls]\ncerts = " + pki.NewCA(t).For("example.org").TOML() + "\n"
-	b := newBot(t, certs+"[fleet]\nredis = \"redis://127.0.0.1:6379\"\n[users.secrets]\nalice = \""+mt.Secret("alice")+`"`)
+	webhook := "[[webhook]]\nurl = \"http://127.0.0.1:9\"\nsecret = \"whsec_" + strings.Repeat("A", 32) + "\"\n"
+	b := newBot(t, certs+webhook+"[fleet]\nredis = \"redis://127.0.0.1:6379\"\n[users.secrets]\nalice = \""+mt.Secret("alice")+`"`)
 	b.Edge.Redis(6379)
 	b.Start()
 	b.Connect(testbed.Spliced, "alice")

@@ -38,6 +38,7 @@ func within(parent table, key string) table {
 func load(t *testing.T, example string) error {
 	dir := t.TempDir()
 	example = secretToFillIn.ReplaceAllStringFunc(example, func(string) string { return fmt.Sprintf(`"%x"`, rand.Text()[:16]) })
+	example = strings.ReplaceAll(example, "<base64>", strings.Repeat("A", 32))
 	example = subnetsFile.ReplaceAllLiteralString(example, fmt.Sprintf("allow_file = %q", lab.WriteFile(t, dir, "subnets", "198.18.0.0/15")))
 	config := table{}
 	if err := toml.Unmarshal([]byte(example), &config); err != nil {

@@ -11,8 +11,8 @@ import (
 	"mmgate/gateway/internal/users/presence"
 )
 
-// facts never waits for the network, so that it answers during the outages that it names.
-func (s *Server) facts() *health.Facts {
+// Facts returns what status judges. It never waits for the network, so that it answers during the outages that it names.
+func (s *Server) Facts() *health.Facts {
 	g, settings := s.opts.Gateway, s.settings.Load()
 	f := &health.Facts{
 		Accepting: g.Accepting(), Direct: settings.Direct, Pools: settings.Pools, Backends: showBackends(g.Pools.Snapshot()),
@@ -21,6 +21,9 @@ func (s *Server) facts() *health.Facts {
 	}
 	f.Tag, f.TagFix = g.Tag()
 	f.Egress = g.Egress()
+	if g.Webhooks != nil {
+		f.Webhooks = g.Webhooks()
+	}
 	f.Blocks = s.blocks().Blocks
 	return f
 }
@@ -43,7 +46,7 @@ func addressStatus(entry api.Entry) *api.AddressStatus {
 }
 
 func (s *Server) getStatus(r *Request) (any, error) {
-	f := s.facts()
+	f := s.Facts()
 	// These two may wait for STUN and for the store, which a health check must not.
 	f.Address = addressStatus(s.entry(r.Context()))
 	for _, clash := range s.opts.Users.Clashes() {
@@ -53,7 +56,7 @@ func (s *Server) getStatus(r *Request) (any, error) {
 		Serving: f.Serving(), Problems: f.Problems(),
 		Version: s.opts.Version, Pid: os.Getpid(), Started: s.started.UTC(),
 		Listeners: []api.ListenerStatus{}, Users: s.opts.Users.Len(), Online: s.opts.Users.Online(), Pools: []api.PoolStatus{},
-		Certificates: f.CertificateStatus(), Egress: f.Egress,
+		Certificates: f.CertificateStatus(), Egress: f.Egress, Webhooks: f.Webhooks,
 		Tag: f.Tag, StoreOK: f.Store == nil, Fleet: f.Fleet, Address: f.Address, ClockAhead: int64(f.ClockAhead / time.Second),
 	}
 	for _, l := range s.opts.Gateway.Listeners() {
@@ -69,7 +72,7 @@ func (s *Server) getStatus(r *Request) (any, error) {
 
 // health is telemt's liveness check, so its status is "ok" whatever the problems are.
 func (s *Server) health(r *Request) (any, error) {
-	f := s.facts()
+	f := s.Facts()
 	problems := f.Problems()
 	for _, problem := range problems {
 		r.Warnf("%s", problem.Message)
@@ -79,7 +82,7 @@ func (s *Server) health(r *Request) (any, error) {
 
 // ready is telemt's readiness check.
 func (s *Server) ready(r *Request) (any, error) {
-	f := s.facts()
+	f := s.Facts()
 	healthy, total := 0, len(f.Backends)
 	for _, pool := range f.Pools {
 		healthy += f.PoolStatus(pool.Name).Up
@@ -108,7 +111,7 @@ func (s *Server) why(r *Request) (any, error) {
 	}
 	why := api.Why{User: s.show(v), Refusals: s.refusalsOf(v.Name), Problems: []api.Problem{api.NotRunning()}}
 	if s.opts.Gateway != nil {
-		f := s.facts()
+		f := s.Facts()
 		why.Blocks = s.blocksOf(v.Name)
 		f.Blocks = why.Blocks
 		why.Problems = slices.DeleteFunc(f.Problems(), func(p api.Problem) bool { return !p.AffectsUsers })

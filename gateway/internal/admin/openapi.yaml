@@ -851,7 +851,7 @@ components:
         type: object
         required: [kind, outage, affects_users, message, fix]
         properties:
-          kind: {type: string, description: "draining, pool_down, backend_down, egress_down, dc_unreachable, blocked, tag_off, address_unknown, certificate, clash, clock, store, user_file or fleet"}
+          kind: {type: string, description: "draining, pool_down, backend_down, egress_down, dc_unreachable, blocked, tag_off, address_unknown, certificate, clash, clock, store, user_file, fleet, webhook or webhook_lost"}
           outage: {type: boolean, description: Some clients cannot be served}
           affects_users: {type: boolean, description: A Telegram customer may notice it}
           message: {type: string}
@@ -911,6 +911,18 @@ components:
               dcs_in_use: {type: array, items: {type: integer}, description: Whose new clients take this way}
               tag: {type: string, enum: [unused, "on", "off"]}
               tag_error: {type: string}
+        webhooks:
+          type: array
+          items:
+            type: object
+            required: [name, queued, delivered, lost, last_lost]
+            properties:
+              name: {type: string, description: Its place in the config and its host}
+              queued: {type: integer}
+              delivered: {type: integer}
+              lost: {type: integer}
+              last_lost: {type: string, format: date-time, nullable: true}
+              error: {type: string, description: Why the latest attempt failed}
         certificates:
           type: array
           items:

@@ -49,8 +49,9 @@ type Gateway struct {
 	FleetStatus  func() *api.FleetStatus // nil for a gateway that runs alone
 	ClockAhead   func() time.Duration    // of the time that clients agree on
 	Certificates func() []certs.Status
-	WebSessions  func(mtproto.Secret) int // may be nil
-	Blocks       BlockDetector            // may be nil
+	WebSessions  func(mtproto.Secret) int   // may be nil
+	Blocks       BlockDetector              // may be nil
+	Webhooks     func() []api.WebhookStatus // may be nil
 	Collectors   []prometheus.Collector
 }
 

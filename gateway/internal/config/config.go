@@ -21,6 +21,7 @@ import (
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/resolver"
 	"mmgate/gateway/internal/site"
+	"mmgate/gateway/internal/webhook"
 	"mmgate/gateway/internal/webproxy"
 )
 
@@ -55,6 +56,7 @@ type Config struct {
 	Verify    Verify
 	Blocks    blocks.Settings
 	Fleet     fleet.Options
+	Webhooks  []webhook.Endpoint
 	Limits    Limits
 	Scan      resolver.Options // from mtproto.kernel, limits.hints, limits.scan_queue and loops
 
@@ -127,6 +129,7 @@ func readConfig(t *table) *Config {
 	c.Verify.read(t.get("verify").table())
 	c.Blocks = readBlocks(t.get("blocks").table())
 	c.Fleet = readFleet(t.get("fleet").table())
+	c.Webhooks = readWebhooks(t.get("webhook"))
 	c.Limits.read(t.get("limits").table(), &c.Scan)
 	c.Scan.Workers = c.Loops
 	return c

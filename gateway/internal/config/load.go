@@ -112,5 +112,5 @@ func (c *Config) holdsSecrets() bool {
 		}
 	}
 	login := slices.ContainsFunc(c.Telegram.Middle.Ways, func(w egress.Way) bool { return w.SOCKS5.HasLogin() })
-	return len(c.Users.Secrets)+len(c.Hop.Secrets) > 0 || c.Admin.Token != "" || strings.Contains(c.Fleet.URL, "@") || login
+	return len(c.Users.Secrets)+len(c.Hop.Secrets)+len(c.Webhooks) > 0 || c.Admin.Token != "" || strings.Contains(c.Fleet.URL, "@") || login
 }

@@ -15,6 +15,7 @@ import (
 // sectionOf returns the heading in docs/configuration.md for a table of skeleton.
 func sectionOf(table string) string {
 	special := map[string]string{"": "Top level", "listen": "`[[listen]]`", "listen.rule": "`[[listen.rule]]`", "pool.p": "`[pool.NAME]`", "pool.p.backends": "A backend"}
+	special["webhook"] = "`[[webhook]]`"
 	if heading, ok := special[table]; ok {
 		return heading
 	}
@@ -39,6 +40,7 @@ func readSkeleton(t *testing.T, edit func(*document)) (*Config, *document) {
 		metrics = {}
 		verify = {}
 		fleet = {}
+		webhook = { url = "https://example.org", secret = "whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA" }
 		limits = {}`), &values)
 	if err != nil {
 		t.Fatal(err)

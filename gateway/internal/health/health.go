@@ -29,6 +29,7 @@ type Facts struct {
 	Address   *api.AddressStatus
 
 	Certificates []certs.Status
+	Webhooks     []api.WebhookStatus
 
 	// ClockAhead is how far this host's clock is from the time that clients agree on, or 0.
 	ClockAhead time.Duration
@@ -85,6 +86,7 @@ func (f *Facts) Problems() []api.Problem {
 	problems = append(problems, f.telegramProblems()...)
 	problems = append(problems, f.certificateProblems(time.Now())...)
 	problems = append(problems, f.storageProblems()...)
+	problems = append(problems, f.webhookProblems(time.Now())...)
 	rank := map[bool]int{true: 0, false: 1}
 	slices.SortStableFunc(problems, func(a, b api.Problem) int { return rank[a.Outage] - rank[b.Outage] })
 	return problems

@@ -169,9 +169,16 @@ type reader struct {
 }
 
 func (in *reader) user(name string, layer store.Layer, secret mtproto.Secret) store.User {
+	u := in.settings(layer, secret)
+	u.Name, u.Note, u.Extra = name, in.text(), in.text()
+	return u
+}
+
+// settings reads a row up to its two texts.
+func (in *reader) settings(layer store.Layer, secret mtproto.Secret) store.User {
 	flags, period := in.byte(), in.byte()
 	u := store.User{Layer: layer, Deleted: flags&deleted != 0, Restored: flags&restored != 0}
-	u.Name, u.Secret, u.Disabled, u.Period = name, secret, flags&disabled != 0, record.Period(period)
+	u.Secret, u.Disabled, u.Period = secret, flags&disabled != 0, record.Period(period)
 	if flags&otherSecret != 0 {
 		u.Secret = mtproto.Secret(in.bytes(len(u.Secret)))
 	}
@@ -180,7 +187,7 @@ func (in *reader) user(name string, layer store.Layer, secret mtproto.Secret) st
 	}
 	u.Version, u.Expires, u.RateUp, u.RateDown = in.number(), in.number(), in.number(), in.number()
 	u.MaxConns, u.MaxAddrs, u.Quota = in.limit(), in.limit(), in.limit()
-	u.Domain, u.Source, u.Note, u.Extra = in.word(), in.word(), in.text(), in.text()
+	u.Domain, u.Source = in.word(), in.word()
 	return u
 }
 

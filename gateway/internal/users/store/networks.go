@@ -16,24 +16,37 @@ func (s *Store) Networks(ctx context.Context, tag int64) (seen []byte, err error
 	return seen, err
 }
 
+// LongNetworks returns, by tag, the encoded networks of at least that many bytes that were written since an hour.
+func (s *Store) LongNetworks(ctx context.Context, since int64, bytes int) (byTag map[int64][]byte, err error) {
+	err = s.read(ctx, func(tx *sql.Tx) (err error) {
+		byTag, err = queryNetworks(ctx, tx, "latest >= ? AND length(seen) >= ?", since, bytes)
+		return err
+	})
+	return byTag, err
+}
+
 // Networks returns the stored networks of those secrets that have any, by tag.
-func (t *Tx) Networks(tags []int64) map[int64][]byte {
+func (t *Tx) Networks(tags []int64) (byTag map[int64][]byte) {
 	if t.err != nil {
 		return nil
 	}
+	list, _ := json.Marshal(tags) // numbers always encode
+	byTag, t.err = queryNetworks(context.Background(), t.tx, "tag IN (SELECT value FROM json_each(?))", string(list))
+	return byTag
+}
+
+func queryNetworks(ctx context.Context, tx *sql.Tx, where string, args ...any) (map[int64][]byte, error) {
 	type row struct {
 		tag  int64
 		seen []byte
 	}
-	list, _ := json.Marshal(tags) // numbers always encode
-	var rows []row
-	rows, t.err = query(context.Background(), t.tx, func(rows *sql.Rows, r *row) error { return rows.Scan(&r.tag, &r.seen) },
-		"SELECT tag, seen FROM networks WHERE tag IN (SELECT value FROM json_each(?))", string(list))
+	scan := func(rows *sql.Rows, r *row) error { return rows.Scan(&r.tag, &r.seen) }
+	rows, err := query(ctx, tx, scan, "SELECT tag, seen FROM networks WHERE "+where, args...)
 	byTag := make(map[int64][]byte, len(rows))
 	for _, r := range rows {
 		byTag[r.tag] = r.seen
 	}
-	return byTag
+	return byTag, err
 }
 
 func readNetworks(ctx context.Context, tx *sql.Tx, tag int64) (seen []byte, err error) {
