@@ -45,9 +45,9 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 	case g.draining.Load():
 		return 0, moved, errStopping
 	case os.Getpid() == 1:
-		return 0, moved, errors.New("the gateway is its container's first process, whose exit would end the successor too; replace the container")
+		return 0, moved, errors.New("the gateway is its container's first process, whose exit would end the new process too; replace the container")
 	case systemd.CannotHandOver():
-		return 0, moved, errors.New("systemd would end the successor with this process; give the unit Type=notify and NotifyAccess=all, and restart it once")
+		return 0, moved, errors.New("systemd would end the new process together with this one; give the unit Type=notify and NotifyAccess=all, and restart it once")
 	}
 	successor, err := g.startSuccessor()
 	if err != nil {

@@ -45,7 +45,7 @@ commands to switch and to go back. It changes none of their files, and starts no
 	flags.StringVar(&o.Listen, "listen", "", "the `ADDRESS` or port that clients connect to (default \":443\"; with --rekey or --direct, nginx's or a lone worker's)")
 	flags.StringVar(&o.StateDir, "state-dir", "", "state `DIR`, from the config's folder (default \"state\"; "+systemStateDir+" for a config in /etc)")
 	flags.StringVar(&o.Domain, "domain", "", "the `SITE` to pose as (default: the workers', or www.google.com)")
-	flags.StringVar(&o.Mask, "mask", "", "the `HOST:PORT` that answers strangers (default: the workers', or the domain)")
+	flags.StringVar(&o.Mask, "mask", "", "the `HOST:PORT` of the site that anyone but a user sees (default: the workers', or the domain)")
 	flags.StringVar(&o.Site, "site", "", "serve this `FOLDER` or http:// address as the site of --domain, with a certificate and WEB links")
 	flags.StringVar(&o.ACMEEmail, "acme-email", "", "the `ADDRESS` that the certificate authority may write to, for --site")
 	flags.StringVar(&o.ACMEDirectory, "acme-directory", "", "the `URL` of the certificate authority, for --site (default: Let's Encrypt)")

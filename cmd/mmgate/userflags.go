@@ -53,7 +53,7 @@ func settingFlags(cmd *cobra.Command) userFields {
 	}
 	flags.Func("expires", "end access at `WHEN`: 30d, 2030-01-31, \"2030-01-31 18:00\" or never", optional(body, "expiration_rfc3339", expiry))
 	flags.Func("quota", "allow `SIZE` of traffic, both ways together: 50GB or none", optional(body, "data_quota_bytes", api.ParseSize))
-	flags.Func("quota-period", "start the quota afresh each `PERIOD`: daily, monthly or never", optional(body, "quota_period", verbatim))
+	flags.Func("quota-period", "restart the quota each `PERIOD`: daily, monthly or never", optional(body, "quota_period", verbatim))
 	flags.Func("max-conns", "allow `N` open connections, or none for no limit; a device opens up to 8", optional(body, "max_tcp_conns", api.ParseCount))
 	flags.Func("max-ips", "allow `N` distinct addresses at a time, or none for no limit", optional(body, "max_unique_ips", api.ParseCount))
 	flags.Func("rate-up", "limit uploads to `RATE`: 10Mbit, 2MB/s or none", optional(body, "rate_limit_up_bps", api.ParseRate))
@@ -89,7 +89,7 @@ func changeFlags(cmd *cobra.Command) userFields {
 		resetQuota()
 		return extend(text)
 	})
-	switchFlag(cmd, "reset-quota", "start the quota afresh; history stays", resetQuota)
+	switchFlag(cmd, "reset-quota", "set the used quota to zero; history stays", resetQuota)
 	switchFlag(cmd, "enable", "let the user in again", func() { body["enabled"] = true })
 	switchFlag(cmd, "new-secret", "draw a new secret, which ends the old link", func() {
 		var secret [16]byte

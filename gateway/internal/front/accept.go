@@ -166,7 +166,7 @@ func (c *conn) start(first stage) {
 func (a *acceptor) failed(err error) {
 	a.srv.Metrics.AcceptErrors.Add(1)
 	a.srv.Log.Error("failed to accept new connection", "listener", a.listener.Name, "error", err,
-		"cure", "if files have run out, raise the descriptor limit (LimitNOFILE, ulimit -n)")
+		"fix", "if descriptors have run out, raise the descriptor limit (LimitNOFILE, ulimit -n)")
 	evicted := a.evictStranger(reason.TooManyConns)
 	if !evicted {
 		a.loop.Unwatch(a.fd)

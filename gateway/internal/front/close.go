@@ -38,7 +38,7 @@ func (c *conn) closeUnserved(err error) stage {
 	if u := c.setup; c.listener.snapshot.Config.MMProxy != nil {
 		c.record.traceFailure(dialFailedMessage, err)
 	} else {
-		fields := []any{"listener", c.listener.Name, "client", c.client, "error", err, "cure", "mmgate doctor tries the whole path"}
+		fields := []any{"listener", c.listener.Name, "client", c.client, "error", err, "fix", "mmgate doctor tries the whole path"}
 		if r := u.walk.Route(); r != nil {
 			fields = append(fields, "to", r.Name)
 		}

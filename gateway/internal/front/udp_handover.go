@@ -84,7 +84,7 @@ func (srv *Server) ReceiveFlows() {
 	stream.SetDeadline(time.Now().Add(flowsTimeout))
 	var saved map[string][]savedFlow
 	if err := gob.NewDecoder(stream).Decode(&saved); err != nil {
-		u.srv.Log.Warn("UDP flows could not be accepted over, and begin anew", "error", err)
+		u.srv.Log.Warn("cannot take over the UDP flows of the old process, so they start again", "error", err)
 	}
 	u.srv.mu.Lock()
 	defer u.srv.mu.Unlock()

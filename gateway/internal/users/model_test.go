@@ -18,7 +18,7 @@ var (
 	listedNames  = []string{"both", "listed"}
 )
 
-// modelAccount is docs/invariants.md for one name, with no thought for speed or storage.
+// modelAccount is the invariants of test/model/doc.go for one name, with no thought for speed or storage.
 type modelAccount struct {
 	listed, stored *record.User
 	lastSecret     mtproto.Secret // of the latest user who had the name

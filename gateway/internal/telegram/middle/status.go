@@ -133,7 +133,7 @@ func (p *Pool) report() {
 		p.log.Info("the ad tag is on", "dcs", len(s.DCs))
 		return
 	}
-	args := []any{"reason", string(state), "error", s.Fault.Error(), "cure", state.Fix()}
+	args := []any{"reason", string(state), "error", s.Fault.Error(), "fix", state.Fix()}
 	var off []int
 	for _, d := range s.DCs {
 		if d.Fault != nil && d.Fault.Cause == state {

@@ -1,4 +1,16 @@
 // Package kernel tries many secrets against one handshake, with the fastest instructions that the CPU has.
+//
+// The kernels save work in four ways:
+//
+//   - For an obfuscated2 opening, the first 8 rounds of SHA-256 are the same for all secrets, and only
+//     the keystream block with the tag is encrypted.
+//   - For a FakeTLS hello, the message schedule is computed once for all secrets, and the HMAC key blocks
+//     can be hashed ahead of the scan.
+//   - Each round of SHA-256 waits for the one before, so the rounds of several vectors are interleaved.
+//   - A kernel yields one 32-bit word for each secret. The ordinary handshake code confirms its hits.
+//
+// The assembly is generated from _asm by make generate. Seeded tests compare every lane with the standard
+// library, for each kernel that the CPU has and for arm64 under qemu. BenchmarkKernels times them.
 package kernel
 
 import (
