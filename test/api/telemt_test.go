@@ -19,6 +19,7 @@ func TestTelemtsStatusRoutesFollowTheGateway(t *testing.T) {
 		"runtime/connections/summary":      {`"active_users":1,"current_connections":2`, `{"username":"alice","current_connections":2`},
 		"runtime/upstream-quality":         {`"configured_total":6`, `"unhealthy_total":1`, `"address":"127.0.0.1:8083","dc":[],"healthy":false`},
 		"runtime/tls-fingerprints?limit=5": {`"data":null,"enabled":false`},
+		"runtime/events/recent?limit=1":    {`"context":"username=alice via=api","event_type":"api.user.create.ok"`},
 		"stats/dcs":                        {`"middle_proxy_enabled":false`},
 		"stats/zero/all":                   {`"connections_bad_total":1`, `{"class":"stranger","total":1}`},
 		"limits/effective":                 {`"client_handshake_secs":10`},

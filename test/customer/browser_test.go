@@ -25,7 +25,7 @@ const looks = `[
 	[...document.images].filter(i => i.naturalWidth > 0).length + " codes", document.querySelector("h1").textContent,
 ].join("; ")`
 
-// With MMGATE_SCREENSHOTS set to a folder, this test leaves a picture of each page there.
+// With SCREENSHOTS set to a folder, this test leaves a picture of each page there.
 func TestThePageInChromium(t *testing.T) {
 	e := startEdge(t)
 	const name = `<img src=x onerror=alert(1)> Иван_Петров_из_Нижнего_Новгорода`
@@ -45,7 +45,7 @@ func TestThePageInChromium(t *testing.T) {
 			if got := browser.Get(tab, chromedp.Evaluate[string](looks)); got != want {
 				t.Errorf("at %d px: %s, want %s", width, got, want)
 			}
-			if folder := os.Getenv("MMGATE_SCREENSHOTS"); folder != "" {
+			if folder := os.Getenv("SCREENSHOTS"); folder != "" {
 				picture := browser.Get(tab, chromedp.FullScreenshot(100))
 				lab.Check(t, os.WriteFile(filepath.Join(folder, fmt.Sprintf("customer-%s-%d.png", lang, width)), picture, 0o600))
 			}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"mmgate/gateway/describe/units"
 	"mmgate/test/internal/fake"
@@ -140,7 +141,7 @@ func TestAnyEdgeShowsTheFleetsUsageAndTheChosenEdges(t *testing.T) {
 		e.WaitMetric(1, "mmgate_fleet_up")
 		return e
 	}
-	berlin, tokyo, spare := start("berlin", ""), start("tokyo", `edges = ["*"]`), start("spare", `edges = ["tokyo", "berlin"]`)
+	berlin, tokyo, spare := start("berlin", ""), start("tokyo", `edges = ["*"]`), start("spare", `edges = ["tokyo", "berlin", "oslo"]`)
 	berlin.AddUser("alice", "")
 	address := berlin.User("alice").Page
 	conn := berlin.Connect(testbed.Direct, "alice")
@@ -160,7 +161,12 @@ func TestAnyEdgeShowsTheFleetsUsageAndTheChosenEdges(t *testing.T) {
 		lab.Eventually(t, fmt.Sprint(e.EdgeIP, " to show ", want), func() bool { return slices.Equal(e.get(address).buttons(), want) })
 	}
 
+	if links := spare.Call(http.MethodGet, "/v1/users/alice/links", ""); !strings.Contains(links, `names \"oslo\", which is not in the fleet`) {
+		t.Errorf("there is no warning of an edge that does not exist: %s", links)
+	}
+
 	redis.Kill()
+	time.Sleep(2 * time.Second) // for which the list of edges is cached
 	spare.WaitMetric(0, "mmgate_fleet_up")
 	if got := spare.get(address).buttons(); !slices.Contains(got, link(tokyo)) {
 		t.Errorf("without Redis the links are %q", got)

@@ -74,3 +74,12 @@ func (s *Server) chosenLinks(v *users.View) (all []api.EdgeLinks) {
 	slices.SortStableFunc(all, func(a, b api.EdgeLinks) int { return place(a) - place(b) })
 	return all
 }
+
+// warnOfUnknownEdges catches a misspelt name, which would leave customers without a link.
+func (s *Server) warnOfUnknownEdges(r *Request, edges []api.Edge) {
+	for _, name := range s.settings.Load().CustomerPage.Edges {
+		if name != customer.EveryEdge && !slices.ContainsFunc(edges, func(e api.Edge) bool { return e.Name == name }) {
+			r.Warnf("customer_page.edges names %q, which is not in the fleet; mmgate fleet status lists the edges", name)
+		}
+	}
+}

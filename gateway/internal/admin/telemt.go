@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 
+	"mmgate/gateway/api"
 	"mmgate/gateway/internal/telemt"
 )
 
@@ -38,6 +39,14 @@ func (s *Server) telemtRoutes() (routes []Route) {
 	add("/v1/runtime/me-selftest", telemt.Unavailable)
 	add("/v1/runtime/nat_stun", telemt.Unavailable)
 	add("/v1/runtime/tls-fingerprints", telemt.Unavailable, "limit")
-	add("/v1/runtime/events/recent", telemt.Unavailable, "limit")
-	return routes
+
+	return append(routes, Route{Method: http.MethodGet, Path: "/v1/runtime/events/recent", Handle: s.recentEvents, query: []string{"limit"}})
+}
+
+func (s *Server) recentEvents(r *Request) (any, error) {
+	trail, err := s.getAudit(r)
+	if err != nil {
+		return nil, err
+	}
+	return telemt.Events(trail.(api.Audit)), nil
 }
