@@ -23,7 +23,7 @@ var layers = []string{
 
 	// The parts that read the config.
 	"/admin /panel /events /front /state /nginx",
-	"/route /routing /proxylink /serviceuser",
+	"/telemt /route /routing /proxylink /serviceuser",
 	"/config",
 
 	// The parts whose option types the config holds, and their helpers.

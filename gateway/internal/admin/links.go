@@ -120,6 +120,8 @@ func (s *Server) userLinks(r *Request) (any, error) {
 	edges, err := s.edges(r.Context())
 	if err != nil {
 		r.Warnf("the other edges' links are missing: %v", err)
+	} else {
+		s.warnOfUnknownEdges(r, edges)
 	}
 	for _, edge := range edges {
 		if edge.Self || edge.Entry == nil {

@@ -571,15 +571,7 @@ paths:
               schema:
                 allOf: [{$ref: "#/components/schemas/Success"}]
                 properties:
-                  data:
-                    type: object
-                    required: [uptime_seconds, configured_users, connections_total, connections_bad_total, handshake_timeouts_total]
-                    properties:
-                      uptime_seconds: {type: number}
-                      configured_users: {$ref: "#/components/schemas/Count"}
-                      connections_total: {$ref: "#/components/schemas/Count"}
-                      connections_bad_total: {$ref: "#/components/schemas/Count"}
-                      handshake_timeouts_total: {$ref: "#/components/schemas/Count"}
+                  data: {$ref: "#/components/schemas/Summary"}
         default: {$ref: "#/components/responses/Error"}
   /v1/stats/users:
     get:
@@ -665,6 +657,141 @@ paths:
             text/plain: {}
         default: {$ref: "#/components/responses/Error"}
 
+  # These are for telemt's bots and panels. A field that has no true value here is left out.
+  /v1/runtime/gates:
+    get:
+      summary: Say whether clients are accepted, and whether the ad tag is carried
+      responses:
+        "200": {$ref: "#/components/responses/TelemtGates"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/initialization:
+    get:
+      summary: Say when the gateway started, and how the links to middle proxies came up
+      responses:
+        "200": {$ref: "#/components/responses/TelemtInitialization"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/connections/summary:
+    get:
+      summary: Count users' connections in this process, and rank the first 10 users
+      responses:
+        "200": {$ref: "#/components/responses/TelemtConnections"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/upstreams:
+    get:
+      summary: List the ways out, and then the backends
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUpstreams"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/upstream_quality:
+    get:
+      summary: The same as GET /v1/stats/upstreams
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUpstreams"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/upstream-quality:
+    get:
+      summary: The same as GET /v1/runtime/upstream_quality
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUpstreams"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/dcs:
+    get:
+      summary: Count the links to middle proxies by DC
+      responses:
+        "200": {$ref: "#/components/responses/TelemtDCs"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/me-writers:
+    get:
+      summary: Count all links to middle proxies
+      responses:
+        "200": {$ref: "#/components/responses/TelemtWriters"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/minimal/all:
+    get:
+      summary: Give both counts of links
+      responses:
+        "200": {$ref: "#/components/responses/TelemtMinimal"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/stats/zero/all:
+    get:
+      summary: Give GET /v1/stats/summary as core
+      responses:
+        "200": {$ref: "#/components/responses/TelemtCounters"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/limits/effective:
+    get:
+      summary: Give the first MTProto listener's timeouts
+      responses:
+        "200": {$ref: "#/components/responses/TelemtLimits"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/security/posture:
+    get:
+      summary: Describe the API and the log
+      responses:
+        "200": {$ref: "#/components/responses/TelemtPosture"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/security/whitelist:
+    get:
+      summary: Say that the API has no list of addresses
+      responses:
+        "200": {$ref: "#/components/responses/TelemtWhitelist"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/me_pool_state:
+    get:
+      summary: Say that telemt's data is unavailable
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/me-pool-state:
+    get:
+      summary: The same as GET /v1/runtime/me_pool_state
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/me_quality:
+    get:
+      summary: Say that telemt's data is unavailable
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/me-quality:
+    get:
+      summary: The same as GET /v1/runtime/me_quality
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/me-selftest:
+    get:
+      summary: Say that telemt's data is unavailable
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/nat_stun:
+    get:
+      summary: Say that telemt's data is unavailable
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/nat-stun:
+    get:
+      summary: The same as GET /v1/runtime/nat_stun
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/tls-fingerprints:
+    get:
+      summary: Say that telemt's data is unavailable
+      parameters: [{name: limit, in: query, schema: {type: integer}}]
+      responses:
+        "200": {$ref: "#/components/responses/TelemtUnavailable"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/runtime/events/recent:
+    get:
+      summary: List the audit trail's latest entries, the oldest first
+      parameters: [{name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 50}}]
+      responses:
+        "200": {$ref: "#/components/responses/TelemtEvents"}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: admin.token; the word Bearer may be left out}
@@ -699,6 +826,45 @@ components:
     All: {name: all, in: query, description: "Every user, in place of a filter; one of the two is needed", schema: {type: boolean}}
     DryRun: {name: dry_run, in: query, description: "Count, and change nothing", schema: {type: boolean}}
   responses:
+    TelemtGates:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtGates"}}}}}
+    TelemtInitialization:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtInitialization"}}}}}
+    TelemtConnections:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtConnections"}}}}}
+    TelemtUpstreams:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtUpstreams"}}}}}
+    TelemtDCs:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtDCs"}}}}}
+    TelemtWriters:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtWriters"}}}}}
+    TelemtMinimal:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtMinimal"}}}}}
+    TelemtCounters:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtCounters"}}}}}
+    TelemtLimits:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtLimits"}}}}}
+    TelemtPosture:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtPosture"}}}}}
+    TelemtWhitelist:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtWhitelist"}}}}}
+    TelemtEvents:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtEvents"}}}}}
+    TelemtUnavailable:
+      description: In telemt's shape
+      content: {application/json: {schema: {allOf: [{$ref: "#/components/schemas/Success"}], properties: {data: {$ref: "#/components/schemas/TelemtUnavailable"}}}}}
     Selected:
       description: How many users were covered, or in a dry run would be
       content:
@@ -987,6 +1153,212 @@ components:
         last_reset_epoch_secs: {type: integer, format: int64, description: 0 if the quota has never started afresh}
         links: {$ref: "#/components/schemas/Links"}
         page_url: {type: string, description: "The customer's page; left out unless that is on. It is as good as the secret."}
+    Summary:
+      type: object
+      required: [uptime_seconds, configured_users, connections_total, connections_bad_total, handshake_timeouts_total]
+      properties:
+        uptime_seconds: {type: number}
+        configured_users: {$ref: "#/components/schemas/Count"}
+        connections_total: {$ref: "#/components/schemas/Count"}
+        connections_bad_total: {$ref: "#/components/schemas/Count"}
+        handshake_timeouts_total: {$ref: "#/components/schemas/Count"}
+        connections_bad_by_class:
+          type: array
+          items:
+            type: object
+            properties:
+              class: {type: string, description: A reason for refusal}
+              total: {type: integer}
+    TelemtGates:
+      type: object
+      properties:
+        accepting_new_connections: {type: boolean}
+        use_middle_proxy: {type: boolean}
+        me_runtime_ready: {type: boolean}
+        me2dc_fallback_enabled: {type: boolean}
+        reroute_active: {type: boolean, description: The tag is off for some DC}
+        route_mode: {type: string, enum: [direct, middle]}
+        startup_status: {type: string}
+        startup_stage: {type: string}
+        startup_progress_pct: {type: number}
+    TelemtInitialization:
+      type: object
+      properties:
+        status: {type: string}
+        current_stage: {type: string}
+        progress_pct: {type: number}
+        started_at_epoch_secs: {type: integer}
+        degraded: {type: boolean}
+        transport_mode: {type: string, enum: [direct, middle_proxy]}
+        me:
+          type: object
+          properties:
+            status: {type: string, enum: [skipped, initializing, ready, failed]}
+            last_error: {type: string}
+    TelemtRanking:
+      type: array
+      items:
+        type: object
+        properties:
+          username: {type: string}
+          current_connections: {type: integer}
+          total_octets: {type: integer}
+    TelemtConnections:
+      type: object
+      properties:
+        enabled: {type: boolean}
+        generated_at_epoch_secs: {type: integer}
+        data:
+          type: object
+          properties:
+            totals:
+              type: object
+              properties:
+                current_connections: {type: integer}
+                current_connections_me: {type: integer}
+                current_connections_direct: {type: integer}
+                active_users: {type: integer}
+            top:
+              type: object
+              properties:
+                limit: {type: integer}
+                by_connections: {$ref: "#/components/schemas/TelemtRanking"}
+                by_throughput: {$ref: "#/components/schemas/TelemtRanking"}
+            telemetry:
+              type: object
+              properties:
+                user_enabled: {type: boolean}
+                throughput_is_cumulative: {type: boolean}
+    TelemtUpstreams:
+      type: object
+      properties:
+        enabled: {type: boolean}
+        generated_at_epoch_secs: {type: integer}
+        summary:
+          type: object
+          properties:
+            configured_total: {type: integer}
+            healthy_total: {type: integer}
+            unhealthy_total: {type: integer}
+            direct_total: {type: integer}
+            socks4_total: {type: integer}
+            socks5_total: {type: integer}
+            shadowsocks_total: {type: integer}
+        upstreams:
+          type: array
+          items:
+            type: object
+            properties:
+              upstream_id: {type: integer}
+              route_kind: {type: string, enum: [direct, socks5]}
+              address: {type: string}
+              weight: {type: integer}
+              healthy: {type: boolean, description: True also for a way out that is not probed}
+              dc:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    dc: {type: integer}
+                    ip_preference: {type: string, enum: [unknown, unavailable]}
+    TelemtDCs:
+      type: object
+      properties:
+        middle_proxy_enabled: {type: boolean, description: There is an ad tag to carry}
+        reason: {type: string}
+        generated_at_epoch_secs: {type: integer}
+        dcs:
+          type: array
+          items:
+            type: object
+            properties:
+              dc: {type: integer}
+              alive_writers: {type: integer}
+              required_writers: {type: integer}
+              coverage_pct: {type: number}
+    TelemtWriters:
+      type: object
+      properties:
+        middle_proxy_enabled: {type: boolean, description: There is an ad tag to carry}
+        reason: {type: string}
+        generated_at_epoch_secs: {type: integer}
+        summary:
+          type: object
+          properties:
+            configured_dc_groups: {type: integer}
+            alive_writers: {type: integer}
+            required_writers: {type: integer}
+            coverage_pct: {type: number}
+    TelemtMinimal:
+      type: object
+      properties:
+        enabled: {type: boolean}
+        generated_at_epoch_secs: {type: integer}
+        data:
+          type: object
+          properties:
+            me_writers: {$ref: "#/components/schemas/TelemtWriters"}
+            dcs: {$ref: "#/components/schemas/TelemtDCs"}
+    TelemtCounters:
+      type: object
+      properties:
+        generated_at_epoch_secs: {type: integer}
+        core: {$ref: "#/components/schemas/Summary"}
+    TelemtLimits:
+      type: object
+      properties:
+        timeouts:
+          type: object
+          properties:
+            client_handshake_secs: {type: integer}
+            client_first_byte_idle_secs: {type: integer}
+            client_keepalive_secs: {type: integer}
+        middle_proxy:
+          type: object
+          properties:
+            me2dc_fallback: {type: boolean}
+    TelemtPosture:
+      type: object
+      properties:
+        api_read_only: {type: boolean}
+        api_whitelist_enabled: {type: boolean}
+        api_auth_header_enabled: {type: boolean}
+        proxy_protocol_enabled: {type: boolean}
+        telemetry_core_enabled: {type: boolean}
+        telemetry_user_enabled: {type: boolean}
+        api_whitelist_entries: {type: integer}
+        log_level: {type: string, enum: [debug, normal, silent]}
+    TelemtWhitelist:
+      type: object
+      properties:
+        enabled: {type: boolean}
+        generated_at_epoch_secs: {type: integer}
+        entries_total: {type: integer}
+        entries: {$ref: "#/components/schemas/Strings"}
+    TelemtEvents:
+      type: object
+      properties:
+        enabled: {type: boolean}
+        generated_at_epoch_secs: {type: integer}
+        data:
+          type: object
+          properties:
+            events:
+              type: array
+              items:
+                type: object
+                properties:
+                  seq: {type: integer}
+                  ts_epoch_secs: {type: integer}
+                  event_type: {type: string, enum: [api.user.create.ok, api.user.patch.ok, api.user.delete.ok]}
+                  context: {type: string, description: Holds a user's name. Escape it where you show it.}
+    TelemtUnavailable:
+      type: object
+      properties:
+        enabled: {type: boolean}
+        generated_at_epoch_secs: {type: integer}
+        reason: {type: string}
+        data: {type: object, nullable: true}
     Links:
       type: object
       required: [classic, secure, tls, tls_domains]

@@ -13,6 +13,7 @@ import (
 	"mmgate/gateway/internal/proxylink"
 	"mmgate/gateway/internal/skew"
 	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/telemt"
 )
 
 // SettingsOf returns what a Server needs of a config.
@@ -20,7 +21,7 @@ func SettingsOf(cfg *config.Config) Settings {
 	s := Settings{
 		Admin: cfg.Admin, Metrics: cfg.Metrics, Verify: cfg.Verify,
 		Entry: proxylink.Cached(cfg), Direct: cfg.LeadsToTelegram(), Pools: poolPlaces(cfg), Unkeyed: unkeyedPool(cfg),
-		CustomerPage: cfg.CustomerPage,
+		CustomerPage: cfg.CustomerPage, Telemt: telemt.SettingsOf(cfg),
 	}
 	if cfg.MTProto.Wildcard {
 		s.Wildcard = cfg.MTProto.Domain

@@ -20,6 +20,9 @@ import (
 	"mmgate/gateway/internal/metrics"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/resolver"
+	"mmgate/gateway/internal/telegram/egress"
+	"mmgate/gateway/internal/telegram/middle"
+	"mmgate/gateway/internal/telemt"
 	"mmgate/gateway/internal/upstream"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/record"
@@ -53,6 +56,11 @@ type Gateway struct {
 	Blocks       BlockDetector              // may be nil
 	Webhooks     func() []api.WebhookStatus // may be nil
 	Collectors   []prometheus.Collector
+
+	// These are for telemt's routes.
+	Ways          func() []egress.Status
+	Middle        func() middle.Status
+	TaggedClients func() int
 }
 
 // Listener is one [[listen]] table's counters.
@@ -89,6 +97,7 @@ type Settings struct {
 	Edge     string // this gateway's name in a fleet; "" outside one
 
 	CustomerPage customer.Settings
+	Telemt       telemt.Settings
 }
 
 // Server answers requests about one gateway.
@@ -113,7 +122,7 @@ func New(opts Options) *Server {
 	s.scrapes = map[bool]chan struct{}{false: make(chan struct{}, maxScrapes), true: make(chan struct{}, maxScrapes)}
 	s.manage = manage.Users{Directory: opts.Users, Log: opts.Log}
 	s.Configure(Settings{})
-	s.routes = s.publicRoutes()
+	s.routes = append(s.publicRoutes(), s.telemtRoutes()...)
 	if opts.Gateway != nil {
 		s.registry = s.newRegistry()
 	}

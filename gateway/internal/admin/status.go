@@ -17,16 +17,28 @@ func (s *Server) systemInfo(*Request) (any, error) {
 	}, nil
 }
 
-func (s *Server) summary(*Request) (any, error) {
+func (s *Server) summary(*Request) (any, error) { return s.clientCounts(), nil }
+
+func (s *Server) clientCounts() map[string]any {
 	h := s.handshakes()
+	classes := []map[string]any{}
+	for _, why := range badHandshakes {
+		classes = append(classes, map[string]any{"class": why.String(), "total": h.badByReason[why]})
+	}
 	return map[string]any{
 		"uptime_seconds": time.Since(s.started).Seconds(), "configured_users": s.opts.Users.Len(),
 		"connections_total": h.all, "connections_bad_total": h.bad, "handshake_timeouts_total": h.late,
-	}, nil
+		"connections_bad_by_class": classes,
+	}
 }
 
 // handshakeCounts sorts the MTProto listeners' clients as the peers do.
-type handshakeCounts struct{ all, bad, late int64 }
+type handshakeCounts struct {
+	all, bad, late int64
+	badByReason    [reason.Max]int64
+}
+
+var badHandshakes = []reason.Reason{reason.Stranger, reason.Mode, reason.Clock, reason.Replay, reason.BadHeader}
 
 func (s *Server) handshakes() (h handshakeCounts) {
 	for _, l := range s.opts.Gateway.Listeners() {
@@ -34,8 +46,10 @@ func (s *Server) handshakes() (h handshakeCounts) {
 			continue
 		}
 		h.all += l.Metrics.Totals().Accepted
-		for _, why := range []reason.Reason{reason.Stranger, reason.Mode, reason.Clock, reason.Replay, reason.BadHeader} {
-			h.bad += l.Metrics.Refused[why].Load()
+		for _, why := range badHandshakes {
+			n := l.Metrics.Refused[why].Load()
+			h.bad += n
+			h.badByReason[why] += n
 		}
 		h.late += l.Metrics.Refused[reason.Silent].Load() + l.Metrics.Refused[reason.SlowHandshake].Load()
 	}

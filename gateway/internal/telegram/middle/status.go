@@ -69,6 +69,8 @@ type Status struct {
 	// Fault is nil when every listed DC has a link.
 	Fault *Fault
 	DCs   []DCStatus
+	// LinksPerDC is how many each DC should have.
+	LinksPerDC int
 	// Ways has, by name, each way out that has links or has failed to open one.
 	Ways map[string]WayStatus
 }
@@ -99,6 +101,7 @@ func (p *Pool) status() Status {
 		return s
 	}
 	s.Fault = p.sources.fault()
+	s.LinksPerDC = p.opts.Links
 	s.Ways = p.wayStatus()
 	listed := p.view.Load().dcPools
 	for _, dc := range slices.Sorted(maps.Keys(listed)) {
