@@ -51,7 +51,8 @@ type bot struct {
 
 func serve(b *testbed.Bed, port int, handler http.Handler) {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: lab.Patience}
-	go server.Serve(b.Edge.Listen(lab.Addr("127.0.0.1", port)))
+	ln := b.Edge.Listen(lab.Addr("127.0.0.1", port))
+	go func() { _ = server.Serve(ln) }() // until the test ends
 	b.T.Cleanup(func() { server.Close() })
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"mmgate/gateway/api"
+	"mmgate/gateway/internal/manage"
 	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/users"
 	"mmgate/gateway/internal/users/store"
@@ -148,7 +149,7 @@ func (s sweep) found(c condition) {
 	case known && day == today:
 		return
 	case known, s.first && c.past:
-	case c.muted || c.user.Disabled || s.sender.Busy(c.kind):
+	case c.muted || manage.Shown(*c.user).Disabled || s.sender.Busy(c.kind):
 		return // a later sweep may report it
 	default:
 		s.publish(c.event(idPrefix+hex.EncodeToString(id[:16]), s.now))
