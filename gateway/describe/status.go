@@ -44,6 +44,7 @@ func StatusRows(s api.Status) [][]string {
 		rows = append(rows, listRows("certificates", describeCertificates(s.Certificates))...)
 	}
 	rows = append(rows, egressRows(s.Egress)...)
+	rows = append(rows, webhookRows(s.Webhooks)...)
 	if s.Address != nil {
 		rows = append(rows, []string{"ad tag", s.Tag.State}, []string{"address", describeAddress(*s.Address)}, []string{"clock", describeClock(s.ClockAhead)})
 	}

@@ -13,6 +13,8 @@ import (
 	"mmgate/gateway/api"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/operator"
+	"mmgate/test/internal/pki"
 	"mmgate/test/internal/testbed"
 )
 
@@ -148,6 +150,39 @@ func TestImportShowsWhatWillChange(t *testing.T) {
 	equal(t, "alice's quota", *b.User("alice").Quota, 20e9)
 	o.Upload(nil, form).Want(http.StatusBadRequest, "choose it again")
 	equal(t, "the export", o.Post("/panel/export", nil).HTML, b.Cmd("user", "export"))
+}
+
+func TestAUserFromAFileWithAPageOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t).WithTelegram()
+	site := "[site]\nupstream = \"http://127.0.0.1:3000\"\n[tls]\ncerts = " + pki.NewCA(t).For(mt.Domain).TOML() + "\n[customer_page]\nurl = \"https://" + mt.Domain + "/my\"\n"
+	config := testbed.Config{MTProto: `modes = ["tls", "web"]`, Tables: operator.Table + site, Users: testbed.Secrets("alice")}.String()
+	b.Run(strings.Replace(config, `mask = "`+testbed.SiteAddr+`"`, "", 1))
+	o, u := operator.New(t, b.Edge).LogIn("/panel/"), b.User("alice")
+	page := o.Get("/panel/user?name=alice").Want(ok, "mmgate user adopt", "Their own page")
+	equal(t, "what is copied", fmt.Sprint(page.Values("data-copy", "class", "primary")), fmt.Sprint([]string{u.Links.TLS[0], u.Page, u.Links.Web[0]}))
+	o.Get("/panel/change?action=remove&name=alice").Want(ok, "Nothing to change", "listed in a file")
+}
+
+func TestAFleet(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t).WithTelegram()
+	redis := b.Edge.Redis(6379)
+	b.Run(testbed.Config{Tables: operator.Table + "[fleet]\nname = \"edge-1\"\nredis = \"redis://127.0.0.1:6379\""}.String())
+	b.WaitMetric(1, "mmgate_fleet_up")
+	o := operator.New(t, b.Edge).LogIn("/panel/")
+	o.Header.Set("X-Refresh", "all")
+	lab.Check(t, b.Visit(lab.Addr(b.EdgeIP, 443), b.AddUser("alice", "")))
+	lab.Eventually(t, "the edge's row", func() bool { return strings.Contains(o.Get("/panel/?fleet").Want(ok).Text("edges"), "edge-1Up") })
+	lab.Eventually(t, "the fleet's usage", func() bool { return strings.Contains(o.Get("/panel/usage.csv?by=day").HTML, "\nday,") })
+	o.Get("/panel/usage").Want(ok, "Fleet", "alice")
+
+	// The pages that an outage calls for need no Redis.
+	redis.Kill()
+	o.Header.Del("X-Refresh")
+	o.Get("/panel/user?name=alice").Want(ok, "tg://proxy")
+	o.Get("/panel/?fleet").Want(ok, "Redis")
+	o.Get("/panel/change?action=disable&name=alice").Submit().Want(http.StatusConflict, "Nothing was changed", "Disable alice?")
 }
 
 func TestUsageAndBackends(t *testing.T) {

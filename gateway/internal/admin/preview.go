@@ -40,6 +40,6 @@ func (s *Server) preview(entries []users.Entry, overwrite bool) []api.ImportChan
 func (s *Server) showWithoutLinks(v users.View, used int64) api.User {
 	v.Used = used
 	u := s.show(v)
-	u.Links = links(api.Entry{}, &v.User)
+	u.Links, u.Page = links(api.Entry{}, &v.User), ""
 	return u
 }
