@@ -134,6 +134,26 @@ func (s *accounts) peekAll(wanted func(compact.Record) bool) iter.Seq[*account] 
 	}
 }
 
+// scan is peekAll for a reader that keeps no account, since one copy serves for all the packed ones.
+func (s *accounts) scan(yield func(*account) bool) {
+	active, packed := s.snapshot()
+	for _, a := range active {
+		if !yield(a) {
+			return
+		}
+	}
+	var e compact.Entry
+	var copied account
+	for r := range packed {
+		r.Decode(&e)
+		copied.layers = e.Layers
+		s.tracker.InitWith(&copied.Account, e.Name, copied.merged(), e.Totals)
+		if !yield(&copied) {
+			return
+		}
+	}
+}
+
 // names returns all names, in order. There are about so many.
 func (s *accounts) names(about int) []string {
 	active, packed := s.snapshot()

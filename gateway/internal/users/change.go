@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
-	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 )
@@ -174,7 +173,7 @@ func (d *Directory) changeMany(ctx context.Context, pick Picker, ifMatch string,
 }
 
 func (p *plan) views(yield func(View) bool) {
-	for a := range p.table.accounts.peekAll(func(compact.Record) bool { return true }) {
+	for a := range p.table.accounts.scan {
 		if v, ok := viewOf(&a.Account, p.now); ok && !yield(v) {
 			return
 		}

@@ -2,6 +2,9 @@ package users
 
 import (
 	"fmt"
+	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -50,6 +53,23 @@ func TestOnlyIdleAccountsArePacked(t *testing.T) {
 	}
 	d.edit("online", func(u *record.User) { u.Disabled = true })
 	wantCut(t, online, reason.Disabled)
+}
+
+func TestUnsortedGivesEachPackedUserTheirOwnState(t *testing.T) {
+	t.Parallel()
+	d := serve(t, Options{Sources: files.Sources{Inline: []record.User{user("listed")}}})
+	for i, name := range []string{"ann", "bob", "cat", "dan"} {
+		d.add(name, func(u *record.User) { u.Note = name })
+		if i%2 == 0 {
+			d.move(name, "w", 1, 2)
+		}
+	}
+	check(t, d.Flush())
+	d.age()
+	got := slices.SortedFunc(d.Unsorted(), func(a, b View) int { return strings.Compare(a.Name, b.Name) })
+	if want := slices.Collect(d.All()); len(want) != 5 || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
 }
 
 func TestAStartAndAReloadLeaveUsersPacked(t *testing.T) {

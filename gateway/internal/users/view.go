@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"mmgate/gateway/internal/mtproto"
-	"mmgate/gateway/internal/users/compact"
 	"mmgate/gateway/internal/users/presence"
 	"mmgate/gateway/internal/users/record"
 	"mmgate/gateway/internal/users/store"
@@ -62,11 +61,11 @@ func (d *Directory) All() iter.Seq[View] {
 	}
 }
 
-// Unsorted yields every user in no order, which takes half the time of All.
+// Unsorted yields every user in no order, which is far quicker than All.
 func (d *Directory) Unsorted() iter.Seq[View] {
 	return func(yield func(View) bool) {
 		now := d.now()
-		for a := range d.table.accounts.peekAll(func(compact.Record) bool { return true }) {
+		for a := range d.table.accounts.scan {
 			if v, ok := viewOf(&a.Account, now); ok && !yield(v) {
 				return
 			}

@@ -105,7 +105,7 @@ func appendText(b []byte, text string) []byte {
 	return append(appendNumbers(b, int64(len(text))), text...)
 }
 
-// Record is an entry in its compact form. Only Entry and FileRow decode more than its head.
+// Record is an entry in its compact form. Only Entry, Decode and FileRow decode more than its head.
 type Record struct {
 	data, name, body []byte
 	domain, file     int64
@@ -148,18 +148,28 @@ func (r *Record) FileRow() store.User {
 }
 
 // Entry returns a new copy of what was added.
-func (r *Record) Entry() Entry {
+func (r *Record) Entry() (e Entry) {
+	r.Decode(&e)
+	return e
+}
+
+// Decode is Entry that writes over e's rows and totals, so that reading many records leaves little garbage.
+func (r *Record) Decode(e *Entry) {
 	in := reader{r.body, r.words}
-	e := Entry{Name: r.Name(), Secret: r.Secret(), Domain: r.Domain()}
+	e.Name, e.Secret, e.Domain, e.Totals = r.Name(), r.Secret(), r.Domain(), e.Totals[:0]
 	for layer := range store.Layers {
-		if r.HasRow(layer) {
-			e.Layers[layer] = new(in.user(e.Name, layer, e.Secret))
+		if !r.HasRow(layer) {
+			e.Layers[layer] = nil
+			continue
 		}
+		if e.Layers[layer] == nil {
+			e.Layers[layer] = new(store.User)
+		}
+		*e.Layers[layer] = in.user(e.Name, layer, e.Secret)
 	}
 	for len(in.rest) > 0 {
 		e.Totals = append(e.Totals, in.totals(e.Name))
 	}
-	return e
 }
 
 // reader takes a record apart. Go evaluates the calls in a literal from left to right, which is the order of the record.
