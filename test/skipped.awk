@@ -6,6 +6,8 @@ match($0, /"Package":"[^"]*","Test":"[^"]*"/) {
 	if (match($0, /"Output":" +[^ :]+\.go:[0-9]+: /)) {
 		reason[test] = substr($0, RSTART + RLENGTH)
 		sub(/\\n"[,}].*/, "", reason[test])
+		# Their advice is for whoever runs "go test" by hand.
+		sub(/.*netns\.sh$/, "there is no network namespace", reason[test])
 	}
 	# No package and no right would make these two run.
 	if ($0 ~ /"Action":"skip"/ && reason[test] !~ /^(the race detector makes|there is no assembly)/)

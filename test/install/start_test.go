@@ -160,3 +160,16 @@ func TestStartWithFlagsAsksNothing(t *testing.T) {
 	lab.WantText(t, screen, `"-anna"`, qrCode)
 	b.open(t, screen)
 }
+
+func TestStartServesTheSiteThatItIsToldOf(t *testing.T) {
+	b := newServer(t)
+	b.sh("mkdir -m 755 /var/opt/pages; echo hello >/var/opt/pages/index.html; chmod 644 /var/opt/pages/index.html")
+	term := b.inTerminal("mmgate init --start")
+	term.answer("Workers [none]: ", "\n")
+	term.answer("Domain [", mt.Domain+"\n")
+	term.answer("Site [none]: ", "/var/opt/pages\n")
+	term.expect("Waiting up to a minute for the certificate") // no name resolves here, so none comes
+	lab.WantText(t, b.sh("cat /etc/mmgate/mmgate.toml"), `root = "/var/opt/pages"`, `acme = ["`+mt.Domain+`"]`)
+	b.stop()
+	term.expect("exit 1.")
+}

@@ -19,7 +19,8 @@ for dir in usr etc var; do
 	mkdir -p /run/upper/$dir /run/work/$dir
 	mount -n -t overlay -o lowerdir=/$dir,upperdir=/run/upper/$dir,workdir=/run/work/$dir overlay /$dir
 done
-rm -rf /etc/mmgate /var/lib/mmgate
+rm -rf /etc/mmgate /var/lib/mmgate /etc/resolv.conf
+echo "nameserver 127.0.0.1" >/etc/resolv.conf # an overlay hides the one that netns.sh has mounted
 rm -f /usr/lib/systemd/system/mmgate.service /usr/local/lib/systemd/system/mmgate.service /usr/local/bin/mmgate
 mkdir -p /run/systemd/system
 install "$0" /usr/bin/systemctl
