@@ -87,7 +87,7 @@ func TestTrailFollowsFilesAcrossRestartsAndAdoption(t *testing.T) {
 
 func TestTrailSummarizesALargeChange(t *testing.T) {
 	listed := manyUsers(fileBatch + audit.MaxSingle + 1) // two transactions
-	d := serve(t, Options{Sources: files.Sources{Inline: listed}})
+	d := serve(t, Options{Sources: files.Sources{Inline: listed}, now: clockAt(t, "2030-01-01 00:00:00").now})
 	first := fmt.Sprint("file added ", len(listed))
 	d.wantTrail("", first)
 
