@@ -108,10 +108,13 @@ func TestEachKindOfBlockIsNamedAndNothingElse(t *testing.T) {
 	r.WaitMetric(many, "mmgate_block_customers", `network="`+prefix(replyDropped)+`"`, `stage="reply"`)
 	r.WaitLog("a client network seems blocked")
 
+	t.Log("the censor stops at", time.Now().Format(time.TimeOnly))
 	liftUp()
 	liftDown()
 	r.waitAlarms(nil, want)
-	lab.WantText(t, r.Cmd("blocks"), "ended", "No block is seen")
+	ended := r.Cmd("blocks")
+	t.Log("\n" + ended)
+	lab.WantText(t, ended, "ended", "No block is seen")
 	r.WaitLog("a block has ended")
 }
 
@@ -130,7 +133,7 @@ func TestAnOutageOfTheUplinkNamesNoNetwork(t *testing.T) {
 	for network := range networks {
 		r.populate(1+network, customers, r.app("shared", fakeTLS, chat))
 	}
-	r.WaitMetric(networks*customers, "mmgate_stalls_total")
+	lab.Eventually(t, "stalls among those that are followed", func() bool { return r.Metric("mmgate_stalls_total") > 0 })
 
 	// Then the uplink comes back, but carries only small packets.
 	filter(t, r.Client, "mtu", "ip daddr 10.0.0.0/8 meta length > 100 drop")

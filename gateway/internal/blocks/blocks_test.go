@@ -32,6 +32,38 @@ func TestABlockIsNamedWithNoPastAndThenEnds(t *testing.T) {
 	}
 }
 
+func TestASampleFindsABlockWithinTwoMinutes(t *testing.T) {
+	for want, place := range map[string]func(int) netip.Addr{
+		"10.1.0.0/16 freeze 20/20": func(i int) netip.Addr { return addr(1, i) },
+		"small freeze 20/20":       func(i int) netip.Addr { return addr(i, 1) },
+	} {
+		s := newSim(t)
+		healthy, followed := 0, 0
+		var open []Customer
+		s.apps(110*time.Second, func() { // the first verdict comes ten seconds after its connection
+			for _, who := range open {
+				s.Stalled(who, Stall{Stage: Freeze, Age: 10 * time.Second, Since: 7 * time.Second})
+			}
+			open = nil
+			for i := range 20 {
+				if who, follow := s.Admitted(place(i), "shared", mtproto.TLS); follow != Skip {
+					open = append(open, who)
+				}
+			}
+			for i := range 1000 {
+				healthy++
+				if _, follow := s.Admitted(addr(200, i), "shared", mtproto.TLS); follow != Skip {
+					followed++
+				}
+			}
+		})
+		s.want(want)
+		if followed > healthy/sampleEvery+minStalled {
+			t.Errorf("%d of %d healthy connections were followed", followed, healthy)
+		}
+	}
+}
+
 func TestSmallFlowsThatWorkDoNotHideAFreeze(t *testing.T) {
 	s := newSim(t)
 	s.apps(time.Minute, func() {

@@ -14,10 +14,6 @@ const (
 	// customerLife is how long after its last use an address still counts as a customer's.
 	customerLife = day
 
-	// A customer's connections are followed up to this many in each followPeriod.
-	followsPerPeriod        = 4
-	followPeriod     second = 10
-
 	// Apps open spare connections and leave them silent, so a hello is not missed this soon after another.
 	spareGrace second = 10
 	// retryGap is how long after a stall a connection must open to count as a retry.
@@ -78,16 +74,6 @@ func userID(name string) uint64 {
 // Customer names whose connection a verdict is about.
 type Customer struct{ key customerKey }
 
-// Follow says whether to follow a new connection with a Trace.
-type Follow uint8
-
-// The answers.
-const (
-	Skip     Follow = iota // enough of this customer's connections are followed
-	Sample                 // if there is room
-	Priority               // the customer has just stalled, and this may be the retry
-)
-
 // Admitted notes a user's connection that has got in.
 func (d *Detector) Admitted(addr netip.Addr, user string, m mtproto.Mode) (Customer, Follow) {
 	key, now := customerKey{addressOf(addr), userID(user), modeOf(m)}, d.now()
@@ -112,7 +98,7 @@ func (d *Detector) Admitted(addr netip.Addr, user string, m mtproto.Mode) (Custo
 	if m == mtproto.Web { // a stream has no TCP connection of its own; see Visitor
 		return Customer{key}, Skip
 	}
-	return Customer{key}, c.follow(now)
+	return Customer{key}, d.follow(c, now)
 }
 
 // Visitor says whether a visitor of the site comes from the address of a WEB customer.
@@ -124,7 +110,7 @@ func (d *Detector) Visitor(addr netip.Addr) (who Customer, follow Follow, known 
 	if c == nil || c.mode != modeOf(mtproto.Web) {
 		return CustomerAt(addr), Skip, false
 	}
-	return CustomerAt(addr), c.follow(now), true
+	return CustomerAt(addr), d.follow(c, now), true
 }
 
 // CustomerAt stands for whichever customer last came from an address, if any did. So all that is
@@ -136,20 +122,6 @@ func (d *Detector) find(who Customer) *customer {
 		return d.latest[who.key.addr]
 	}
 	return d.customers[who.key]
-}
-
-func (c *customer) follow(now second) Follow {
-	if now-c.followedSince >= followPeriod {
-		c.followedSince, c.followed = now, 0
-	}
-	if c.followed >= followsPerPeriod {
-		return Skip
-	}
-	c.followed++
-	if c.streaks[Reply].current(now) || c.streaks[Freeze].current(now) {
-		return Priority
-	}
-	return Sample
 }
 
 // Stall is a connection that got no further than a stage.
@@ -180,6 +152,9 @@ func (d *Detector) Stalled(who Customer, stall Stall) {
 		s.retried = true
 	}
 	s.last = now
+	if stall.Stage != Hello {
+		d.samplerOf(c).alert()
+	}
 	// A stranger who has come by a customer's old address must not keep it on the list.
 	if now-c.admitted < customerLife || d.lasting[blockKey{c.network.Name, c.mode, stall.Stage}] != nil {
 		d.touch(c, now)

@@ -22,6 +22,7 @@ type network struct {
 
 	customers int // that point to it
 	used      second
+	sampler   sampler
 
 	counts  [modes][stages]count // of the last round
 	counted bool                 // it is in Detector.active

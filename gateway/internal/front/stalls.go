@@ -57,7 +57,8 @@ func (c *conn) noteEarlyClose(why reason.Reason) {
 	switch {
 	case why != reason.None: // we ended it
 	case f != nil && u.awaitsOpening():
-		f.trace.ClosedInHandshake(blocks.Read(u.reader.fd), f.age())
+		// When a block is lifted, old hellos arrive for sockets that their apps have closed. Those are no retries.
+		f.trace.ClosedInHandshake(blocks.Read(u.reader.fd), c.loop.Now()-u.stall.opened)
 	case u.stall.helloTimer.Scheduled() && u.reader.seen.Failed():
 		c.noteMissingHello()
 	}

@@ -15,8 +15,8 @@ import (
 	"mmgate/gateway/internal/relay"
 )
 
-// BenchmarkDetector is all that the detector adds to a connection that it follows, rounds included,
-// at 100 connections a second from 10,000 customers.
+// BenchmarkDetector is all that the detector adds to a healthy connection on average, rounds included,
+// at 100 connections a second from 10,000 customers. A short connection has no reading, and a long busy one has five.
 func BenchmarkDetector(b *testing.B) {
 	loop, err := relay.NewLoop(relay.Options{})
 	if err != nil {
@@ -41,11 +41,13 @@ func BenchmarkDetector(b *testing.B) {
 				c.timeHello()
 				loop.Cancel(&c.setup.stall.helloTimer)
 				f := c.follower(detector.Admitted(netip.AddrFrom4([4]byte{10, byte(n % 50), byte(n >> 8), byte(n)}), "alice", mtproto.TLS))
-				for range readings {
+				if f != nil {
+					for range readings {
+						f.Expire()
+					}
+					c.closed = true
 					f.Expire()
 				}
-				c.closed = true
-				f.Expire()
 				if i%500 == 0 {
 					now = now.Add(blocks.Interval)
 					detector.Judge()
