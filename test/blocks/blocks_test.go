@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
