@@ -18,7 +18,7 @@ func (g *Gateway) newAdmin() *admin.Server {
 		Version: g.version, Log: g.log.Logger, Users: s.Users, Fleet: admin.FleetOf(s.Fleet),
 		Gateway: &admin.Gateway{
 			Metrics: g.metrics, Pools: g.pools, Resolver: s.Resolver, Listeners: g.listenerMetrics, Accepting: g.accepting,
-			Tag: func() (api.TagStatus, string) { return admin.TagStatus(g.telegram.Links.Status()) },
+			Tag:  func() (api.TagStatus, string) { return admin.TagStatus(g.telegram.Links.Status()) },
 			Ways: g.telegram.Egress.Status, Middle: g.telegram.Links.Status, TaggedClients: func() int { return g.telegram.Carrier.Stats().Clients },
 			Egress: func() []api.EgressStatus {
 				return admin.EgressStatus(g.telegram.Egress.Status(), g.telegram.Links.Status())
