@@ -136,7 +136,7 @@ type watchedFeed struct {
 }
 
 func (f *watchedFeed) Set(secret mtproto.Secret, domain string) {
-	if _, known := f.secretSet.LoadOrStore(secret, domain); !known {
+	if _, known := f.LoadOrStore(secret, domain); !known {
 		f.onNew(secret)
 	}
 }
