@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"mmgate/gateway/internal/capability"
 	"mmgate/gateway/internal/mtproto"
 )
 
@@ -69,8 +70,8 @@ func loadHostKey(path string) (*hostKey, error) {
 }
 
 // bootstrap returns the token for a page. Nothing is stored for it.
-func (k *hostKey) bootstrap(capability credential, secret mtproto.Secret, now time.Time) credential {
-	token := capability
+func (k *hostKey) bootstrap(page credential, secret mtproto.Secret, now time.Time) credential {
+	token := page
 	binary.BigEndian.PutUint32(token[issuedAt:], uint32(now.Unix()))
 	_, _ = rand.Read(token[randomAt:userMACAt]) // never fails
 	return k.seal(token, secret, bootstrapLabel)
@@ -83,24 +84,24 @@ func (k *hostKey) session(bootstrap credential, secret mtproto.Secret) credentia
 
 func (k *hostKey) seal(token credential, secret mtproto.Secret, label string) credential {
 	copy(token[userMACAt:], token.userMAC(secret, label))
-	mac := sign(k[:], token[:hostMACAt])
+	mac := capability.Sign(k[:], token[:hostMACAt])
 	copy(token[hostMACAt:], mac[:])
 	return token
 }
 
 func (k *hostKey) signed(token *credential) bool {
-	mac := sign(k[:], token[:hostMACAt])
+	mac := capability.Sign(k[:], token[:hostMACAt])
 	return hmac.Equal(token[hostMACAt:], mac[:len(token)-hostMACAt])
 }
 
 func (v *credential) userMAC(secret mtproto.Secret, label string) []byte {
-	mac := sign(secret[:], append([]byte(label), v[:userMACAt]...))
+	mac := capability.Sign(secret[:], append([]byte(label), v[:userMACAt]...))
 	return mac[:hostMACAt-userMACAt]
 }
 
 // findToken returns the secret that has signed a token under label.
 func (c *capabilities) findToken(token *credential, label string) (mtproto.Secret, bool) {
-	return c.search(token, func(secret mtproto.Secret) bool {
+	return c.Search(token.hint(), func(secret mtproto.Secret) bool {
 		return hmac.Equal(token[userMACAt:hostMACAt], token.userMAC(secret, label))
 	})
 }
