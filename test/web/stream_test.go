@@ -61,6 +61,30 @@ func TestAStreamUnderAnotherUsersSecretIsRefused(t *testing.T) {
 	r.connect(app, "alice")
 }
 
+// forwarding names a visitor in each request, as a CDN would.
+type forwarding struct {
+	http.RoundTripper
+	visitor string
+}
+
+func (f forwarding) RoundTrip(r *http.Request) (*http.Response, error) {
+	r.Header.Set("X-Forwarded-For", f.visitor)
+	return f.RoundTripper.RoundTrip(r)
+}
+
+func TestAStreamCountsForItsThreeDescriptors(t *testing.T) {
+	r := newRig(t)
+	r.config.Tables = "[limits]\nconnections = 7\n"
+	app := r.start("").app("alice")
+	for range 4 { // which make six, beside the visitor's own connection
+		r.connect(app, "alice")
+	}
+	if try(app, "alice") == nil {
+		t.Error("a fifth stream was served")
+	}
+	lab.Eventually(t, "the refusal to be counted", func() bool { return r.Refused("too_many_connections") == 1 })
+}
+
 func TestEveryDestination(t *testing.T) {
 	const tag = "000102030405060708090a0b0c0d0e0f"
 	exercise := func(r *rig) {
@@ -93,6 +117,14 @@ func TestEveryDestination(t *testing.T) {
 		r.start("").WaitMetric(1, "mmgate_ad_tag_on")
 		exercise(r)
 		if v := middle.Visits(); len(v) != 1 || v[0].Tag != tag || v[0].Client.Addr().String() != lab.Client4 || v[0].Proxy.String() != edge443 {
+			t.Errorf("the middle proxy saw %+v", v)
+		}
+		// A forwarded address has no port, and gets none.
+		r.site = fmt.Sprintf("trusted_proxies = [%q]", lab.Client4)
+		r.configure()
+		r.Cmd("reload")
+		r.connect(r.run(r.clientOver(forwarding{r.transport(""), "192.0.2.7"}, r.page("alice"))), "alice")
+		if v := middle.Visits(); len(v) != 2 || v[1].Client.String() != "192.0.2.7:0" {
 			t.Errorf("the middle proxy saw %+v", v)
 		}
 		r.Cmd("upgrade")

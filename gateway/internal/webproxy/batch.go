@@ -1,6 +1,9 @@
 package webproxy
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // batch is the frames of one answer to a poll. Each chunk holds whole frames. The stream keeps a
 // batch until the page has acknowledged it, and so does each request that is writing it.
@@ -44,6 +47,15 @@ func (b *batch) freeChunks() {
 		}
 	}
 	b.chunks = b.chunks[:0]
+}
+
+// slowestFetch is how long the page may need for b on a throttled network. It is zero for nil.
+func (b *batch) slowestFetch() time.Duration {
+	const bytesPerSecond = 2 << 10
+	if b == nil {
+		return 0
+	}
+	return time.Duration(b.size) * time.Second / bytesPerSecond
 }
 
 // readData adds up to most bytes from read as DATA. full says that the batch can take no more.

@@ -32,6 +32,12 @@ func (s *Server) servePage(w http.ResponseWriter, r *http.Request, st *state) {
 		notFound(w)
 		return
 	}
+	u := s.enter(secret)
+	if u == nil {
+		tryAgain(w)
+		return
+	}
+	defer u.leave()
 	from, done := s.Visitor(r)
 	defer done()
 	if why := s.Path.Refusal(secret); why != reason.None {

@@ -10,8 +10,8 @@ const (
 	// pollTime is how long a poll waits for bytes. CDNs and web servers allow 30 s or more.
 	pollTime = 25 * time.Second
 
-	// Each batch costs the page a round trip, and the socket holds only a part of one. So a batch
-	// that has reached gatherFrom waits for more, until there is a pause or gatherTime has passed.
+	// Each batch costs the page a round trip, and the socket holds only a part of one. So once
+	// gatherFrom has come since the app last spoke, a batch waits for more, until there is a pause or gatherTime has passed.
 	// The pause is longer than the data path's own gathering.
 	gatherFrom  = 16 << 10
 	gatherPause = 6 * time.Millisecond
@@ -63,7 +63,7 @@ func (n *session) poll(ctx context.Context, id uint32, cursor uint64, from Visit
 // await waits for the next batch. It is called with the session's lock, and releases it while it waits.
 func (s *stream) await(ctx context.Context) (*batch, error) {
 	wake := make(chan struct{}, 1)
-	s.wake() // an older poll, whose connection has probably died
+	s.wakePoll() // an older poll, whose connection has probably died
 	s.poller.Store(&wake)
 	defer s.poller.CompareAndSwap(&wake, nil)
 	timer := time.NewTimer(pollTime)
@@ -82,14 +82,14 @@ func (s *stream) await(ctx context.Context) (*batch, error) {
 		full := s.fill()
 		size, probed := s.filling.size, s.probed.Swap(false)
 		switch {
-		case size >= gatherFrom && !full && !expired && !s.ended():
+		case size > 0 && s.answered+size >= gatherFrom && !full && !expired && !s.ended():
 			if gatherUntil.IsZero() {
 				gatherUntil = time.Now().Add(gatherTime)
 			}
 			timer.Reset(min(gatherPause, time.Until(gatherUntil)))
 		case size > 0 || s.owed >= grantAt || s.ended():
 			return s.seal().hold(), nil
-		case expired || probed:
+		case expired || probed || s.session.carrier == WebSocket: // whose sender is woken instead
 			return nil, nil
 		}
 		s.session.mu.Unlock()
@@ -103,8 +103,15 @@ func (s *stream) await(ctx context.Context) (*batch, error) {
 	}
 }
 
-// wake has the waiting poll look again. It needs no lock.
+// wake has the waiting poll, or the sender, look again. It needs no lock.
 func (s *stream) wake() {
+	s.wakePoll()
+	if d := s.sender.Load(); d != nil {
+		d.wake()
+	}
+}
+
+func (s *stream) wakePoll() {
 	if poller := s.poller.Load(); poller != nil {
 		select {
 		case *poller <- struct{}{}:
@@ -138,6 +145,7 @@ func (s *stream) seal() *batch {
 		s.sendCredit, s.owed = s.sendCredit+s.owed, 0
 	}
 	b.shrink()
+	s.answered = min(s.answered+b.size, gatherFrom)
 	s.filling, s.unacked = nil, b
 	s.cursor++
 	s.poller.Store(nil)

@@ -78,6 +78,12 @@ func (s *Server) createSession(w http.ResponseWriter, r *http.Request, st *state
 		notFound(w)
 		return
 	}
+	u := s.enter(secret)
+	if u == nil {
+		tryAgain(w)
+		return
+	}
+	defer u.leave()
 	http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTime))
 	body, err := io.ReadAll(io.LimitReader(r.Body, int64(len(helloFrame))+1))
 	if err != nil {
@@ -159,6 +165,10 @@ func serveUp(w http.ResponseWriter, r *http.Request, n *session, from Visitor) e
 		return err
 	}
 	http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTime))
+	if r.ContentLength > smallBuffer { // HTTP/2 answers each part of the body with new credit
+		uncork := from.Cork()
+		defer uncork()
+	}
 	body, err := n.readBatch(r.Body, r.ContentLength, func() error { return errBusy })
 	if err != nil {
 		return err
@@ -196,7 +206,7 @@ func serveDown(w http.ResponseWriter, r *http.Request, n *session, from Visitor)
 	h.Set("X-Down-Cursor", strconv.FormatUint(cursor+1, 10))
 	h.Set("Content-Type", "application/octet-stream")
 	h.Set("Content-Length", strconv.Itoa(b.size))
-	http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTime))
+	http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTime + b.slowestFetch()))
 	_ = n.send(b, from, func(chunk []byte) error { // the page asks for the batch again
 		_, err := w.Write(chunk)
 		return err

@@ -26,6 +26,8 @@ type Visitor struct {
 type DataPath interface {
 	// Admit takes fd as a connection that must open with secret. It calls s.Closed once it has closed fd, which abort asks for.
 	Admit(fd int, secret mtproto.Secret, from Visitor, s Stream) (abort func())
+	// CountSockets is told when the proxy's own end of a stream opens (1) or closes (-1), since that takes a descriptor too.
+	CountSockets(change int64)
 	// Refusal says what keeps a user out altogether, if anything.
 	Refusal(mtproto.Secret) reason.Reason
 	// Refuse records a refusal, for the metrics and for `user why`.
@@ -87,7 +89,7 @@ type user struct {
 	sessions map[*session]bool // guarded by server.mu
 	vacant   atomic.Bool       // there is no session
 	held     atomic.Int64      // bytes in buffers
-	requests atomic.Int64      // that are open, and the streams of WebSockets
+	requests atomic.Int64      // that are open, and the running senders of WebSockets
 }
 
 // New returns a Server that is off.
@@ -176,15 +178,24 @@ func (s *Server) open(st *state, token credential, secret mtproto.Secret, from V
 	case len(s.sessions) >= st.Sessions:
 		s.Path.Refuse(secret, from, reason.WebSessions, "the gateway has web.sessions")
 		return nil
-	case u == nil:
-		u = &user{server: s, secret: secret, sessions: map[*session]bool{}}
-		s.users[secret] = u
 	}
+	u = s.userOf(secret)
 	n := newSession(u, token, st.Carrier, from)
 	s.sessions[token], u.sessions[n] = n, true
 	u.vacant.Store(false)
 	s.sessionsTotal.Add(1)
 	return n
+}
+
+// userOf makes the user if there is none. The caller holds mu, and gives the user a session or a request.
+func (s *Server) userOf(secret mtproto.Secret) *user {
+	u := s.users[secret]
+	if u == nil {
+		u = &user{server: s, secret: secret, sessions: map[*session]bool{}}
+		u.vacant.Store(true)
+		s.users[secret] = u
+	}
+	return u
 }
 
 // silentSession returns a session that has missed a poll, if its user has no room for another.
@@ -220,11 +231,27 @@ func (s *Server) forgetIfUnused(u *user) {
 	}
 }
 
+// enter counts a request that has no session yet. It returns nil if the user has too many, and otherwise leave follows.
+func (s *Server) enter(secret mtproto.Secret) *user {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	u := s.userOf(secret)
+	if u.requests.Load() >= s.maxRequests() {
+		return nil
+	}
+	u.requests.Add(1)
+	return u
+}
+
+func (s *Server) maxRequests() int64 {
+	const perSession, least = 16, 4 * maxStreams
+	return int64(max(perSession*s.state.Load().UserSessions, least))
+}
+
 // enter counts a request, unless the user has too many. leave follows true.
 func (u *user) enter() bool {
-	const perSession, least = 16, 4 * maxStreams
 	open := u.requests.Add(1)
-	if open > int64(max(perSession*u.server.state.Load().UserSessions, least)) {
+	if open > u.server.maxRequests() {
 		u.leave()
 		return false
 	}

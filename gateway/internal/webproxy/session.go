@@ -39,7 +39,7 @@ type session struct {
 	heard    atomic.Int64               // since epoch
 	address  atomic.Pointer[netip.Addr] // of the latest request
 	attached atomic.Bool                // its WebSocket has come
-	ping     chan struct{}              // asks that WebSocket for a ping
+	socket   atomic.Pointer[webSocket]  // once that has been accepted
 
 	mu      sync.Mutex
 	streams map[uint32]*stream
@@ -50,7 +50,7 @@ type session struct {
 var epoch = time.Now()
 
 func newSession(u *user, token credential, carrier Carrier, from Visitor) *session {
-	n := &session{user: u, token: token, carrier: carrier, streams: map[uint32]*stream{}, ping: make(chan struct{}, 1)}
+	n := &session{user: u, token: token, carrier: carrier, streams: map[uint32]*stream{}}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.hearFrom(from)
 	n.mu.Lock()
@@ -71,9 +71,8 @@ func (n *session) hearFrom(from Visitor) {
 func (n *session) heardAt() time.Time { return epoch.Add(time.Duration(n.heard.Load())) }
 
 func (n *session) requestPing() {
-	select {
-	case n.ping <- struct{}{}:
-	default:
+	if ws := n.socket.Load(); ws != nil {
+		ws.ping()
 	}
 }
 
@@ -93,7 +92,7 @@ func (n *session) check(now time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, s := range n.streams {
-		if s.id != 0 && now.Sub(s.polledAt) > silenceLimit {
+		if n.carrier == HTTPS && s.id != 0 && now.Sub(s.polledAt) > silenceLimit+s.unacked.slowestFetch() {
 			n.remove(s)
 		}
 	}

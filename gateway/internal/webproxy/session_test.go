@@ -1,8 +1,11 @@
 package webproxy
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 
@@ -22,6 +25,7 @@ func (*deafPath) Admit(fd int, _ mtproto.Secret, _ Visitor, s Stream) func() {
 	}
 }
 
+func (*deafPath) CountSockets(int64)                                    {}
 func (p *deafPath) Refusal(mtproto.Secret) reason.Reason                { return p.refusal }
 func (*deafPath) Refuse(mtproto.Secret, Visitor, reason.Reason, string) {}
 
@@ -79,6 +83,61 @@ func TestWhatIsSilentEnds(t *testing.T) {
 	n.check(time.Now().Add(2 * silenceLimit))
 	if s.find(n.token) != nil || len(s.users) > 0 {
 		t.Error("a silent session is kept")
+	}
+}
+
+func TestALaneOutlivesASlowAnswer(t *testing.T) {
+	s, n := newTestSession()
+	if err := n.receive([]frame{{frameOpen, 1, nil}}, Visitor{}); err != nil {
+		t.Fatal(err)
+	}
+	lane := n.streams[1]
+	lane.fill()
+	lane.filling.readData(1, maxDownBatch, func(b []byte) int { return len(b) })
+	lane.seal()
+	lane.polledAt = time.Now().Add(-maxDownBatch * time.Second / 8000) // at 64 kbit/s
+	n.check(time.Now())
+	if lane.removed {
+		t.Error("the lane ended while its answer was on the way")
+	}
+	lane.polledAt = time.Now().Add(-time.Hour)
+	n.check(time.Now())
+	waitEmpty(t, s)
+}
+
+func TestRequestsBeforeASessionCountTowardsTheBound(t *testing.T) {
+	var secret mtproto.Secret
+	s, n := newTestSession()
+	s.Visitor = func(*http.Request) (Visitor, func()) { return Visitor{}, func() {} }
+	st := s.state.Load()
+	st.key, st.capabilities = new(hostKey), newCapabilities(&st.Settings)
+	st.capabilities.Set(secret, "")
+	capability := st.capabilities.of(secret)[0]
+	bootstrap := st.key.bootstrap(capability, secret, time.Now())
+	want := func(status int) {
+		t.Helper()
+		create := httptest.NewRequest(http.MethodPost, "/api/v1/session", bytes.NewReader(helloFrame))
+		create.Header.Set("Authorization", "Bearer "+bootstrap.encode())
+		for _, r := range []*http.Request{httptest.NewRequest(http.MethodGet, "/?bridge="+capability.encode(), nil), create} {
+			w := httptest.NewRecorder()
+			s.Serve(w, r, http.NotFoundHandler())
+			if w.Code != status {
+				t.Errorf("%s: status %d, want %d", r.Method, w.Code, status)
+			}
+		}
+	}
+	for range s.maxRequests() {
+		n.user.enter()
+	}
+	n.close()
+	want(http.StatusServiceUnavailable)
+	for range s.maxRequests() {
+		n.user.leave()
+	}
+	want(http.StatusOK)
+	s.CloseSessions()
+	if len(s.users) > 0 {
+		t.Error("the user is kept")
 	}
 }
 

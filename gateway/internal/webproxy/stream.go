@@ -33,11 +33,13 @@ type stream struct {
 	// To the page. See poll.go.
 	credit   int64
 	cursor   uint64 // of the latest batch
+	answered int    // bytes sent since the page's last DATA, up to gatherFrom
 	filling  *batch
 	unacked  *batch
 	sentLast bool // the latest batch ends with CLOSE
 	polledAt time.Time
 	poller   atomic.Pointer[chan struct{}] // wakes the poll that waits, if there is one
+	sender   atomic.Pointer[sender]        // over a WebSocket
 	probed   atomic.Bool
 }
 
@@ -61,6 +63,7 @@ func (s *stream) receive(f frame, from Visitor) error {
 		return errNoCredit
 	case f.kind == frameData:
 		s.sendCredit -= len(f.payload)
+		s.answered = 0
 		s.write(f.payload)
 	case f.kind == frameWindow:
 		starved := s.credit == 0
@@ -85,10 +88,12 @@ func (s *stream) open(from Visitor) {
 	s.socket = k
 	server.streams.Add(1)
 	server.streamsTotal.Add(1)
+	server.Path.CountSockets(1)
 	abort := server.Path.Admit(theirs, secret, from, s)
 	go func() {
-		defer server.streams.Add(-1)
 		k.run(s.wake, abort)
+		server.Path.CountSockets(-1)
+		server.streams.Add(-1)
 	}()
 }
 

@@ -3,6 +3,7 @@ package webproxy
 import (
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/coder/websocket"
@@ -17,16 +18,14 @@ const (
 	busyLimit = 30 * time.Second
 )
 
-var (
-	errTextMessage = errors.New("a WebSocket message is text")
-	errNotReading  = errors.New("streams are opened, and their answers not read")
-)
+var errTextMessage = errors.New("a WebSocket message is text")
 
 // webSocket carries all streams of a session. When it is lost, so is the session.
 type webSocket struct {
 	session *session
 	conn    *websocket.Conn
 	from    Visitor
+	pinging atomic.Bool
 }
 
 func serveWebSocket(w http.ResponseWriter, r *http.Request, n *session, from Visitor) {
@@ -45,8 +44,8 @@ func serveWebSocket(w http.ResponseWriter, r *http.Request, n *session, from Vis
 	}
 	defer conn.CloseNow() //nolint:errcheck // it is over either way
 	conn.SetReadLimit(-1) // readBatch has a bound
-	ws := &webSocket{n, conn, from}
-	go ws.ping()
+	ws := &webSocket{session: n, conn: conn, from: from}
+	n.socket.Store(ws)
 	for err == nil {
 		err = ws.receive()
 	}
@@ -89,50 +88,22 @@ func (ws *webSocket) receive() error {
 	}
 	for _, f := range frames {
 		if f.kind == frameOpen && err == nil {
-			err = ws.startSending(f.stream)
+			ws.startSending(f.stream)
 		}
 	}
 	return err
 }
 
-func (ws *webSocket) startSending(id uint32) error {
-	entered := ws.session.user.enter()
-	if !entered {
-		return errNotReading
+// ping asks for a sign of life, unless it has done so already. It does not wait.
+func (ws *webSocket) ping() {
+	asked := ws.pinging.Swap(true)
+	if asked {
+		return
 	}
 	go func() {
-		defer ws.session.user.leave()
-		ws.send(id)
+		defer ws.pinging.Store(false)
+		if err := ws.conn.Ping(ws.session.ctx); err == nil {
+			ws.session.hear()
+		}
 	}()
-	return nil
-}
-
-// send polls one stream as a page would, until it has closed.
-func (ws *webSocket) send(id uint32) {
-	n := ws.session
-	for cursor := uint64(0); ; {
-		b, err := n.poll(n.ctx, id, cursor, ws.from)
-		if err == nil && b != nil {
-			cursor++
-			err = n.send(b, ws.from, func(chunk []byte) error { return ws.conn.Write(n.ctx, websocket.MessageBinary, chunk) })
-		}
-		if err != nil { // after a failed write, receive fails too
-			return
-		}
-	}
-}
-
-// ping asks for a sign of life whenever the session wants one.
-func (ws *webSocket) ping() {
-	n := ws.session
-	for {
-		select {
-		case <-n.ping:
-		case <-n.ctx.Done():
-			return
-		}
-		if err := ws.conn.Ping(n.ctx); err == nil {
-			n.hear()
-		}
-	}
 }
