@@ -79,7 +79,9 @@ func TestOnePortServesUsersAndAFolder(t *testing.T) {
 func settingsOf(t *testing.T, conn *tls.Conn) (settings string) {
 	_, err := io.WriteString(conn, http2.ClientPreface)
 	lab.Check(t, err)
-	frame, err := http2.NewFramer(nil, conn).ReadFrame()
+	framer := http2.NewFramer(conn, conn)
+	lab.Check(t, framer.WriteSettings()) // without them the server closes the connection after 2 s
+	frame, err := framer.ReadFrame()
 	lab.Check(t, err)
 	lab.Check(t, frame.(*http2.SettingsFrame).ForeachSetting(func(s http2.Setting) error {
 		settings += s.String()

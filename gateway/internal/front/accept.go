@@ -145,6 +145,7 @@ func (c *conn) start(first stage) {
 	c.traffic = l.Metrics.Loop(c.loop.Index())
 	l.opened(c.loop.Index(), c.client.Addr())
 	open := c.srv.Metrics.Open.Add(1) - c.srv.challengers.Load()
+	open += (c.srv.webSockets.Load() + 1) / 2 // the limit allows two descriptors for each, and a WEB stream has three
 	c.record = newLogRecord(c)
 	if open > l.snapshot.maxConns {
 		evicted := c.evictStranger(reason.TooManyConns)

@@ -75,6 +75,7 @@ type Server struct {
 	maskBudget limit.Budget
 	innerEdges hop.Edges
 	webTurn    atomic.Uint32 // spreads WEB streams over the loops
+	webSockets atomic.Int64  // the WEB proxy's ends of its streams
 	udp        *udpServer
 	snapshot   atomic.Pointer[Snapshot]
 

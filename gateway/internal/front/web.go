@@ -1,8 +1,6 @@
 package front
 
 import (
-	"net/netip"
-
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/handshake"
 	"mmgate/gateway/internal/mtproto"
@@ -22,10 +20,6 @@ func (p WebPath) Admit(fd int, secret mtproto.Secret, from webproxy.Visitor, str
 	turn := p.srv.webTurn.Add(1)
 	sh := p.srv.shards[turn%uint32(len(p.srv.shards))]
 	c := &conn{shard: sh, client: from.Addr, web: true}
-	if c.client.Port() == 0 { // a CDN does not pass the port on, and middle proxies want one
-		const firstDynamic = 0xc000
-		c.client = netip.AddrPortFrom(c.client.Addr(), firstDynamic|uint16(turn))
-	}
 	sh.loop.Post(func() {
 		// A reload waits for each loop before it releases the old snapshot, so this one is still held.
 		c.listener = p.srv.Snapshot().webListener(from.Listener)
@@ -57,6 +51,9 @@ func (s *Snapshot) webListener(name string) (first *Listener) {
 	}
 	return first
 }
+
+// CountSockets implements webproxy.DataPath.
+func (p WebPath) CountSockets(change int64) { p.srv.webSockets.Add(change) }
 
 // Refusal implements webproxy.DataPath.
 func (p WebPath) Refusal(secret mtproto.Secret) reason.Reason {

@@ -2,6 +2,8 @@ package site
 
 import (
 	"context"
+	"crypto/tls"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -54,7 +56,8 @@ type Owner interface {
 type Conn struct {
 	net.Conn
 	Client
-	socket   corkable // which Conn is
+	socket   corkable      // which Conn is
+	records  *recordReader // nil without TLS
 	opened   time.Time
 	active   atomic.Int64 // when a byte last moved, since opened
 	up, down atomic.Uint64
@@ -99,6 +102,14 @@ func socketConn(fd int) (net.Conn, error) {
 	return net.FileConn(file)
 }
 
+// overTLS returns the server's side of TLS over c.
+func (c *Conn) overTLS(config *tls.Config) *tls.Conn {
+	conn := tls.Server(c, config)
+	socket, _ := c.socket.SyscallConn() // fails only for a nil connection
+	c.records = newRecordReader(conn, socket)
+	return conn
+}
+
 // RemoteAddr is the client's address, which may have come in a PROXY header.
 func (c *Conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.Remote) }
 
@@ -116,7 +127,11 @@ func (c *Conn) Read(b []byte) (int, error) {
 		}
 		return n, nil
 	}
-	n, err := c.Conn.Read(b[:c.allowed(true, len(b))])
+	var from io.Reader = c.Conn
+	if c.records != nil && (c.kept.Load() || c.records.lent != nil) {
+		from = c.records
+	}
+	n, err := from.Read(b[:c.allowed(true, len(b))])
 	c.moved(true, &c.up, n)
 	return n, err
 }

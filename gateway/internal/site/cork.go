@@ -16,8 +16,9 @@ const (
 var corkBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, corkSize)) }}
 
 // Cork gathers the writes to the visitor's connection until uncork is called. It is for a user's
-// large answer: HTTP/2 over TLS would make two system calls for each 16 KiB.
-func (v *Visitor) Cork() (uncork func()) { return v.conn.socket.cork() }
+// large request or answer: HTTP/2 over TLS would make two system calls for each 16 KiB.
+// HTTP/2 writes an answer's last frame after the handler has returned, so there the bytes leave with the next write.
+func (v *Visitor) Cork() (uncork func()) { return v.conn.socket.cork(v.http2) }
 
 // corkable is a socket whose writes can be gathered. It holds a buffer only while bytes wait in it.
 type corkable struct {
@@ -29,7 +30,7 @@ type corkable struct {
 	timer   *time.Timer
 }
 
-func (c *corkable) cork() (uncork func()) {
+func (c *corkable) cork(writeFollows bool) (uncork func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.corks++
@@ -37,7 +38,9 @@ func (c *corkable) cork() (uncork func()) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.corks--
-		c.flush()
+		if !writeFollows {
+			c.flush()
+		}
 	}
 }
 
@@ -48,13 +51,16 @@ func (c *corkable) Write(b []byte) (int, error) {
 		c.flush()
 	}
 	switch {
-	case c.corks == 0 || len(b) > corkSize:
+	case c.corks == 0 && c.pending == nil || len(b) > corkSize:
 		return c.Conn.Write(b)
 	case c.pending == nil:
 		c.pending = corkBuffers.Get().(*[]byte)
 		c.timer = time.AfterFunc(corkTime, c.expire)
 	}
 	*c.pending = append(*c.pending, b...)
+	if c.corks == 0 {
+		c.flush()
+	}
 	return len(b), nil
 }
 

@@ -17,7 +17,7 @@ func TestCorkedWritesArriveInOrderEvenWithoutUncork(t *testing.T) {
 		writes = append(writes, bytes.Repeat([]byte{byte(i)}, size))
 	}
 	go func() {
-		c.cork()
+		c.cork(false)
 		for _, b := range writes {
 			_, _ = c.Write(b) // a failure shows at the reader
 		}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -56,11 +57,28 @@ func (s *Server) Serve(c *Conn) {
 	if draining {
 		v.drain()
 	}
-	conn := net.Conn(c)
-	if !c.Plain {
-		conn = tls.Server(c, s.tls)
-	}
-	go func() { _ = v.http.Serve(&oneConn{conn, c.LocalAddr()}) }() // which returns while the connection is still served
+	go func() {
+		conn := net.Conn(c)
+		if !c.Plain {
+			conn = s.handshake(c)
+		}
+		_ = v.http.Serve(&oneConn{conn, c.LocalAddr()}) // which returns while the connection is still served
+	}()
+}
+
+// handshake runs before net/http gets the connection, whose goroutine would keep the large stack.
+func (s *Server) handshake(c *Conn) (conn *tls.Conn) {
+	defer func() {
+		if value := recover(); value != nil {
+			s.opts.OnPanic(value, debug.Stack())
+			c.Close()
+			conn = tls.Server(c, s.tls) // which fails at its first read
+		}
+	}()
+	conn = c.overTLS(s.tls)
+	c.SetDeadline(time.Now().Add(headerTimeout))
+	_ = conn.Handshake() // net/http gets the same result, answers a failure, and clears the deadline
+	return conn
 }
 
 func (s *Server) newSession(c *Conn) *session {

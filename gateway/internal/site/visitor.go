@@ -16,7 +16,8 @@ type Visitor struct {
 	Local    netip.AddrPort
 	Listener string // the name of the one that accepted the connection
 
-	conn *Conn
+	conn  *Conn
+	http2 bool
 }
 
 type visitorKey struct{}
@@ -37,7 +38,7 @@ func (v *Visitor) Keep() (release func()) { return v.conn.keep() }
 // resolveVisitor believes X-Forwarded-For as far back as listed proxies wrote it. Each proxy appends
 // its own peer, so whatever stands before the last address that is not listed may be forged.
 func resolveVisitor(c *Conn, r *http.Request, proxies *limit.Set) (v *Visitor, forwarded bool) {
-	v = &Visitor{Addr: c.Remote, Local: c.Local, Listener: c.Listener, conn: c}
+	v = &Visitor{Addr: c.Remote, Local: c.Local, Listener: c.Listener, conn: c, http2: r.ProtoMajor == 2}
 	if !proxies.Contains(c.Remote.Addr()) {
 		return v, false
 	}

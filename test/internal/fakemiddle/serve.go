@@ -138,7 +138,7 @@ func parseRequest(m []byte) (v Visit, err error) {
 		err = wrong("flags %#x", flags)
 	case v.Unencrypted != (le.Uint64(m[packetAt:]) == 0):
 		err = wrong("flags %#x for a packet with the key id %x", flags, m[packetAt:][:8])
-	case v.conn == 0 || v.Client.Port() == 0 || v.Proxy.Port() == 0:
+	case v.conn == 0 || le.Uint32(m[32:]) > 0xffff || v.Proxy.Port() == 0: // MTProxy too sends port 0 for a forwarded client without one
 		err = wrong("client %d from %v to %v", v.conn, v.Client, v.Proxy)
 	case string(m[56:65]) != "\x18\x00\x00\x00\xae\x26\x1e\xdb\x10" || string(m[81:84]) != "\x00\x00\x00":
 		err = wrong("tag field %x", m[56:84])
