@@ -121,7 +121,9 @@ func (r *rig) webApp(ctx context.Context, from string) error {
 	if err != nil {
 		return err
 	}
-	c, err := mt.Handshake(app.Open(), mt.Options{Secret: mt.Secret("shared"), Mode: mt.Secure, Coalesce: true})
+	stream := app.Open()
+	context.AfterFunc(ctx, func() { stream.Close() }) // a read must not outlast the turn
+	c, err := mt.Handshake(stream, mt.Options{Secret: mt.Secret("shared"), Mode: mt.Secure, Coalesce: true})
 	if err != nil {
 		return err
 	}
