@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// This file writes the commands' help as Markdown, for docs/commands.md and the man page.
+// This file writes the commands' help as Markdown, for the man page and the table in docs/commands.md.
 
 var asMarkdown = strings.NewReplacer("|", `\|`, "<", `\<`, "*", `\*`)
 

@@ -1,6 +1,6 @@
 // Package manual holds the README and docs/ against the product. The tests that
 // every key, command and flag is in the manual stand beside the config reader and
-// the command tree, whose insides they need.
+// the command tree, whose insides they need. test/install runs the quick starts.
 package manual
 
 import (
@@ -85,7 +85,11 @@ func (p page) anchors() (names []string) {
 }
 
 func TestLinksResolve(t *testing.T) {
-	for _, p := range pages(t) {
+	all := pages(t)
+	for _, name := range []string{"CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"} {
+		all = append(all, readPage(t, filepath.Join(lab.Root(t), name)))
+	}
+	for _, p := range all {
 		for _, target := range p.links() {
 			file, anchor, _ := strings.Cut(target, "#")
 			path := p.path
