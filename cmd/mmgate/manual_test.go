@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
-
 	"mmgate/gateway"
 )
 
@@ -27,31 +25,15 @@ func readPage(t *testing.T, path string) string {
 	return string(text)
 }
 
-func describeCommand(page *strings.Builder, cmd *cobra.Command) {
-	use, text := synopsis(cmd)
-	fmt.Fprintf(page, "\n## %s\n\n`%s`\n\n%s\n", cmd.CommandPath(), use, asMarkdown.Replace(text))
-	heading := "\n| Flag | Meaning |\n|---|---|\n"
-	for _, f := range ownFlags(cmd) {
-		names, meaning := describeFlag(f)
-		fmt.Fprintf(page, "%s| %s | %s |\n", heading, asMarkdown.Replace(names), meaning)
-		heading = ""
-	}
-	writeExample(page, cmd)
-}
-
 func TestCommandsPageIsCurrent(t *testing.T) {
 	const path, marker = "../../docs/commands.md", "go generate ./cmd/mmgate -->\n"
 	have := readPage(t, path)
 	head, _, _ := strings.Cut(have, marker)
 	var page strings.Builder
 	page.WriteString(head + marker + "\n| Command | Does |\n|---|---|\n")
-	list := documented(newRoot())
-	for _, cmd := range list {
-		name := cmd.CommandPath()
-		fmt.Fprintf(&page, "| [`%s`](#%s) | %s |\n", strings.TrimPrefix(name, "mmgate "), strings.ReplaceAll(name, " ", "-"), asMarkdown.Replace(cmd.Short))
-	}
-	for _, cmd := range list {
-		describeCommand(&page, cmd)
+	for _, cmd := range documented(newRoot()) {
+		use, _ := synopsis(cmd)
+		fmt.Fprintf(&page, "| `%s` | %s |\n", strings.ReplaceAll(use, "|", `\|`), asMarkdown.Replace(cmd.Short))
 	}
 	if *updatePage {
 		putFile(t, path, page.String())
