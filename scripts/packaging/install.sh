@@ -47,6 +47,6 @@ put lib/tmpfiles.d/mmgate.conf cat scripts/systemd/tmpfiles.conf
 
 # The manual keeps the tree's shape, so that its links work.
 put share/doc/mmgate/copyright cat LICENSE
-find README.md LICENSE docs scripts/go_verifier.py scripts/grafana scripts/packaging/compose.yaml -type f | while read -r file; do
+find README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md LICENSE docs scripts/go_verifier.py scripts/grafana scripts/packaging/compose.yaml -type f | while read -r file; do
 	put "share/doc/mmgate/$file" cat "$file"
 done

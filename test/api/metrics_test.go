@@ -103,8 +103,10 @@ func TestDashboardAlertsAndManualUseTheNamesThatAreExported(t *testing.T) {
 			t.Errorf("docs/monitoring.md lacks %s", name)
 		}
 	}
+	// These have series only with a middle proxy, several ways out, or a block.
+	conditional := []string{"mmgate_middle_links", "mmgate_egress_links", "mmgate_egress_up", "mmgate_block_customers", "mmgate_block_start_time_seconds"}
 	for _, name := range manual {
-		if families[name] == nil && name != "mmgate_middle_links" { // which needs a middle proxy
+		if families[name] == nil && !slices.Contains(conditional, name) {
 			t.Errorf("docs/monitoring.md has %s, which is not exported", name)
 		}
 	}

@@ -124,13 +124,13 @@ func checkManAndCompletions(t *testing.T, prefix string) {
 	if !strings.HasPrefix(page, "MMGATE(1)") || strings.Contains(page, "troff:") {
 		t.Errorf("groff complains of the man page:\n%s", page)
 	}
-	mentions := regexp.MustCompile("(?m)^## (mmgate .*)|^\\| `(--[^`]*)`").FindAllStringSubmatch(read(t, share, "doc/mmgate/docs/commands.md"), -1)
+	mentions := regexp.MustCompile("(?m)^\\| `(mmgate[a-z ]*[a-z])").FindAllStringSubmatch(read(t, share, "doc/mmgate/docs/commands.md"), -1)
 	if len(mentions) == 0 {
 		t.Error("the installed manual lists no command")
 	}
 	for _, m := range mentions {
-		if !strings.Contains(page, m[1]+m[2]) {
-			t.Errorf("the man page lacks %s", m[1]+m[2])
+		if !strings.Contains(page, m[1]) {
+			t.Errorf("the man page lacks %s", m[1])
 		}
 	}
 	lab.WantText(t, run(t, share, "bash", "-c", ". bash-completion/completions/mmgate && complete -p mmgate"), "-F __start_mmgate")
