@@ -109,7 +109,7 @@ func TestImportPrintsNothingIfAGuardWouldBeLost(t *testing.T) {
 	t.Chdir(t.TempDir())
 	putFile(t, "nginx.conf", "stream { server { listen 1; proxy_pass a:1;\n js_access check; } }")
 	stdout, stderr := mmgate(t, exitFailed, "import nginx.conf")
-	wantMatch(t, stdout+stderr, `^mmgate: nginx.conf:2: js_access: may guard access`)
+	wantMatch(t, stdout+stderr, `^mmgate: nginx.conf:2: js_access: mmgate runs no scripts`)
 }
 
 func TestInitWritesAllOfAMoveOrNothing(t *testing.T) {
