@@ -14,6 +14,7 @@ func (c *Conn) Release(replacement net.Conn) (socket net.Conn) {
 	c.markClosed()
 	c.watchdog.Stop()
 	c.kept.Store(true) // so that nothing is counted or slowed here
+	c.records = nil    // it would go on reading the socket
 	c.Conn = replacement
 	return c.socket.Conn
 }

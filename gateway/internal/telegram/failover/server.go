@@ -101,6 +101,10 @@ func (s *server) peek(c *client) (answered bool, err error) {
 		s.seen = 0
 		return false, nil
 	}
+	// Under half of all keys, any bytes decrypt to an abridged length or a quick ack.
+	if string(prefix[:]) == "HTTP" {
+		return false, telegram.ErrNotTelegram
+	}
 	down := s.down
 	down.XOR(prefix[:], prefix[:])
 	if !startsFrame(prefix, c) {
