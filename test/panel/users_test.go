@@ -137,6 +137,7 @@ func TestChangesAskFirst(t *testing.T) {
 func TestImportShowsWhatWillChange(t *testing.T) {
 	b, o := start(t)
 	b.AddUser("alice", `"data_quota_bytes": 10000000000`)
+	lab.WantText(t, o.Upload([]byte("name,quota\n"), nil).Want(http.StatusBadRequest).Text("file-about"), "lists no users")
 	file := []byte("\ufeffname;quota;shoe\r\nalice;20GB;38\r\nbob;5GB;44\r\n")
 	page := o.Upload(file, nil).Want(http.StatusBadRequest)
 	lab.WantText(t, page.Text("file-about"), `"shoe" is not understood`)

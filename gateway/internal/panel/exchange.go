@@ -94,6 +94,9 @@ func (p *Panel) importFile(r *request) (err error) {
 	if err != nil {
 		return refuse(statusOf(err), err.Error())
 	}
+	if n.Added+n.Updated+n.Unchanged == 0 {
+		return refuse(http.StatusBadRequest, "the file lists no users; give each a row below the headings")
+	}
 	if commit {
 		p.uploads.drop(f.File.ID)
 		r.notify("ok", "Imported: "+describe.Import(n)+".")

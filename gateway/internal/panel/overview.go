@@ -17,16 +17,18 @@ const (
 	shownBackends = 50
 	shownBusiest  = 8
 	shownCores    = 8
+	shownHints    = 3
 )
 
 type overviewPage struct {
-	Status api.Status
-	Facts  [][]string
-	Hints  []api.Block
+	Status    api.Status
+	Facts     [][]string
+	Hints     []api.Block
+	MoreHints int
 
 	InFleet, WholeFleet bool
 	Latest              heatmap.Row
-	Rate                string
+	Rate                string // "" while there is no Latest
 	Heat                heatTable
 	HeatError           error
 
@@ -50,6 +52,8 @@ func (p *Panel) overview(r *request) (err error) {
 		return err
 	}
 	page.Hints = hints(blocks.Blocks)
+	page.MoreHints = max(len(page.Hints)-shownHints, 0) // one provider may be hundreds of networks
+	page.Hints = page.Hints[:len(page.Hints)-page.MoreHints]
 	if err := page.readBackends(r); err != nil {
 		return err
 	}
