@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,6 +17,11 @@ import (
 
 // eachPath runs a test with TLS at the client, at the backend, and at both. open makes a connection, and returns its two ends.
 func eachPath(t *testing.T, test func(t *testing.T, r *rig, open func() (client, server net.Conn))) {
+	eachPathWith(t, "", test)
+}
+
+// eachPathWith is eachPath with more settings for the listener.
+func eachPathWith(t *testing.T, listener string, test func(t *testing.T, r *rig, open func() (client, server net.Conn))) {
 	t.Parallel()
 	for _, path := range []struct {
 		name           string
@@ -33,7 +39,7 @@ func eachPath(t *testing.T, test func(t *testing.T, r *rig, open func() (client,
 				config = r.encrypting(r.trusting(), backendAddr)
 			}
 			accept := r.accepting(backend)
-			r.Run(config)
+			r.Run(strings.Replace(config, "[[listen]]\n", "[[listen]]\n"+listener+"\n", 1))
 			test(t, r, func() (client, server net.Conn) {
 				if path.client {
 					return r.connect(r.clientConfig()), accept()
@@ -74,6 +80,19 @@ func TestEachDirectionEndsCleanlyOnItsOwn(t *testing.T) {
 				wantStream(t, pair[1], large, io.EOF)
 				lab.Check(t, <-sent)
 			}
+		})
+		r.WaitMetric(0, "mmgate_connections")
+		want(t, "refusals", r.Metric("mmgate_refused_total"), 0)
+	})
+}
+
+func TestWithoutHalfCloseBothSidesGetCloseNotify(t *testing.T) {
+	eachPathWith(t, "half_close = false", func(t *testing.T, r *rig, open func() (client, server net.Conn)) {
+		bothWays(open, func(sender, receiver net.Conn) {
+			send(t, sender, "goodbye")
+			lab.Check(t, endWriting(sender))
+			wantStream(t, receiver, "goodbye", io.EOF)
+			wantStream(t, sender, "", io.EOF) // though the receiver lingers
 		})
 		r.WaitMetric(0, "mmgate_connections")
 		want(t, "refusals", r.Metric("mmgate_refused_total"), 0)

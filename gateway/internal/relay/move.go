@@ -87,7 +87,7 @@ func (p *Pipe) Owner() Owner { return p.owner }
 func (p *Pipe) Detach() (SavedPipe, Plan) {
 	l := p.loop
 	saved := SavedPipe{Up: p.save(&p.up), Down: p.save(&p.down), IdleTimeout: p.idle, IdleFor: l.now - p.active, Gather: p.gather}
-	saved.NoHalfClose = p.extra != nil && p.extra.noHalfClose
+	saved.NoHalfClose = p.noHalfClose
 	if p.up.throttled || p.down.throttled { // waiting for the meter is not idling
 		saved.IdleFor = 0
 	}
@@ -131,13 +131,10 @@ func (k *kernelPipe) drain() []byte {
 // and the owner. The sockets must have SO_LINGER 0 and be unwatched. Nothing moves until the loop's
 // next turn, when epoll reports all that they are ready for. After an error the pipe has ended.
 func (p *Pipe) Resume(l *Loop, saved *SavedPipe, plan *Plan) error {
-	shared := l.settingsFor(saved.IdleTimeout, saved.Gather, saved.Up.Framing, saved.Down.Framing)
+	shared := l.settingsFor(settings{idle: saved.IdleTimeout, gather: saved.Gather, noHalfClose: saved.NoHalfClose}, saved.Up.Framing, saved.Down.Framing)
 	*p = Pipe{settings: shared, owner: plan.Owner, meter: plan.Meter, active: l.now - saved.IdleFor}
 	if p.meter == nil {
 		p.meter = unmetered{}
-	}
-	if saved.NoHalfClose {
-		p.needExtra().noHalfClose = true
 	}
 	if saved.LingerLeft != 0 {
 		p.needExtra().giveUp = l.now + saved.LingerLeft
@@ -173,7 +170,7 @@ func (p *Pipe) restore(f *flow, s *SavedFlow, from *Side, to int) {
 func (p *Pipe) EndDownload() {
 	p.needExtra().endDownload = true
 	if p.Encrypted() {
-		p.endEncryptedDownload()
+		p.endEncrypted(&p.down, &p.up)
 	}
 	p.step()
 }

@@ -72,7 +72,6 @@ type pipeExtra struct {
 	giveUp               time.Duration // once a socket has failed: when lingering ends
 	sessions             *sessions     // nil unless a side is encrypted
 	endDownload          bool          // see Pipe.EndDownload
-	noHalfClose          bool          // see Plan
 }
 
 func (p *Pipe) needExtra() *pipeExtra {
@@ -84,11 +83,8 @@ func (p *Pipe) needExtra() *pipeExtra {
 
 // Start takes both descriptors and backlogs. The owner may hear of the end before Start returns.
 func (p *Pipe) Start(l *Loop, plan *Plan) {
-	shared := l.settingsFor(plan.Idle, plan.Gather, plan.Client.Framing, plan.Server.Framing)
+	shared := l.settingsFor(settings{idle: plan.Idle, gather: plan.Gather, noHalfClose: plan.NoHalfClose}, plan.Client.Framing, plan.Server.Framing)
 	*p = Pipe{settings: shared, owner: plan.Owner, meter: plan.Meter, active: l.now}
-	if plan.NoHalfClose {
-		p.needExtra().noHalfClose = true
-	}
 	if p.meter == nil {
 		p.meter = unmetered{}
 	}
@@ -154,7 +150,8 @@ func (p *Pipe) step() {
 		p.linger()
 	case p.up.state != open && p.down.state != open && p.bill():
 		p.end(Finished) // closing sends the FIN that is still owed
-	case p.extra != nil && p.extra.noHalfClose && (p.passedOn(&p.up) || p.passedOn(&p.down)):
+	case p.noHalfClose && (p.passedOn(&p.up) || p.passedOn(&p.down)):
+		p.answerEnd()
 		p.end(Finished)
 	default:
 		p.passEnd(&p.up, &p.down)

@@ -92,16 +92,32 @@ func (p *Pipe) copyEncrypted(f, to *flow, want int) bool {
 	return true
 }
 
-// endEncryptedDownload is EndDownload for a pipe with sessions.
-func (p *Pipe) endEncryptedDownload() {
-	f, to := &p.down, &p.up
+// endEncrypted ends f after what it holds, as if its sender had closed.
+func (p *Pipe) endEncrypted(f, to *flow) {
 	source, sink := p.extra.sessions.sides(f)
 	if !source.ending && sink.Session != nil {
 		mark, err := sink.Seal(nil, nil, true)
 		f.held, to.failed = f.held.Append(mark), to.failed || err != nil
-		p.moved(f, to, len(mark))
+		if !f.up {
+			p.moved(f, to, len(mark))
+		}
 	}
 	source.ending = true
+}
+
+// answerEnd precedes a close without half-close. The side that ended first gets the mark of the end
+// too, if its socket has room, since a TLS peer that waits for it takes a bare FIN for an error.
+func (p *Pipe) answerEnd() {
+	if !p.Encrypted() {
+		return
+	}
+	for _, pair := range [...][2]*flow{{&p.up, &p.down}, {&p.down, &p.up}} {
+		f, to := pair[0], pair[1]
+		p.endEncrypted(f, to)
+		if f.holding() {
+			p.flush(f, to)
+		}
+	}
 }
 
 // convert returns what to write for a backlog of plaintext and the bytes that f has received. closed

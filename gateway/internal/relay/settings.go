@@ -9,13 +9,13 @@ const maxSettings = 4096
 type settings struct {
 	loop                   *Loop
 	idle                   time.Duration
-	gather                 bool
+	gather, noHalfClose    bool
 	upFraming, downFraming Framing // zero: no headers are added
 }
 
-// settingsFor returns the loop's shared copy. Either framing may be nil.
-func (l *Loop) settingsFor(idle time.Duration, gather bool, up, down *Framing) *settings {
-	want := settings{loop: l, idle: idle, gather: gather}
+// settingsFor returns the loop's shared copy of want with these framings. Either framing may be nil.
+func (l *Loop) settingsFor(want settings, up, down *Framing) *settings {
+	want.loop = l
 	if up != nil {
 		want.upFraming = *up
 	}

@@ -60,16 +60,6 @@ const (
 // Versions are the TLS versions, by their names in the config.
 var Versions = map[string]uint16{"ssl3": 0x300, "1.0": 0x301, "1.1": 0x302, "1.2": 0x303, "1.3": 0x304}
 
-// VersionName returns a version's key in Versions, or "".
-func VersionName(version uint16) string {
-	for name, v := range Versions {
-		if v == version {
-			return name
-		}
-	}
-	return ""
-}
-
 // IsRegexp reports whether an entry of Names or ALPN is a regular expression.
 func IsRegexp(entry string) bool { return strings.HasPrefix(entry, "~") }
 
