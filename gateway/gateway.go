@@ -8,12 +8,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"mmgate/balancer"
 	"mmgate/gateway/internal/acme"
 	"mmgate/gateway/internal/admin"
 	"mmgate/gateway/internal/blocks"
@@ -26,7 +24,6 @@ import (
 	"mmgate/gateway/internal/logs"
 	"mmgate/gateway/internal/mask"
 	"mmgate/gateway/internal/metrics"
-	"mmgate/gateway/internal/mtproto"
 	"mmgate/gateway/internal/panel"
 	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/routing"
@@ -134,100 +131,6 @@ func New(cfg *Config, opts Options) (*Gateway, error) {
 	}
 	g.log.Flush()
 	return g, nil
-}
-
-// open builds the parts. They are closed in the reverse order.
-func (g *Gateway) open(cfg *Config) error {
-	log := g.log.Logger
-	if err := g.inherit(cfg); err != nil {
-		return err
-	}
-	g.onClose(g.sockets.Close)
-	g.routing = routing.New(log)
-	g.onClose(g.routing.Close)
-	g.access = logs.NewAccessSet(log)
-	g.onClose(g.access.Close)
-	g.certs = certs.NewStore(log)
-	g.onClose(g.certs.Close)
-	g.masks = mask.New(log)
-	g.onClose(g.masks.Close)
-	if cfg.StateDir != "" {
-		if err := g.openState(cfg); err != nil {
-			return err
-		}
-	}
-	g.pools = upstream.New(upstream.Options{Log: log, Secret: g.probeSecret, Resolved: g.routing.Resolved})
-	g.onClose(g.pools.Close)
-	if err := g.startLoops(cfg.Loops); err != nil {
-		return err
-	}
-	g.telegram = transport.New(g.loops, log)
-	g.onClose(g.telegram.Close)
-	g.openSite()
-	g.front = g.newFront()
-	g.web = g.newWebProxy(cfg)
-	g.pages = g.newCustomerPages()
-	if g.state != nil {
-		g.openEvents(cfg)
-		g.openAdmin()
-	}
-	g.onClose(g.closePorts)
-	return g.apply(cfg)
-}
-
-func (g *Gateway) openState(cfg *Config) (err error) {
-	knownDC := func(dc int16) bool { return g.telegram.Egress.Known(int(dc)) } // no scan runs before g.telegram is set
-	if g.state, err = state.Open(cfg, knownDC, g.log.Logger); err != nil {
-		return err
-	}
-	g.onClose(g.state.Close)
-	g.openBlocks(cfg)
-	if g.predecessor != nil {
-		g.state.ReceiveCaches(g.predecessor.Streams)
-	} else {
-		g.state.LoadCaches()
-	}
-	return nil
-}
-
-// probeSecret returns a secret that the worker has, to sign its health probes.
-func (g *Gateway) probeSecret(_ string, worker balancer.Target) (mtproto.Secret, bool) {
-	if g.state == nil {
-		return mtproto.Secret{}, false
-	}
-	return g.state.Users.WorkerSecret(int(worker.Addr.Port()), worker.Path)
-}
-
-func (g *Gateway) newFront() *front.Server {
-	opts := front.Options{
-		Loops: g.loops, Log: g.log.Logger, Metrics: g.metrics, Sockets: g.sockets, Masks: g.masks, Clock: &g.clientClock,
-		Site: g.site, ACME: g.acme, Blocks: g.blocks,
-		Egress: g.telegram.Egress, Carrier: g.telegram.Carrier, OtherDescriptors: admin.MaxDescriptors(),
-	}
-	if s := g.state; s != nil {
-		opts.Users, opts.Resolver, opts.Replay, opts.Fleet = s.Users, s.Resolver, s.Replay, s.Fleet.Current
-	}
-	if g.predecessor != nil {
-		opts.InheritedFlows = g.predecessor.Streams[flowsStream]
-	}
-	return front.New(opts)
-}
-
-func (g *Gateway) startLoops(n int) error {
-	n = cmp.Or(n, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)))
-	// A busy loop keeps its P (the Go scheduler's processor) even while it waits in the kernel. So
-	// there is one for each loop, one for each scan worker, and one for everything else.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2*n+1))
-	for i := range n {
-		loop, err := relay.NewLoop(relay.Options{Index: i, OwnP: true, OnPanic: g.panicked})
-		if err != nil {
-			return err
-		}
-		g.loops = append(g.loops, loop)
-		go loop.Run()
-		g.onClose(loop.Stop)
-	}
-	return nil
 }
 
 // pingLoops returns once every loop has answered.
