@@ -139,6 +139,7 @@ func breakConnection(fd int) (what string) {
 	switch {
 	case protocol == "UNIX-STREAM" && peer != nil:
 		_ = unix.Shutdown(fd, unix.SHUT_RDWR) // it may be over already
+		discardUnread(fd)
 	case strings.HasPrefix(protocol, "TCP") && !pooled:
 		// Connecting to AF_UNSPEC resets a connection, and tells whoever waits on the socket.
 		nowhere := unix.RawSockaddr{Family: unix.AF_UNSPEC}
@@ -147,6 +148,16 @@ func breakConnection(fd int) (what string) {
 		return ""
 	}
 	return fmt.Sprintf("a %s socket from port %d to port %d", protocol, portOf(local), portOf(peer))
+}
+
+// discardUnread drops a socket's queue, as a reset would. A sender that waits for its bytes to be read can then end.
+func discardUnread(fd int) {
+	buffer := make([]byte, 64<<10)
+	for {
+		if n, _, _ := unix.Recvfrom(fd, buffer, unix.MSG_DONTWAIT); n <= 0 {
+			return
+		}
+	}
 }
 
 // failOnLeakedFlows checks that each connected UDP socket is that of an open flow, which nothing but time can end.
