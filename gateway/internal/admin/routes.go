@@ -123,9 +123,10 @@ func (s *Server) MetricsHandler() http.Handler {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			return nil, r.wrongMethod([]string{http.MethodGet})
 		}
-		if r.ContentLength == 0 { // a body that never comes must not hold a place
-			HoldPlace(r.Context())
+		if r.ContentLength != 0 { // net/http would wait for it in the middle of the answer, and other scrapes with it
+			return nil, badRequest("a scrape has no body")
 		}
+		HoldPlace(r.Context())
 		return s.metrics(r)
 	})
 }
