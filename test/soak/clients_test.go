@@ -30,30 +30,45 @@ func (o *outages) since() func() bool {
 	return func() bool { return then%2 == 1 || o.Load() != then }
 }
 
-// A kind of client opens a connection, and returns a function that moves and checks some bytes.
-type kind struct {
-	name, addr string
-	open       func(net.Conn, *rand.Rand) (exchange func() error, err error)
+// A client is an open connection.
+type client struct {
+	exchange func() error // moves and checks some bytes
+	leave    func()       // may be nil
 }
 
-func telegramClient(conn net.Conn, random *rand.Rand) (func() error, error) {
+// A kind of client opens its connections in one way.
+type kind struct {
+	name, addr string
+	open       func(*rig, net.Conn, *rand.Rand) (client, error)
+	reopens    bool // an upgrade closes its connections, for the app to open new ones
+}
+
+var errLost = errors.New("the connection was lost")
+
+func (*rig) telegramClient(conn net.Conn, random *rand.Rand) (client, error) {
 	c, err := mt.Handshake(conn, mt.Options{
 		Secret: mt.Secret(random.IntN(users)), Mode: mt.Modes[random.IntN(len(mt.Modes))], HelloSize: 517 + 1300*random.IntN(2),
 	})
-	return func() error {
-		return []func(int) error{c.Echo, c.Download, c.Upload}[random.IntN(3)](1 << (6 + random.IntN(12)))
-	}, err
+	return client{exchange: func() error { return someTraffic(c, random) }}, err
 }
 
-func plainClient(conn net.Conn, random *rand.Rand) (func() error, error) {
-	return func() error { return fake.RoundTrip(conn, mt.Pattern(1+random.IntN(1<<18))) }, nil
+func someTraffic(c *mt.Conn, random *rand.Rand) error {
+	return []func(int) error{c.Echo, c.Download, c.Upload}[random.IntN(3)](1 << (6 + random.IntN(12)))
+}
+
+func (*rig) plainClient(conn net.Conn, random *rand.Rand) (client, error) {
+	return client{exchange: func() error { return fake.RoundTrip(conn, mt.Pattern(1+random.IntN(1<<18))) }}, nil
 }
 
 var kinds = []kind{
-	{"direct", lab.Edge4 + ":443", telegramClient},
-	{"workers", lab.Addr(lab.Edge6, 444), telegramClient},
-	{"workers", lab.Edge4 + ":445", telegramClient},
-	{"plain", lab.Edge4 + ":2222", plainClient},
+	{name: "direct", addr: lab.Edge4 + ":443", open: (*rig).telegramClient},
+	{name: "workers", addr: lab.Addr(lab.Edge6, 444), open: (*rig).telegramClient},
+	{name: "workers", addr: lab.Edge4 + ":445", open: (*rig).telegramClient},
+	{name: "plain", addr: lab.Edge4 + ":2222", open: (*rig).plainClient},
+	{name: "TLS", addr: lab.Edge4 + ":2223", open: (*rig).tlsClient},
+	{name: "hop", addr: lab.Edge4 + ":446", open: (*rig).telegramClient, reopens: true},
+	{name: "site", addr: lab.Edge4 + ":443", open: (*rig).visitor, reopens: true},
+	{name: "WEB", addr: lab.Edge4 + ":443", open: (*rig).webClient, reopens: true},
 }
 
 // startClients starts two clients of each kind: one that keeps reconnecting, and one that stays.
@@ -93,7 +108,7 @@ func isClosed(done <-chan struct{}) bool {
 
 // visit is one connection. It returns an error for a wrong byte, and for a loss that no outage explains.
 func (w *rig) visit(k kind, random *rand.Rand, exchanges int, done <-chan struct{}) error {
-	workerDied, noRoom := w.workerDies.since(), w.noDescriptors.since()
+	workerDied, noRoom, upgraded := w.workerDies.since(), w.noDescriptors.since(), w.upgrades.since()
 	established := false
 	err := func() error {
 		conn, err := w.Client.TryDial("tcp", "", k.addr)
@@ -101,11 +116,14 @@ func (w *rig) visit(k kind, random *rand.Rand, exchanges int, done <-chan struct
 			return err
 		}
 		defer conn.Close()
-		exchange, err := k.open(conn, random)
+		c, err := k.open(w, conn, random)
+		if c.leave != nil {
+			defer c.leave()
+		}
 		for i := 0; err == nil && i < exchanges && !isClosed(done); i++ {
 			time.Sleep(pause)
 			diedMeanwhile := w.workerDies.since()
-			if err = errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience)), exchange()); err == nil {
+			if err = errors.Join(conn.SetDeadline(time.Now().Add(lab.Patience)), c.exchange()); err == nil {
 				established, workerDied = true, diedMeanwhile // its worker has outlived any earlier outage
 				w.exchanges.Add(1)
 			}
@@ -113,12 +131,13 @@ func (w *rig) visit(k kind, random *rand.Rand, exchanges int, done <-chan struct
 		return err
 	}()
 	_, failed := errors.AsType[*net.OpError](err)
-	switch lost := failed || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); {
+	switch lost := failed || errors.Is(err, errLost) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); {
 	case err == nil:
 		return nil
 	case !lost:
 		return fmt.Errorf("wrong bytes: %w", err)
-	case k.name == "workers" && workerDied(), !established && noRoom():
+	case k.name == "workers" && workerDied(), k.reopens && upgraded(),
+		(!established || k.name == "site") && noRoom(): // the site opens a file for each request
 		w.expectedLosses.Add(1)
 		return nil
 	default:

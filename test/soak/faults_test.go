@@ -20,7 +20,7 @@ type fault struct {
 
 // Each fault returns once the gateway has recovered from it.
 var (
-	upgrade = fault{"the gateway is upgraded", func(w *rig) { w.Cmd("upgrade") }}
+	upgrade = fault{"the gateway is upgraded", func(w *rig) { w.upgrades.during(func() { w.Cmd("upgrade") }) }}
 	faults  = []fault{
 		{"a worker is frozen", (*rig).freezeWorker},
 		{"a worker dies", (*rig).killWorker},
@@ -93,6 +93,6 @@ func (w *rig) starve() {
 }
 
 func (w *rig) reload() {
-	w.Configure(config(w.StateDir) + fmt.Sprintf("passing = %q\n", mt.Secret(w.exchanges.Load()+users)))
+	w.Configure(w.config(w.StateDir) + fmt.Sprintf("passing = %q\n", mt.Secret(w.exchanges.Load()+users)))
 	w.Cmd("reload")
 }

@@ -2,8 +2,12 @@ package soak
 
 import (
 	"cmp"
+	"crypto/tls"
+	"encoding/base64"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,15 +17,21 @@ import (
 	"mmgate/test/internal/fake"
 	"mmgate/test/internal/lab"
 	"mmgate/test/internal/mt"
+	"mmgate/test/internal/pki"
 	"mmgate/test/internal/testbed"
+	"mmgate/test/internal/webapp"
 )
 
 const (
 	users  = 20
 	victim = "127.0.0.1:8081"
+
+	tlsEcho    = "127.0.0.1:23"
+	closedPort = "127.0.0.1:1"
+	farIP      = "203.0.113.2"
 )
 
-var rekey = mt.Secret("rekey")
+var rekey, hopSecret = mt.Secret("rekey"), mt.Secret("hop")
 
 func workerSecrets() []string {
 	secrets := []string{rekey}
@@ -31,33 +41,49 @@ func workerSecrets() []string {
 	return secrets
 }
 
-func config(stateDir string) string {
+// withSite writes a config whose mask is the gateway's own site.
+func (w *rig) withSite(c testbed.Config) string {
+	c.Tables += fmt.Sprintf("[tls]\ncerts = [%s]\n[site]\nroot = %q\n", w.cert.TOML(), filepath.Join(w.Dir, "www"))
+	return strings.Replace(c.String(), `mask = "`+testbed.SiteAddr+`"`, "", 1)
+}
+
+func (w *rig) config(stateDir string) string {
 	const patient = "connect_timeout = \"50s\"\n"
 	const probed = patient + "balance = \"round-robin\"\nhealth_interval = \"200ms\"\nhealth_timeout = \"1s\"\n"
 	c := testbed.Config{
-		Top: fmt.Sprintf("state_dir = %q", stateDir),
+		Top: fmt.Sprintf("state_dir = %q", stateDir), MTProto: "modes = [\"tls\", \"secure\", \"classic\", \"web\"]\nsplit_reply = 200",
 		Tables: testbed.Listener(2222, "tcp", "echo") + testbed.Pool("echo", patient, "127.0.0.1:22") +
 			testbed.Listener(444, "mtproto", "workers444") + testbed.Listener(445, "mtproto", "workers445") +
 			testbed.Pool("workers444", probed+fmt.Sprintf("source = \"gateway\"\nrekey = %q", rekey), "127.0.0.1:8080", victim) +
-			testbed.Pool("workers445", probed, "127.0.0.1:8080", victim),
+			testbed.Pool("workers445", probed, "127.0.0.1:8080", victim) +
+			fmt.Sprintf("[[listen]]\naddr = \":2223\"\nprotocol = \"tcp\"\ntls = true\n[[listen.rule]]\nname = [%q]\nto = \"secure\"\n", mt.Domain) +
+			testbed.Pool("secure", patient+"tls = true\ntls_verify = false", tlsEcho) +
+			testbed.Listener(446, "mtproto", "hop") + testbed.Pool("hop", patient+fmt.Sprintf("hop_secret = %q\nhealth_timeout = \"50s\"", hopSecret), farIP+":443") +
+			fmt.Sprintf("[[webhook]]\nurl = \"http://%s/\"\nsecret = \"whsec_%s\"\n", closedPort, base64.StdEncoding.EncodeToString(mt.Pattern(32))),
 	}
 	for i := range users {
 		c.Users += fmt.Sprintf("user%d = %q\n", i, mt.Secret(i))
 	}
-	return c.String()
+	return w.withSite(c)
 }
 
 type rig struct {
 	*testbed.Bed
-	victim *fake.Telegram
+	victim   *fake.Telegram
+	ca       *pki.CA
+	cert     *pki.Issued
+	webPages []string // by user
 
-	fault                              atomic.Value // its name
-	workerDies, noDescriptors          outages
-	exchanges, expectedLosses, fillers atomic.Int64
+	fault                               atomic.Value // its name
+	workerDies, noDescriptors, upgrades outages
+	exchanges, expectedLosses, fillers  atomic.Int64
 }
 
 func newRig(t *testing.T) *rig {
-	w := &rig{Bed: testbed.New(t).WithTelegram()}
+	w := &rig{Bed: testbed.New(t).WithTelegram(), ca: pki.NewCA(t)}
+	w.cert = w.ca.For(mt.Domain)
+	w.Write("www/page.bin", string(sitePage))
+	fake.NewEcho(t, tls.NewListener(w.Edge.Listen(tlsEcho), &tls.Config{Certificates: []tls.Certificate{w.cert.TLS}}))
 	fake.NewEcho(t, w.Edge.Listen("127.0.0.1:22"))
 	fake.NewWorker(t, w.Edge.Listen("127.0.0.1:8080"), workerSecrets()...)
 	w.victim = fake.NewWorker(t, w.Edge.Listen(victim), workerSecrets()...)
@@ -65,8 +91,24 @@ func newRig(t *testing.T) *rig {
 	state := lab.Dir(t)
 	lab.Check(t, unix.Mount("tmpfs", state, "tmpfs", 0, "size=64m,mode=700"))
 	t.Cleanup(func() { lab.Check(t, unix.Unmount(state, unix.MNT_DETACH)) })
-	w.Run(config(state))
+	w.startFarEnd()
+	w.Run(w.config(state))
+	for i := range users {
+		page, err := webapp.PageOf(w.User(fmt.Sprint("user", i)).Links.Web[0])
+		lab.Check(t, err)
+		w.webPages = append(w.webPages, page)
+	}
 	return w
+}
+
+// startFarEnd starts the second of two hops. Its first way out is dead.
+func (w *rig) startFarEnd() {
+	host := lab.NewHost(w.T)
+	lab.Link(w.Edge, host, "203.0.113.0/24")
+	fake.NewDC(w.T, host.Listen(testbed.DCAddr))
+	w.Another(host, "").Run(w.withSite(testbed.Config{
+		Telegram: fmt.Sprintf(`egress = [{ socks5 = "socks5://%s" }, {}]`, closedPort), Tables: fmt.Sprintf("[hop]\nsecrets = [%q]\n", hopSecret),
+	}))
 }
 
 // traffic waits until the clients have done some more.
