@@ -11,6 +11,8 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"mmgate/test/internal/lab"
 )
 
@@ -72,6 +74,7 @@ func (s *Server) Open() int {
 
 // Close ends the listener and every connection, and waits for the handlers.
 func (s *Server) Close() {
+	stopListening(s.listener)
 	s.listener.Close()
 	s.mu.Lock()
 	for conn := range s.open {
@@ -80,6 +83,15 @@ func (s *Server) Close() {
 	s.open = nil
 	s.mu.Unlock()
 	s.handlers.Wait()
+}
+
+// stopListening refuses clients at once. Closing alone may not: while another test starts a process,
+// that process holds a copy of the socket, and whoever connects meanwhile is accepted and then reset.
+func stopListening(ln net.Listener) {
+	if tcp, ok := ln.(*net.TCPListener); ok {
+		raw, _ := tcp.SyscallConn()                                                    // fails only for a nil listener
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RD) }) // it may be closed already
+	}
 }
 
 // A Record lists what a server has seen, in order.
