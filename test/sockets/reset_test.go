@@ -20,12 +20,17 @@ func TestAnIdleTimeoutResetsBothSides(t *testing.T) {
 	wantReset(t, backend)
 }
 
-func TestAKilledGatewayResetsATransfer(t *testing.T) {
+func TestAKilledGatewayResetsEveryConnection(t *testing.T) {
 	eachWay(t, "", func(t *testing.T, r *relay, f flow) {
 		transfer(t, f, 100_000)
+		newClient, newBackend := r.open()
+		r.backend.Nft(`table inet nosyn { chain in { type filter hook input priority 0; tcp flags == syn drop; }; }`)
+		waiting := r.Client.Dial(front)
+		r.WaitMetric(3, "mmgate_listener_connections")
 		r.Kill()
-		wantReset(t, f.to)
-		wantReset(t, f.from)
+		for _, conn := range []net.Conn{f.to, f.from, newClient, newBackend, waiting} {
+			wantReset(t, conn)
+		}
 	})
 }
 

@@ -88,8 +88,9 @@ func TestAKilledGatewayResetsItsClients(t *testing.T) {
 	if _, err := io.Copy(io.Discard, leaving.Conn.Conn); err != nil {
 		t.Errorf("a client that the server closed saw %v, want a clean end", err)
 	}
+	arrived := w.viaMiddle(mt.Options{})
 	w.Kill()
-	for name, c := range map[string]client{"moved": moved, "uploaded": up, "downloaded": down} {
+	for name, c := range map[string]client{"just arrived": arrived, "moved": moved, "uploaded": up, "downloaded": down} {
 		c.SetDeadline(time.Now().Add(lab.Patience))
 		if _, err := io.Copy(io.Discard, c.Conn.Conn); !errors.Is(err, unix.ECONNRESET) {
 			t.Errorf("a client that had %s saw %v, want a reset", name, err)

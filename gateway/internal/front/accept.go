@@ -129,8 +129,11 @@ func (a *acceptor) accept(most int) int {
 	return most
 }
 
-// open makes a conn of a new socket, and runs its first stages.
+// open makes a conn of a new socket, and runs its first stages. The socket has SO_LINGER 0 until a
+// clean end, so that the client is reset if this process is killed. The listening socket could pass
+// that on for nothing, but an earlier release that took it over would then cut every stream short.
 func (a *acceptor) open(fd int, peer netip.AddrPort) {
+	relay.SetLingerZero(fd)
 	c := &conn{shard: a.shard, listener: a.listener, client: peer}
 	c.setup = a.newSetup(c, fd)
 	if !a.listener.Transparent { // TPROXY also brings clients of other ports

@@ -23,11 +23,12 @@ func (c *conn) close(why reason.Reason) stage {
 	default:
 		c.noteEarlyClose(why)
 		c.billSetup()
-		if why == reason.NoBackend || why == reason.Shutdown || why == reason.Panic || c.setup.tls.client != nil {
-			c.loop.Reset(c.setup.reader.fd) // a clean close would pass for the backend's empty answer
-		} else {
-			c.loop.Close(c.setup.reader.fd)
+		// These are reset, since a clean close would pass for the backend's empty answer.
+		unserved := why == reason.NoBackend || why == reason.Shutdown || why == reason.Panic || c.setup.tls.client != nil
+		if !unserved {
+			relay.ClearLinger(c.setup.reader.fd)
 		}
+		c.loop.Close(c.setup.reader.fd)
 		c.release()
 	}
 	return stop

@@ -85,13 +85,13 @@ func (c *conn) restoreCodec(saved savedCodec, clientFD int) relay.Codec {
 func (sh *shard) resumeWaiting(old *Listener, saved *savedConn, files *transfer.Files) {
 	w := saved.Waiting
 	fd := files.Take(w.Client)
-	relay.ClearLinger(fd)
 	addr := config.ListenAddr{IP: old.Addr.IP, Port: old.Addr.Port}
 	if port := portOf(fd); old.Addr.Ports().Contains(port) { // TPROXY also brings clients of other ports
 		addr.Port = port
 	}
 	l := sh.srv.Snapshot().ports[portKey(old, addr)]
 	if l == nil {
+		relay.ClearLinger(fd)
 		sh.loop.Close(fd)
 		return
 	}

@@ -18,7 +18,7 @@ var tlsRecords = &relay.Framing{Prefix: [3]byte{0x17, 3, 3}}
 func (c *conn) startRelay() stage {
 	u, l := c.setup, c.listener
 	plan := relay.Plan{
-		Client: relay.Side{FD: u.reader.fd, Seen: u.reader.seen, Session: u.tls.client},
+		Client: relay.Side{FD: u.reader.fd, Seen: u.reader.seen, Session: u.tls.client, Resets: true},
 		Server: relay.Side{FD: u.dialer.fd, Seen: u.dialer.seen, Session: u.tls.server},
 		Meter:  &c.meter, Idle: l.IdleTimeout, KeepAlive: l.Keepalive, NoHalfClose: !l.HalfClose, Owner: c,
 		// On an MTProto listener, the mask site and the pools of server names keep their own timing.

@@ -6,6 +6,7 @@ import (
 
 	"mmgate/gateway/internal/config"
 	"mmgate/gateway/internal/reason"
+	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/site"
 )
 
@@ -39,6 +40,7 @@ func (c *conn) leaveLoop(idle time.Duration) *site.Conn {
 	}
 	c.billSetup()
 	c.loop.Unwatch(fd)
+	relay.ClearLinger(fd) // net/http closes right after its last write, and HTTP marks its own ends
 	c.freeSetup()
 	visitor, err := site.NewConn(fd, client)
 	if err != nil { // descriptors have run out

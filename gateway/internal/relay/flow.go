@@ -51,12 +51,14 @@ type flow struct {
 	blocked   bool // the receiver is full until its next edge
 	outran    bool // the receiver has been full since the last small read
 	throttled bool // the meter said to wait for the timer
-	resets    bool // closing fd sends a reset
 }
 
 func (f *flow) init(s *Side, up bool) {
 	*f = flow{fd: int32(s.FD), codec: s.Codec, held: s.Backlog, readLog: minReadLog, up: up}
 	f.notice(s.Seen)
+	if !s.Resets {
+		SetLingerZero(s.FD)
+	}
 }
 
 func (f *flow) notice(ev Events) {
@@ -65,13 +67,6 @@ func (f *flow) notice(ev Events) {
 }
 
 func (f *flow) holding() bool { return f.held != nil || f.spliced }
-
-func (f *flow) resetOnClose(on bool) {
-	if f.resets != on {
-		f.resets = on
-		resetOnClose(int(f.fd), on)
-	}
-}
 
 func (p *Pipe) heldLen(f *flow) int {
 	if f.spliced {
@@ -252,7 +247,6 @@ func (p *Pipe) moved(f, to *flow, n int) {
 	f.out.Add(p.meter, n, p.loop.now)
 	if f.out.isBulk() {
 		p.fitWindow(f, to)
-		p.arm()
 	}
 }
 

@@ -167,7 +167,7 @@ func (l *Loop) Close(fd int) {
 
 // Reset closes fd so that its peer sees a reset. Unsent bytes are dropped.
 func (l *Loop) Reset(fd int) {
-	resetOnClose(fd, true)
+	SetLingerZero(fd)
 	l.Close(fd)
 }
 

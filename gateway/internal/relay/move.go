@@ -156,7 +156,7 @@ func (p *Pipe) Resume(l *Loop, saved *SavedPipe, plan *Plan) error {
 
 func (p *Pipe) restore(f *flow, s *SavedFlow, from *Side, to int) {
 	*f = flow{
-		fd: int32(from.FD), codec: from.Codec, resets: true, held: (*Buffer)(nil).Append(s.Held), up: s.Queue.Up,
+		fd: int32(from.FD), codec: from.Codec, held: (*Buffer)(nil).Append(s.Held), up: s.Queue.Up,
 		state: flowState(s.State), window: windowState(s.Window), readLog: min(max(s.ReadLog, minReadLog), maxReadLog), failed: s.Failed,
 	}
 	f.out.Restore(to, s.Queue, p.meter, p.loop.now)
@@ -185,12 +185,6 @@ func (l *Loop) Handlers(first int) iter.Seq2[int, Handler] {
 		}
 	}
 }
-
-// SetLingerZero makes closing fd reset its peer, even when this process is killed.
-func SetLingerZero(fd int) { resetOnClose(fd, true) }
-
-// ClearLinger undoes SO_LINGER 0 on fd, so that closing it sends what is queued and then a FIN.
-func ClearLinger(fd int) { resetOnClose(fd, false) }
 
 // Remaining is how long a scheduled timer still runs.
 func (l *Loop) Remaining(t *Timer) time.Duration { return t.when - l.now }

@@ -19,8 +19,6 @@ func (r *rig) move(t *testing.T, to *Loop) *SavedPipe {
 		}
 		var saved SavedPipe
 		saved, plan = r.pipe.Detach()
-		resetOnClose(plan.Client.FD, true)
-		resetOnClose(plan.Server.FD, true)
 		if err := gob.NewEncoder(&wire).Encode(saved); err != nil {
 			t.Error(err)
 		}

@@ -34,6 +34,7 @@ type Side struct {
 	Codec   Codec    // nil: untouched
 	Framing *Framing // nil: no headers are added
 	Session Session  // nil: the socket is plain. Only a plain socket's bytes can have a Codec.
+	Resets  bool     // it has SO_LINGER 0 already, which saves setting it
 }
 
 // Plan is what a pipe does.
@@ -56,6 +57,8 @@ const (
 )
 
 // Pipe relays between two sockets. While both peers keep reading, it holds no buffer.
+//
+// Its sockets have SO_LINGER 0 until a clean end, so that the kernel resets both peers if this process is killed.
 type Pipe struct {
 	*settings       // gives loop
 	owner     Owner // nil before Start and after the end
@@ -189,13 +192,6 @@ func (p *Pipe) awaitCheck(f *flow) {
 	}
 }
 
-// arm makes the kernel reset both peers if this process is killed, where it would send them a clean
-// end. It costs four system calls, so it waits for a bulk transfer or the pipe's first timer.
-func (p *Pipe) arm() {
-	p.up.resetOnClose(true)
-	p.down.resetOnClose(true)
-}
-
 // linger passes a reset on, after the bytes that came before it: closing with SO_LINGER 0 drops what is unsent.
 func (p *Pipe) linger() {
 	dead, alive, giveUp := &p.up, &p.down, p.active+clientLinger
@@ -225,7 +221,6 @@ func (p *Pipe) wake(within time.Duration) {
 
 // Expire implements Expirer. One timer serves the idle limit, the meter's waits, the send queues and lingering.
 func (p *Pipe) Expire() {
-	p.arm()
 	if p.up.throttled || p.down.throttled {
 		p.up.throttled, p.down.throttled, p.active = false, false, p.loop.now
 		p.bill() // the meter may be waiting for the held bytes, at the end of a quota
@@ -260,7 +255,9 @@ func (p *Pipe) end(how Outcome) {
 	p.bill()
 	for _, f := range [...]*flow{&p.up, &p.down} {
 		f.discard(p.loop)
-		f.resetOnClose(how != Finished)
+		if how == Finished {
+			ClearLinger(int(f.fd))
+		}
 		p.loop.Close(int(f.fd))
 	}
 	owner.Ended(how)

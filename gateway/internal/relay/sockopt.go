@@ -57,13 +57,15 @@ func limitBackoff(fd int, most time.Duration) {
 	_ = unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_RTO_MAX_MS, int(most.Milliseconds()))
 }
 
-// resetOnClose chooses whether closing fd sends a reset and drops what is unsent.
-func resetOnClose(fd int, on bool) {
-	var linger unix.Linger
-	if on {
-		linger.Onoff = 1
-	}
-	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &linger)
+// SetLingerZero makes closing fd reset its peer and drop what is unsent, even when this process is killed.
+func SetLingerZero(fd int) { setLinger(fd, unix.Linger{Onoff: 1}) }
+
+// ClearLinger undoes SO_LINGER 0 on fd, so that closing it sends what is queued and then a FIN.
+func ClearLinger(fd int) { setLinger(fd, unix.Linger{}) }
+
+// setLinger runs four times for each connection, so it bypasses the scheduler.
+func setLinger(fd int, linger unix.Linger) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
 }
 
 // unsent is how many bytes have never been sent. A reset leaves the number as it was. It is zero

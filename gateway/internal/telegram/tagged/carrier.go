@@ -120,7 +120,7 @@ type Owner interface {
 
 // A Plan is a client that has finished its handshake.
 type Plan struct {
-	FD      int             // watched by the loop
+	FD      int             // watched by the loop, and with SO_LINGER 0, which a clean end clears
 	Seen    relay.Events    // what it may be ready for
 	Session mtproto.Session // Up stands after Early
 	TLS     bool

@@ -18,7 +18,6 @@ import (
 
 const (
 	waitPoll   = 20 * time.Millisecond // how often a waiting client looks for a link
-	armAfter   = 32 << 10              // bytes; see Client.arm
 	drainLimit = 30 * time.Second      // for which a client may read nothing of what came before its end
 )
 
@@ -55,9 +54,7 @@ type Client struct {
 	state   state
 	why     reason.Reason // for the end of draining
 	tls     bool
-	armed   bool  // see arm
-	moved   int32 // bytes, until it is armed
-	known   bool  // the server has had a request, and so must hear of the end
+	known   bool // the server has had a request, and so must hear of the end
 
 	timer  relay.Timer // for waiting, the meter, sendq, idleness and draining
 	wakeAt time.Duration
@@ -311,7 +308,6 @@ func (c *Client) Expire() {
 			return
 		}
 	}
-	c.arm()
 	now := c.shard.loop.Now()
 	if c.upThrottled || c.downThrottled {
 		c.upThrottled, c.downThrottled, c.active = false, false, now
@@ -339,19 +335,8 @@ func (c *Client) Expire() {
 	}
 }
 
-// arm makes the kernel reset the client if this process is killed, where it would send a clean end.
-// It costs two system calls, so it waits for armAfter bytes or the first timer, as a relay.Pipe does.
-func (c *Client) arm() {
-	if !c.armed {
-		c.armed = true
-		relay.SetLingerZero(c.fd)
-	}
-}
-
 func (c *Client) closeCleanly() {
-	if c.armed {
-		relay.ClearLinger(c.fd)
-	}
+	relay.ClearLinger(c.fd)
 	c.discardInput()
 	c.shard.loop.Close(c.fd)
 }

@@ -135,7 +135,7 @@ func (sh *shard) newClient(s *savedClient, fd int, l *link) *Client {
 	now := sh.loop.Now()
 	c := &Client{
 		home: sh, shard: sh, link: l, state: carried, socket: socket{fd: fd, lowWater: s.LowWater},
-		origin: s.Origin, tls: s.TLS, known: s.Known, armed: true, // it came with SO_LINGER 0
+		origin: s.Origin, tls: s.TLS, known: s.Known,
 		up: s.Up, records: s.Records, early: s.Early, need: s.Need, skip: s.Skip, down: s.Down, padding: s.Padding,
 		idle: s.IdleTimeout, active: now - s.IdleFor, nextRead: now + s.NextReadIn,
 	}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"mmgate/gateway/internal/relay"
 	"mmgate/gateway/internal/telegram/rpc"
 )
 
@@ -82,9 +81,5 @@ func (c *Client) leaveLink() {
 	c.shard.memory.account(c)
 	c.shard.memory.resumeIfRoom()
 	c.await(0)
-	if c.armed {
-		c.armed = false
-		relay.ClearLinger(c.fd)
-	}
 	c.wake(0)
 }

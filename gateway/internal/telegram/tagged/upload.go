@@ -112,16 +112,8 @@ func (c *Client) allow(up bool, want int, throttled *bool) int {
 
 // markActive notes that n bytes have crossed the client's socket.
 func (c *Client) markActive(n int) {
-	if n == 0 {
-		return
-	}
-	c.active = c.shard.loop.Now()
-	if c.armed {
-		return
-	}
-	c.moved += int32(n)
-	if c.moved >= armAfter {
-		c.arm()
+	if n > 0 {
+		c.active = c.shard.loop.Now()
 	}
 }
 
