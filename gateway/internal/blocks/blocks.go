@@ -6,10 +6,8 @@
 package blocks
 
 import (
-	"container/list"
 	"log/slog"
 	"math/bits"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -64,11 +62,9 @@ type Detector struct {
 
 	mu        sync.Mutex
 	grouping  *Grouping
-	customers map[customerKey]*customer
-	latest    map[netip.Addr]*customer // the last to arrive from each address
-	byUse     list.List                // of *customer, most recently active first
-	networks  map[string]*network      // by name
-	small     *network                 // those with too few customers to judge alone, as one
+	customers table
+	networks  map[string]*network // by name
+	small     *network            // those with too few customers to judge alone, as one
 	all       *network
 	active    []*network // those with customers in the last round
 
@@ -84,7 +80,7 @@ func New(log *slog.Logger, clock func() time.Time, grouping *Grouping) *Detector
 	const room = 30 * 24 * time.Hour // for the times that Load brings
 	return &Detector{
 		log: log, clock: clock, epoch: clock().Add(-room), grouping: grouping,
-		customers: map[customerKey]*customer{}, latest: map[netip.Addr]*customer{}, networks: map[string]*network{},
+		customers: newTable(), networks: map[string]*network{},
 		small: &network{Name: api.SmallNetworks}, all: &network{Name: api.AllNetworks},
 		lasting: map[blockKey]*block{}, period: period{number: periodAt(clock())},
 	}
@@ -101,9 +97,9 @@ func (d *Detector) Regroup(grouping *Grouping) {
 	}
 	d.grouping = grouping
 	now := d.now()
-	for _, c := range d.customers {
+	for c := range d.customers.newestFirst() {
 		c.network.customers--
-		c.network = d.joinNetwork(c.addr, now)
+		c.network = d.joinNetwork(c.addr.ip(), now)
 	}
 	d.dropEmptyNetworks()
 }

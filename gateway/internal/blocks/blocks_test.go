@@ -101,7 +101,7 @@ func TestPhonesThatVanishTogetherRaiseNothing(t *testing.T) {
 	age := 5 * time.Second
 	s.apps(time.Minute, func() { // each had several connections, whose stalls are found one by one
 		for host := range 20 {
-			s.Stalled(Customer{customerKey{addr(1, host), userID("shared"), modeOf(mtproto.TLS)}}, Stall{Stage: Freeze, Age: age})
+			s.Stalled(Customer{customerKey{addressOf(addr(1, host)), userID("shared"), modeOf(mtproto.TLS)}}, Stall{Stage: Freeze, Age: age})
 		}
 		age += 10 * time.Second
 	})
@@ -139,8 +139,8 @@ func TestAScannerRaisesNothingAndLeavesNothing(t *testing.T) {
 		}
 	})
 	s.wantNoneEver()
-	if len(s.customers) != 40 || len(s.latest) != 21 || len(s.networks) != 1 {
-		t.Errorf("it remembers %d customers, %d addresses and %d networks", len(s.customers), len(s.latest), len(s.networks))
+	if s.customers.len() != 40 || len(s.customers.latest) != 21 || len(s.networks) != 1 {
+		t.Errorf("it remembers %d customers, %d addresses and %d networks", s.customers.len(), len(s.customers.latest), len(s.networks))
 	}
 }
 
@@ -282,7 +282,7 @@ func TestARestartKeepsAddressesPastAndBlocks(t *testing.T) {
 	}
 	s := simAt(t, old.time.Add(5*time.Minute))
 	for cut := 0; cut < file.Len(); cut += 97 {
-		if err := s.Load(bytes.NewReader(file.Bytes()[:cut])); err == nil || len(s.customers) > 0 {
+		if err := s.Load(bytes.NewReader(file.Bytes()[:cut])); err == nil || s.customers.len() > 0 {
 			t.Fatalf("the first %d bytes were loaded", cut)
 		}
 	}
@@ -309,12 +309,12 @@ func TestMemoryAndLabelsAreBounded(t *testing.T) {
 	}
 	used := heap() - before
 	t.Logf("%d KiB", used>>10)
-	if len(s.customers) != maxCustomers || len(s.latest) != maxCustomers || len(s.networks) != maxNetworks || used > 12<<20 {
-		t.Errorf("it holds %d customers and %d networks in %d bytes", len(s.customers), len(s.networks), used)
+	if s.customers.len() != maxCustomers || len(s.customers.latest) != maxCustomers || len(s.networks) != maxNetworks || used > 7<<20 {
+		t.Errorf("it holds %d customers and %d networks in %d bytes", s.customers.len(), len(s.networks), used)
 	}
 	s.byDay(8 * 24 * time.Hour)
-	if len(s.customers)+len(s.latest)+len(s.networks) != 0 {
-		t.Errorf("after a week it holds %d customers and %d networks", len(s.customers), len(s.networks))
+	if s.customers.len()+len(s.networks) != 0 {
+		t.Errorf("after a week it holds %d customers and %d networks", s.customers.len(), len(s.networks))
 	}
 
 	s.apps(time.Minute, func() {

@@ -1,7 +1,6 @@
 package blocks
 
 import (
-	"container/list"
 	"hash/fnv"
 	"net/netip"
 	"time"
@@ -22,16 +21,16 @@ const (
 
 // customerKey has the address, because many people may share one secret.
 type customerKey struct {
-	addr netip.Addr // see addressOf
-	user uint64     // see userID
+	addr address
+	user uint32 // see userID
 	mode mode
 }
 
 // customer is one user at one address.
 type customer struct {
 	customerKey
-	network *network
-	use     *list.Element
+	network      *network
+	newer, older *customer // in the table
 
 	admitted second // their last connection that got in
 	active   second // that, or their last stall
@@ -55,20 +54,11 @@ func (s *streak) pass(now second) { *s = streak{passed: now} }
 
 func (s *streak) current(now second) bool { return now-s.last <= window }
 
-// addressOf returns an IPv6 address's /64, within which a phone moves.
-func addressOf(addr netip.Addr) netip.Addr {
-	if addr = addr.Unmap(); addr.Is4() {
-		return addr
-	}
-	prefix, _ := addr.Prefix(64) // fails only for a wrong length
-	return prefix.Addr()
-}
-
-// userID keeps names out of the saved file.
-func userID(name string) uint64 {
-	h := fnv.New64a()
+// userID keeps names out of the saved file. It need only tell apart the users at one address.
+func userID(name string) uint32 {
+	h := fnv.New32a()
 	h.Write([]byte(name))
-	return h.Sum64()
+	return h.Sum32()
 }
 
 // Customer names whose connection a verdict is about.
@@ -79,15 +69,12 @@ func (d *Detector) Admitted(addr netip.Addr, user string, m mtproto.Mode) (Custo
 	key, now := customerKey{addressOf(addr), userID(user), modeOf(m)}, d.now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	c := d.customers[key]
+	c := d.customers.get(key)
 	if c == nil {
 		c = d.add(key, now)
 	}
-	if previous := d.latest[key.addr]; previous != c {
-		if previous != nil { // hellos from this address do arrive
-			previous.streaks[Hello] = streak{}
-		}
-		d.latest[key.addr] = c
+	if previous := d.customers.makeLatest(c); previous != nil { // hellos from this address do arrive
+		previous.streaks[Hello] = streak{}
 	}
 	if c.admitted < d.period.began {
 		c.network.arrived++
@@ -106,7 +93,7 @@ func (d *Detector) Visitor(addr netip.Addr) (who Customer, follow Follow, known 
 	now := d.now()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	c := d.latest[addressOf(addr)]
+	c := d.customers.latest[addressOf(addr)]
 	if c == nil || c.mode != modeOf(mtproto.Web) {
 		return CustomerAt(addr), Skip, false
 	}
@@ -119,9 +106,9 @@ func CustomerAt(addr netip.Addr) Customer { return Customer{customerKey{addr: ad
 
 func (d *Detector) find(who Customer) *customer {
 	if who.key.user == 0 {
-		return d.latest[who.key.addr]
+		return d.customers.latest[who.key.addr]
 	}
-	return d.customers[who.key]
+	return d.customers.get(who.key)
 }
 
 // Stall is a connection that got no further than a stage.
@@ -173,30 +160,25 @@ func (d *Detector) Passed(who Customer, stage Stage) {
 
 func (d *Detector) touch(c *customer, now second) {
 	c.active, c.network.used = now, now
-	d.byUse.MoveToFront(c.use)
+	d.customers.makeNewest(c)
 }
 
 func (d *Detector) add(key customerKey, now second) *customer {
-	if len(d.customers) >= maxCustomers {
-		d.remove(d.byUse.Back().Value.(*customer))
+	if d.customers.len() >= maxCustomers {
+		d.remove(d.customers.oldest)
 	}
-	c := &customer{customerKey: key, network: d.joinNetwork(key.addr, now)}
-	c.use = d.byUse.PushFront(c)
-	d.customers[key] = c
+	c := &customer{customerKey: key, network: d.joinNetwork(key.addr.ip(), now)}
+	d.customers.add(c)
 	return c
 }
 
 func (d *Detector) remove(c *customer) {
-	d.byUse.Remove(c.use)
-	delete(d.customers, c.customerKey)
-	if d.latest[c.addr] == c {
-		delete(d.latest, c.addr)
-	}
+	d.customers.remove(c)
 	c.network.customers--
 }
 
 func (d *Detector) expireCustomers(now second) {
-	for e := d.byUse.Back(); e != nil && now-e.Value.(*customer).active > customerLife; e = d.byUse.Back() {
-		d.remove(e.Value.(*customer))
+	for c := d.customers.oldest; c != nil && now-c.active > customerLife; c = d.customers.oldest {
+		d.remove(c)
 	}
 }

@@ -48,7 +48,7 @@ func TestNetworksAreGroupedByASOrElseByPrefix(t *testing.T) {
 		t.Fatal(err)
 	}
 	for from, want := range map[string]string{"::ffff:10.1.2.3": "AS64500", "203.0.113.9": "203.0.0.0/16", "2001:db8:1::1": "2001:db8::/32"} {
-		if got, _ := grouping.networkOf(addressOf(netip.MustParseAddr(from))); got != want {
+		if got, _ := grouping.networkOf(addressOf(netip.MustParseAddr(from)).ip()); got != want {
 			t.Errorf("%s is in %s, want %s", from, got, want)
 		}
 	}

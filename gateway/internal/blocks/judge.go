@@ -107,8 +107,7 @@ func (d *Detector) countCustomers(now second) {
 		n.counts, n.counted = [modes][stages]count{}, false
 	}
 	d.active = d.active[:0]
-	for e := d.byUse.Front(); e != nil; e = e.Next() {
-		c := e.Value.(*customer)
+	for c := range d.customers.newestFirst() {
 		if now-c.active > window {
 			break
 		}

@@ -38,7 +38,7 @@ func (d *Detector) Affecting(user string) []api.Block {
 		return nil
 	}
 	keys := map[blockKey]bool{}
-	for _, c := range d.customers {
+	for c := range d.customers.newestFirst() {
 		if c.user != id {
 			continue
 		}

@@ -4,7 +4,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"io"
-	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -18,8 +18,8 @@ type saved struct {
 }
 
 type savedCustomer struct {
-	Addr   netip.Addr
-	User   uint64
+	Addr   address
+	User   uint32
 	Mode   mode
 	Age    second // since they were last admitted
 	Idle   second // since they were last active
@@ -35,15 +35,15 @@ func (d *Detector) snapshot() *saved {
 	defer d.mu.Unlock()
 	s := &saved{
 		Time: d.clock(), Grouping: d.grouping.id(),
-		Networks: []network{*d.all, *d.small}, Customers: make([]savedCustomer, 0, len(d.customers)),
+		Networks: []network{*d.all, *d.small}, Customers: make([]savedCustomer, 0, d.customers.len()),
 	}
 	for _, n := range d.networks {
 		s.Networks = append(s.Networks, *n)
 	}
-	for e := d.byUse.Back(); e != nil; e = e.Prev() {
-		c := e.Value.(*customer)
-		s.Customers = append(s.Customers, savedCustomer{c.addr, c.user, c.mode, now - c.admitted, now - c.active, d.latest[c.addr] == c})
+	for c := range d.customers.newestFirst() {
+		s.Customers = append(s.Customers, savedCustomer{c.addr, c.user, c.mode, now - c.admitted, now - c.active, d.customers.latest[c.addr] == c})
 	}
+	slices.Reverse(s.Customers)
 	for _, b := range d.ended {
 		s.Blocks = append(s.Blocks, *b)
 	}
@@ -83,7 +83,7 @@ func (d *Detector) Load(r io.Reader) error {
 		c := d.add(customerKey{old.Addr, old.User, old.Mode}, now)
 		c.admitted, c.active = then-old.Age, then-old.Idle
 		if old.Latest {
-			d.latest[c.addr] = c
+			d.customers.makeLatest(c)
 		}
 	}
 	for _, b := range s.Blocks {
@@ -103,7 +103,7 @@ func (s *saved) valid() bool {
 	seen := map[customerKey]bool{}
 	for _, c := range s.Customers {
 		key := customerKey{c.Addr, c.User, c.Mode}
-		if c.Mode >= modes || !c.Addr.IsValid() || min(c.Age, c.Idle) < 0 || seen[key] {
+		if c.Mode >= modes || min(c.Age, c.Idle) < 0 || seen[key] {
 			return false
 		}
 		seen[key] = true
