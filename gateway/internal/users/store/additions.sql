@@ -22,7 +22,11 @@ CREATE TABLE IF NOT EXISTS packed_days (
     rows BLOB NOT NULL
 );
 CREATE TRIGGER IF NOT EXISTS usage_inserted AFTER INSERT ON usage BEGIN DELETE FROM packed_days WHERE day = new.day; END;
-CREATE TRIGGER IF NOT EXISTS usage_updated AFTER UPDATE ON usage BEGIN DELETE FROM packed_days WHERE day IN (old.day, new.day); END;
+CREATE TRIGGER IF NOT EXISTS usage_updated AFTER UPDATE ON usage BEGIN
+    -- Two statements, since IN would build a temporary table for every row.
+    DELETE FROM packed_days WHERE day = old.day;
+    DELETE FROM packed_days WHERE day = new.day;
+END;
 CREATE TRIGGER IF NOT EXISTS usage_deleted AFTER DELETE ON usage BEGIN DELETE FROM packed_days WHERE day = old.day; END;
 
 -- The audit trail of changes to users.

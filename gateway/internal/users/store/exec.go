@@ -14,16 +14,17 @@ type executor struct {
 	args  []driver.NamedValue
 }
 
-func (e *executor) exec(query string, args []any) error {
+// exec reports whether the statement changed a row.
+func (e *executor) exec(query string, args []any) (changed bool, err error) {
 	e.args = e.args[:0]
 	for i, arg := range args {
 		value, err := driver.DefaultParameterConverter.ConvertValue(arg)
 		if err != nil {
-			return err
+			return false, err
 		}
 		e.args = append(e.args, driver.NamedValue{Ordinal: i + 1, Value: value})
 	}
-	return e.conn.Raw(func(conn any) (err error) {
+	err = e.conn.Raw(func(conn any) (err error) {
 		stmt := e.stmts[query]
 		if stmt == nil {
 			stmt, err = conn.(driver.Conn).Prepare(query)
@@ -32,9 +33,15 @@ func (e *executor) exec(query string, args []any) error {
 			}
 			e.stmts[query] = stmt
 		}
-		_, err = stmt.(driver.StmtExecContext).ExecContext(context.Background(), e.args)
+		result, err := stmt.(driver.StmtExecContext).ExecContext(context.Background(), e.args)
+		if err != nil {
+			return err
+		}
+		rows, err := result.RowsAffected()
+		changed = rows > 0
 		return err
 	})
+	return changed, err
 }
 
 // close frees the statements, and gives the connection back. The transaction must have ended.

@@ -70,10 +70,11 @@ func (s *Store) writable() error {
 	return nil
 }
 
-func (t *Tx) exec(query string, args ...any) {
+func (t *Tx) exec(query string, args ...any) (changed bool) {
 	if t.err == nil {
-		t.err = t.writes.exec(query, args)
+		changed, t.err = t.writes.exec(query, args)
 	}
+	return changed
 }
 
 func (t *Tx) nextRev() int64 {
@@ -114,11 +115,15 @@ func (t *Tx) PutTotals(r *Totals) {
 		t.nextRev(), r.Name, r.Slot, r.Version, r.Mine, r.Tag, r.Up, r.Down, r.Connects, r.Since, r.Used)
 }
 
-// AddUsage adds to a day's row.
+// AddUsage adds to a day's row. An upsert would be shorter, but on a table with triggers SQLite copies
+// each page that it touches, to undo that one statement. OR FAIL leaves undoing to the transaction.
 func (t *Tx) AddUsage(u *Usage) {
-	t.exec("INSERT INTO usage ("+usageColumns+") VALUES (?,?,?,?,?,?,?,?) ON CONFLICT DO UPDATE SET "+
-		"rev = excluded.rev, up = up + excluded.up, down = down + excluded.down, connects = connects + excluded.connects",
-		t.nextRev(), int64(u.Day), u.Name, u.Worker, u.Slot, u.Up, u.Down, u.Connects)
+	row := []any{t.nextRev(), int64(u.Day), u.Name, u.Worker, u.Slot, u.Up, u.Down, u.Connects}
+	updated := t.exec("UPDATE OR FAIL usage SET rev = ?1, up = up + ?6, down = down + ?7, connects = connects + ?8 "+
+		"WHERE day = ?2 AND name = ?3 AND worker = ?4 AND slot = ?5", row...)
+	if !updated {
+		t.exec("INSERT OR FAIL INTO usage ("+usageColumns+") VALUES (?,?,?,?,?,?,?,?)", row...)
+	}
 }
 
 // PutProcess registers a process, or updates its row.
