@@ -2,6 +2,7 @@ package bench
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -138,6 +139,20 @@ func (s suite) beside(binary string) suite {
 	return s
 }
 
+// errLacksFeature is the panic that abandons the start of another build, which refuses a suite's config.
+var errLacksFeature = errors.New("that build lacks the feature")
+
+func (c contender) tryStart(s *stage) (p *proxy, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			if err, _ = cause.(error); !errors.Is(err, errLacksFeature) {
+				panic(cause)
+			}
+		}
+	}()
+	return c.start(s), nil
+}
+
 func (s suite) names() (names []string) {
 	for _, w := range s.workloads {
 		names = append(names, s.name+"/"+w.name)
@@ -161,16 +176,21 @@ func (s *settings) runSuite(t testing.TB, suite suite) *table {
 	shared := &stage{TB: t, settings: s}
 	defer shared.clear()
 	running := map[string]*proxy{}
-	measure := func(w workload, c contender) ([]float64, error) {
-		if w.fresh {
+	measure := func(w workload, c contender) (figures []float64, err error) {
+		p := running[c.name]
+		switch {
+		case w.fresh:
 			own := &stage{TB: t, settings: s}
 			defer own.clear()
-			return w.run(c.start(own))
+			p, err = c.tryStart(own)
+		case p == nil:
+			p, err = c.tryStart(shared)
+			running[c.name] = p
 		}
-		if running[c.name] == nil {
-			running[c.name] = c.start(shared)
+		if err != nil {
+			return nil, err
 		}
-		return w.run(running[c.name])
+		return w.run(p)
 	}
 	for _, w := range suite.workloads {
 		if name := suite.name + "/" + w.name; s.workloads.MatchString(name) && len(table.columns) > 0 {

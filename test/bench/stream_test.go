@@ -140,6 +140,9 @@ func (s *stage) startPinned(g *lab.Gateway) *lab.Process {
 			g.UseEarlier() // for the config of the last release
 			g.Binary = s.binary
 		}
+		if g.Try("check").Code != 0 {
+			panic(errLacksFeature)
+		}
 	}
 	g.Wrap = slices.Concat(s.pinnedCommand(), s.wrap)
 	p := g.Start().Process
