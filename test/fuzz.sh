@@ -15,7 +15,8 @@ for package in $packages; do
 	for target in $listing; do
 		[[ $target == Fuzz* ]] || continue
 		echo "== $package $target"
-		"$go" test -exec "'$PWD/test/netns.sh'" -run '^$' -fuzz "^$target\$" -fuzztime "$time" "$package" ||
+		# By default Go spends up to a minute shrinking each new input, which can be the whole run.
+		"$go" test -exec "'$PWD/test/netns.sh'" -run '^$' -fuzz "^$target\$" -fuzztime "$time" -fuzzminimizetime 20x "$package" ||
 			failed+=("$package $target")
 	done
 done
