@@ -55,7 +55,8 @@ func (g *Gateway) upgrade() (pid int, moved front.Moved, err error) {
 	}
 	g.draining.Store(true)
 	if g.services != nil {
-		g.services.Retire()
+		finished := g.services.Retire()
+		defer finished()
 	}
 	g.front.HandOver(successor.Streams[flowsStream])
 	g.web.CloseSessions()

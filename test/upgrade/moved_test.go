@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"mmgate/gateway/api"
 	"mmgate/test/internal/fake"
@@ -193,6 +194,32 @@ func TestAHandshakeFinishesFirst(t *testing.T) {
 	r.hangUpAll(all)
 	r.wantBilled()
 	r.wantLogged(0)
+}
+
+func TestALongMoveIsStillAnswered(t *testing.T) {
+	const pastStopGrace = 6 * time.Second // the admin socket's requests get 5 s at a stop
+	r := newRig(t, "")
+	r.Start()
+	r.Edge.Nft("table ip deaf { chain in { type filter hook input priority 0; tcp dport 7 drop; }; }")
+	s, old := r.silent(plain), r.Pid()
+	r.WaitMetric(1, "mmgate_connections")
+	done := make(chan struct{})
+	var got counts
+	var err error
+	go func() {
+		defer close(done)
+		got, err = r.tryUpgrade()
+	}()
+	r.WaitLog(movingLine)
+	time.Sleep(pastStopGrace)
+	r.Edge.Nft("delete table ip deaf")
+	<-done
+	if err != nil || got.Moved+got.Kept != 1 { // it is kept if the kernel repeats its SYN too late
+		t.Errorf("the upgrade reports %+v, %v", got, err)
+	}
+	lab.Check(t, s.open())
+	lab.Check(t, s.hangUp())
+	r.waitGone(old)
 }
 
 func TestAUserWhoseHandshakeStallsIsClosedCleanly(t *testing.T) {

@@ -20,7 +20,7 @@ const (
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
 
-	// stopGrace is how long requests may go on after their service has stopped.
+	// stopGrace is how long requests may go on after their service has stopped, and any upgrade is over.
 	stopGrace = 5 * time.Second
 )
 
@@ -89,7 +89,10 @@ func (s *Server) serve(ln net.Listener, handler http.Handler, tlsConfig func() *
 		// Shutdown would drop a request that was accepted but not yet read, though
 		// after an upgrade its client has done nothing wrong.
 		server.SetKeepAlivesEnabled(false)
-		waitAtMost(&open, stopGrace)
+		s.upgrading.RLock()
+		expired := time.After(stopGrace)
+		s.upgrading.RUnlock()
+		waitUntil(&open, expired)
 		server.Close()
 	})
 	return func() {
@@ -98,7 +101,7 @@ func (s *Server) serve(ln net.Listener, handler http.Handler, tlsConfig func() *
 	}
 }
 
-func waitAtMost(group *sync.WaitGroup, limit time.Duration) {
+func waitUntil(group *sync.WaitGroup, expired <-chan time.Time) {
 	done := make(chan struct{})
 	go func() {
 		group.Wait()
@@ -106,6 +109,6 @@ func waitAtMost(group *sync.WaitGroup, limit time.Duration) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(limit):
+	case <-expired:
 	}
 }

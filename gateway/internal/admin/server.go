@@ -113,6 +113,8 @@ type Server struct {
 	importer chan struct{}          // a place for the import under way
 	services sync.WaitGroup
 
+	upgrading sync.RWMutex // locked through an upgrade, which puts off the stopGrace of every service
+
 	edgesCache edgesCache
 }
 

@@ -131,9 +131,15 @@ func ListenTCP(table string, addr config.ListenAddr) (net.Listener, error) {
 	return ln, nil
 }
 
-// Retire leaves new requests to a successor that has the same sockets. Those
-// under way go on, so a request may call it.
-func (a *Services) Retire() {
+// Retire leaves new requests to a successor that has the same sockets. Those under way go on until
+// a few seconds after finished is called, since the one that asked for the upgrade is among them.
+func (a *Services) Retire() (finished func()) {
+	a.server.upgrading.Lock()
+	a.stopAll()
+	return a.server.upgrading.Unlock
+}
+
+func (a *Services) stopAll() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.retired = true
@@ -150,8 +156,8 @@ func (a *Services) Reinstate() {
 	a.retired = false
 }
 
-// Close calls Retire, and gives the requests under way a few seconds to end.
+// Close stops every service, and gives the requests under way a few seconds to end.
 func (a *Services) Close() {
-	a.Retire()
+	a.stopAll()
 	a.server.Wait()
 }
