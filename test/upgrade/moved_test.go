@@ -177,16 +177,8 @@ func TestAHandshakeFinishesFirst(t *testing.T) {
 	for _, p := range []path{direct, rekeyed, tagged} {
 		all = append(all, r.beginHandshake(p))
 	}
-	old, done := r.Pid(), make(chan struct{})
-	var got counts
-	var err error
-	go func() {
-		defer close(done)
-		got, err = r.tryUpgrade()
-	}()
-	r.WaitLog(movingLine)
-	r.echoAll(all)
-	<-done
+	old := r.Pid()
+	got, err := r.tryUpgradeWhile(func() { r.echoAll(all) })
 	if err != nil || got != (counts{Moved: len(all)}) {
 		t.Errorf("the upgrade reports %+v, %v", got, err)
 	}
@@ -203,17 +195,10 @@ func TestALongMoveIsStillAnswered(t *testing.T) {
 	r.Edge.Nft("table ip deaf { chain in { type filter hook input priority 0; tcp dport 7 drop; }; }")
 	s, old := r.silent(plain), r.Pid()
 	r.WaitMetric(1, "mmgate_connections")
-	done := make(chan struct{})
-	var got counts
-	var err error
-	go func() {
-		defer close(done)
-		got, err = r.tryUpgrade()
-	}()
-	r.WaitLog(movingLine)
-	time.Sleep(pastStopGrace)
-	r.Edge.Nft("delete table ip deaf")
-	<-done
+	got, err := r.tryUpgradeWhile(func() {
+		time.Sleep(pastStopGrace)
+		r.Edge.Nft("delete table ip deaf")
+	})
 	if err != nil || got.Moved+got.Kept != 1 { // it is kept if the kernel repeats its SYN too late
 		t.Errorf("the upgrade reports %+v, %v", got, err)
 	}

@@ -193,6 +193,22 @@ func (r *rig) tryUpgrade() (counts, error) {
 	return answer.Data, err
 }
 
+// tryUpgradeWhile is tryUpgrade that calls duringMove once the connections have begun to move.
+func (r *rig) tryUpgradeWhile(duringMove func()) (counts, error) {
+	r.T.Helper()
+	done := make(chan struct{})
+	var got counts
+	var err error
+	go func() {
+		defer close(done)
+		got, err = r.tryUpgrade()
+	}()
+	r.WaitLog(movingLine)
+	duringMove()
+	<-done
+	return got, err
+}
+
 // upgrade checks that exactly so many connections move, and that the old process then ends.
 func (r *rig) upgrade(connections int) {
 	r.T.Helper()
